@@ -1,0 +1,70 @@
+"""The one batch type, and the description of a team. A single agent is a team of one.
+
+Agents that share a network form a group, and per-agent arrays come as a dict by group. In shapes,
+B counts sequences (or environments), T steps and N a group's agents.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+Array = Any  # NumPy on the host, JAX inside a system.
+Nest = Any  # Dicts, tuples and named tuples of arrays.
+
+
+@dataclasses.dataclass(frozen=True)
+class GroupSpec:
+    """What a system needs to know about the agents of one group."""
+
+    agents: tuple[str, ...]
+    feature_size: int
+    discrete_sizes: tuple[int, ...]  # The number of choices in each discrete part of the action.
+    continuous_size: int
+
+    @property
+    def size(self) -> int:
+        return len(self.agents)
+
+
+@dataclasses.dataclass(frozen=True)
+class TeamSpec:
+    """An environment as systems see it. Groups are sorted by name, as JAX sorts dicts."""
+
+    groups: dict[str, GroupSpec]
+    state_size: int  # Of the environment's own global state; 0 if it has none.
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(agent for group in self.groups.values() for agent in group.agents)
+
+
+class Observation(NamedTuple):
+    features: Array  # [..., N, feature_size] float32
+    legal: Array  # [..., N, sum(discrete_sizes)] bool; each part has a legal choice.
+    # [..., N] bool. True at the last observation of an agent that a time limit cut off, so that
+    # values bootstrap from it. False once it has terminated or left, and before it joins.
+    present: Array
+
+
+class Action(NamedTuple):
+    discrete: Array  # [..., N, len(discrete_sizes)] int32
+    continuous: Array  # [..., N, continuous_size] float32; -1 and 1 are the bounds of the space.
+
+
+class Batch(NamedTuple):
+    """Sequences of steps. Step t leads from observation t to observation t + 1.
+
+    A step that is not `valid` is padding, or leads from an episode's last observation to the next
+    episode's first. Recurrent state starts afresh after it.
+    """
+
+    observation: dict[str, Observation]  # [B, T+1, N, ...]
+    state: Array  # [B, T+1, state_size]; see `learning.teams.global_state`.
+    action: dict[str, Action]  # [B, T, N, ...]
+    reward: dict[str, Array]  # [B, T, N]
+    discount: dict[str, Array]  # [B, T, N]; 0 on termination and for the absent, else 1.
+    acted: dict[str, Array]  # [B, T, N] bool
+    extras: Nest  # [B, T, ...]; what `act` returned.
+    valid: Array  # [B, T] bool
+    version: Array  # [B, T]; the trainer step of the weights that acted.
+    carry: Nest  # [B, ...]; recurrent state before the first step.
+    weight: Array  # [B]; importance weights, all 1 unless replay is prioritised.

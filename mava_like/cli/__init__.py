@@ -1,0 +1,1 @@
+"""The `mava-like` command, and what launch scripts share with it."""

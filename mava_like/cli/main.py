@@ -1,0 +1,87 @@
+"""Entry points. They turn errors and signals into messages and exit statuses."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from mava_like import __version__
+from mava_like.console import show_log_messages
+from mava_like.errors import FatalError, HelpRequested, NodeError, UsageError, suggestion
+
+_COMMANDS = {
+    "train": "Trains a system on an environment, or resumes the run in --run_dir.",
+    "evaluate": "Plays a saved policy.",
+    "graph": "Prints the program that `train` would run, and starts nothing.",
+}
+_USAGE = "\n".join(
+    [
+        "Usage: mava-like COMMAND [--flag=value ...]\n",
+        *(f"  {name:10}{text}" for name, text in _COMMANDS.items()),
+        "\n`mava-like COMMAND --help` lists a command's flags. To begin:\n",
+        "  mava-like train --system=ppo --env=CartPole-v1",
+    ]
+)
+
+
+def main() -> NoReturn:
+    """The `mava-like` command."""
+    _exit_with(lambda: _run_command(sys.argv[1:]))
+
+
+def run_script(main: Callable[[Any], Any], **defaults: Any) -> NoReturn:
+    """Runs a launch script: calls `main(experiment)` with `train`'s flags read, then exits.
+
+    `defaults` are `Experiment` fields that flags override. The script's own absl flags are parsed
+    too. If `main` returns a `LaunchResult`, that sets the exit status.
+    """
+
+    def run() -> int:
+        from absl import flags as absl_flags
+
+        from mava_like.cli import flags
+
+        if flags.HELP_FLAGS.intersection(sys.argv):
+            print(sys.modules["__main__"].__doc__ or "", absl_flags.FLAGS.main_module_help())
+        values = absl_flags.FlagValues()
+        for flag in absl_flags.FLAGS.get_key_flags_for_module(sys.argv[0]):
+            values[flag.name] = flag
+        experiment, _ = flags.read_experiment(sys.argv[1:], defaults, values)
+        absl_flags.FLAGS.mark_as_parsed()
+        return getattr(main(experiment), "exit_code", 0)
+
+    _exit_with(run)
+
+
+def _run_command(arguments: list[str]) -> int:
+    if not arguments:
+        raise UsageError(f"A command is needed.\n\n{_USAGE}")
+    name = arguments[0]
+    if name in ("-h", "--help", "help", "--version"):
+        print(f"mava-like {__version__}" if name == "--version" else _USAGE)
+        return 0
+    if name not in _COMMANDS:
+        raise UsageError(f"There is no command '{name}'.{suggestion(name, _COMMANDS)}\n\n{_USAGE}")
+    from mava_like.cli import commands
+
+    return getattr(commands, name)(arguments[1:])
+
+
+def _exit_with(run: Callable[[], int]) -> NoReturn:
+    # Until a launch takes the signals over there is nothing to save. An exception would not do:
+    # raised inside an import, it can come out as any error, or be swallowed.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: os._exit(128 + number))
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    show_log_messages()
+    try:
+        status = run()
+    except HelpRequested as request:
+        print(request)
+        status = 0
+    except (UsageError, FatalError, NodeError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        status = 2 if isinstance(error, UsageError) else 1
+    sys.exit(status)

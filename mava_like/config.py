@@ -1,0 +1,88 @@
+"""The settings of an experiment. Each is a flag of `mava-like train`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+from mava_like import settings
+from mava_like.errors import UsageError
+from mava_like.launchers import is_installed
+from mava_like.runs.folder import read_config
+from mava_like.settings import setting
+
+MAX_EXECUTORS = 1024
+DEFAULT_MAX_STEPS = 1_000_000
+# These have no flag.
+PYTHON_ONLY = ("system_config", "sinks", "limits")
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """A system, an environment, and how to run them. None takes a default that suits the machine."""
+
+    system: Any = setting("ppo", "A system's name, or your own as file.py:Name.", fixed=True)
+    env: Any = setting(
+        None,
+        "A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, a built-in task, "
+        "or a class or factory as file.py:name or module:name.",
+        fixed=True,
+    )
+    env_kwargs: dict[str, Any] = setting({}, "JSON, passed to the environment.")
+    system_config: dict[str, Any] = setting({}, "Fields of the system's config.")
+    shared_weights: bool = setting(True, "Agents with equal spaces share a network.", fixed=True)
+    agent_net_keys: dict[str, str] = setting(
+        {}, "JSON from agent to network name; overrides shared_weights.", fixed=True
+    )
+
+    launcher: str = setting("auto", "auto, launchpad, ray or inline.")
+    ray_address: str | None = setting(None, "Joins this Ray cluster.")
+    run_dir: str | None = setting(None, "The run's folder. If it holds a run, that run goes on.")
+    seed: int = setting(0, "Every node's seed is derived from it.", minimum=0)
+    num_executors: int | None = setting(
+        None, "Nodes that step environments.", minimum=1, maximum=MAX_EXECUTORS
+    )
+    envs_per_executor: int | None = setting(
+        None, "Environments behind one policy call.", minimum=1, maximum=2**16
+    )
+    variable_update_period: int = setting(
+        16, "Policy calls between an executor's fetches; 0 waits for the newest at each.", minimum=0
+    )
+    trainer_devices: int = setting(1, "Devices that each batch is split over.", minimum=1, maximum=64)
+    trainer_device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes a GPU if there is one.")
+
+    max_steps: int | None = setting(
+        None, f"Executor steps of the whole run; {DEFAULT_MAX_STEPS:,} if no limit is set.", minimum=1
+    )
+    max_seconds: float | None = setting(None, "Seconds of this launch.", above=0)
+    stop_at_return: float | None = setting(None, "Ends the run at this evaluation return.")
+    limits: dict[str, float] = setting({}, "Ends the run when any of these counts is reached.")
+
+    eval_interval: int | None = setting(
+        None, "Executor steps between evaluations; without it, they come at leisure.", minimum=1
+    )
+    eval_episodes: int = setting(10, "Episodes in one evaluation.", minimum=1)
+    log_interval: int | None = setting(
+        None, "Trainer steps between trainer records: 1 on-policy, 100 with replay.", minimum=1
+    )
+    executor_log_interval: int = setting(2000, "Executor steps between executor records.", minimum=1)
+    sinks: tuple[Any, ...] = setting((), "Each makes an object whose write() gets every record.")
+
+    checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", minimum=0)
+    keep_checkpoints: int = setting(3, "Checkpoints to keep, besides the best.", minimum=1)
+    checkpoint_replay: bool = setting(False, "Saves replay in each checkpoint too.")
+    max_restarts: int = setting(3, "Restarts of one node before the run fails.", minimum=0)
+    stall_seconds: float = setting(120.0, "Silence after which a node counts as dead.", minimum=1)
+
+    @classmethod
+    def from_run(cls, run_dir: str | Path, /, **changes: Any) -> "Experiment":
+        """Returns the experiment that a run folder holds, with `changes` applied."""
+        saved = read_config(Path(run_dir).expanduser())
+        if saved is None:
+            raise UsageError(f"--run_dir: {run_dir} holds no run.")
+        # A run may go on at another place, where its cluster or its launcher is not to be had.
+        inherited = {field.name for field in dataclasses.fields(cls)} - {"ray_address", "sinks"}
+        values = {name: value for name, value in saved.items() if name in inherited}
+        if changes.get("ray_address") or not is_installed(values["launcher"]):
+            values["launcher"] = "auto"
+        changes["system_config"] = values["system_config"] | changes.get("system_config", {})
+        return settings.build(cls, {**values, "run_dir": run_dir, **changes})

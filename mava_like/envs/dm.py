@@ -1,0 +1,63 @@
+"""dm_env environments and the dm_control suite, as Gymnasium environments."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from mava_like.errors import UsageError, suggestion
+
+
+class FromDmEnv(gymnasium.Env):
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.observation_space = _space(env.observation_spec())
+        self.action_space = _space(env.action_spec())
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        # dm_env has no seeding of its own. This is where dm_control keeps its generator.
+        generator = getattr(getattr(self._env, "task", None), "random", None)
+        if seed is not None and isinstance(generator, np.random.RandomState):
+            generator.seed(seed)
+        return self._env.reset().observation, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        timestep = self._env.step(action)
+        terminated = bool(timestep.last() and timestep.discount == 0)
+        truncated = bool(timestep.last()) and not terminated
+        return timestep.observation, float(timestep.reward or 0), terminated, truncated, {}
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def _space(spec: Any) -> spaces.Space[Any]:
+    if isinstance(spec, Mapping):
+        return spaces.Dict({key: _space(part) for key, part in spec.items()})
+    if isinstance(spec, tuple | list):
+        return spaces.Tuple([_space(part) for part in spec])
+    if hasattr(spec, "num_values"):
+        return spaces.Discrete(spec.num_values)
+    if hasattr(spec, "minimum"):
+        low, high = (np.broadcast_to(bound, spec.shape) for bound in (spec.minimum, spec.maximum))
+        return spaces.Box(low, high, spec.shape, spec.dtype)
+    return spaces.Box(-np.inf, np.inf, spec.shape, np.float64)
+
+
+def load_control_task(name: str, /, **task_kwargs: Any) -> Any:
+    """Loads `DOMAIN-TASK` from the dm_control suite."""
+    os.environ.setdefault("MUJOCO_GL", "disable")  # Training needs no screen.
+    try:
+        from dm_control import suite
+    except ImportError as error:
+        raise UsageError(
+            f"--env=dm_control/{name} needs dm_control: pip install 'mava-like[dm_control]'"
+        ) from error
+    known = [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
+    if name not in known:
+        raise UsageError(f"--env: dm_control has no task '{name}'.{suggestion(name, known)}")
+    return suite.load(*name.split("-"), task_kwargs=task_kwargs)

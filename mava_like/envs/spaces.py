@@ -1,0 +1,155 @@
+"""Converts between Gymnasium spaces and the flat arrays that systems see."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mava_like.batch import Action
+from mava_like.errors import UsageError
+
+MASK_KEY = "action_mask"
+
+_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from _leaves(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space):
+            yield from _leaves(part, (*path, index))
+    elif isinstance(space, _LEAVES):
+        yield path, space
+    else:
+        raise UsageError(
+            f"--env: the space {space} is not supported. Use Gymnasium's Box, Discrete, "
+            "MultiDiscrete or MultiBinary, alone or inside a Dict or Tuple."
+        )
+
+
+def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the size and the first value of each part of a discrete space."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(math.prod(space.shape), 2), np.zeros(math.prod(space.shape), int)
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(sizes).astype(int), np.ravel(space.start).astype(int)
+
+
+class ObservationCodec:
+    """Flattens observations to float32. Discrete parts become one-hot; a mask is left out."""
+
+    def __init__(self, space: Any) -> None:
+        self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        self._parts = []
+        self.size = 0
+        for path, leaf in _leaves(space):
+            if path[:1] == (MASK_KEY,):
+                continue
+            offsets = None
+            width = math.prod(leaf.shape)
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                sizes, starts = _choices(leaf)
+                offsets, width = np.cumsum(sizes) - sizes - starts, int(sizes.sum())
+            is_image = leaf.dtype == np.uint8 and np.all(getattr(leaf, "high", 0) == 255)
+            self._parts.append((path, slice(self.size, self.size + width), offsets, is_image))
+            self.size += width
+
+    def encode(self, observation: Any, out: np.ndarray) -> None:
+        """Writes `count` observations, or one, into `out`: zeros of shape `[count, size]`."""
+        for path, span, offsets, is_image in self._parts:
+            value = observation
+            for key in path:
+                value = value[key]
+            value = np.asarray(value).reshape(len(out), -1)
+            width = span.stop - span.start if offsets is None else len(offsets)
+            if value.shape[1] != width:
+                raise ValueError(
+                    f"The observation{list(path) or ''} has {value.shape[1]} values, "
+                    f"but its space has {width}."
+                )
+            if offsets is not None:
+                np.put_along_axis(out[:, span], value.astype(int) + offsets, 1.0, axis=1)
+            else:
+                out[:, span] = value / 255 if is_image else value
+
+
+class ActionCodec:
+    """Splits an action space into discrete parts and continuous dimensions."""
+
+    def __init__(self, space: Any) -> None:
+        self._space = space
+        self._decoders: dict[tuple[Any, ...], Any] = {}
+        sizes: list[int] = []
+        self.continuous_size = 0
+        for path, leaf in _leaves(space):
+            if isinstance(leaf, spaces.Box):
+                self._decoders[path] = _BoxDecoder(leaf, self.continuous_size)
+                self.continuous_size += math.prod(leaf.shape)
+            else:
+                self._decoders[path] = _DiscreteDecoder(leaf, len(sizes))
+                sizes += _choices(leaf)[0].tolist()
+        self.discrete_sizes = tuple(sizes)
+
+    def decode(self, action: Action) -> Any:
+        """Returns members of the space, with the action's leading dimensions on each array."""
+        return self._assemble(self._space, (), action)
+
+    def read_mask(self, mask: Any, count: int) -> np.ndarray:
+        """Returns `[count, sum(discrete_sizes)]` booleans from a flat mask or one for each part."""
+        if isinstance(mask, Mapping):
+            mask = tuple(mask[key] for key in sorted(mask, key=str))
+        if isinstance(mask, tuple):
+            mask = np.concatenate([np.reshape(part, (count, -1)) for part in mask], axis=1)
+        legal = np.asarray(mask).reshape(count, -1) != 0
+        if legal.shape[1] != sum(self.discrete_sizes):
+            raise ValueError(
+                f"The action mask has {legal.shape[1]} entries, "
+                f"but the action space has {sum(self.discrete_sizes)} choices."
+            )
+        # A last observation often allows nothing, and a softmax over nothing is NaN.
+        begin = 0
+        for size in self.discrete_sizes:
+            legal[:, begin] |= ~legal[:, begin : begin + size].any(axis=1)
+            begin += size
+        return legal
+
+    def _assemble(self, space: Any, path: tuple[Any, ...], action: Action) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: self._assemble(part, (*path, key), action) for key, part in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(self._assemble(part, (*path, i), action) for i, part in enumerate(space))
+        return self._decoders[path](action)
+
+
+class _DiscreteDecoder:
+    def __init__(self, space: Any, begin: int) -> None:
+        self._space = space
+        self._starts = _choices(space)[1]
+        self._span = slice(begin, begin + len(self._starts))
+
+    def __call__(self, action: Action) -> np.ndarray:
+        values = (action.discrete[..., self._span] + self._starts).astype(self._space.dtype)
+        return values.reshape(values.shape[:-1] + self._space.shape)
+
+
+class _BoxDecoder:
+    """Maps -1..1 onto the bounds. A dimension that lacks a bound is only clipped."""
+
+    def __init__(self, space: spaces.Box, begin: int) -> None:
+        self._space = space
+        self._span = slice(begin, begin + math.prod(space.shape))
+        bounded = space.bounded_below & space.bounded_above
+        low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
+        self._middle = low.astype(float) / 2 + high.astype(float) / 2
+        self._half = high.astype(float) / 2 - low.astype(float) / 2
+
+    def __call__(self, action: Action) -> np.ndarray:
+        space, values = self._space, action.continuous[..., self._span]
+        values = self._middle + self._half * values.reshape(values.shape[:-1] + space.shape)
+        if not np.issubdtype(space.dtype, np.floating):
+            values = np.rint(values)
+        return np.clip(values, space.low, space.high).astype(space.dtype)

@@ -1,0 +1,1 @@
+"""Programs, handles, and what running nodes can ask of their launcher."""

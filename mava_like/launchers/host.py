@@ -1,0 +1,140 @@
+"""Runs one node, the same way under every launcher: construct, step, serve, close."""
+
+import contextlib
+import dataclasses
+import enum
+import math
+import os
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from mava_like.errors import FatalError
+from mava_like.graph.context import Call, NodeContext, NotReady, Stopped, acting_as
+from mava_like.graph.program import DONE, Node
+
+_LIFECYCLE_METHODS = ("step", "run", "close")
+
+
+class Phase(enum.Enum):
+    STARTING = enum.auto()
+    STEPPING = enum.auto()
+    COMPILING = enum.auto()
+    SERVING = enum.auto()  # A service, which has no step.
+    DONE = enum.auto()  # Has no more steps, and still answers calls.
+    CLOSING = enum.auto()
+    CLOSED = enum.auto()
+    FAILED = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    details: str
+    fatal: bool = False
+    exception: BaseException | None = None  # Only where the node shares the launcher's process.
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What the supervisor knows about one node."""
+
+    phase: Phase = Phase.STARTING
+    host: str | None = None
+    pid: int | None = None
+    status: dict[str, Any] = dataclasses.field(default_factory=dict)
+    stop_reason: str | None = None
+    failure: Failure | None = None
+    result: Any = None
+    silent_seconds: float = 0.0
+    stack: str = ""
+
+
+class NodeHost:
+    def __init__(self, load: Callable[[], Node], context: NodeContext) -> None:
+        self.context = context
+        self.constructed = threading.Event()
+        self._load = load
+        self._instance: Any = None
+        self._report = Report(host=socket.gethostname(), pid=os.getpid())
+
+    def run(self) -> None:
+        """Lives the node's whole life. A failure goes into the report and is not raised."""
+        with acting_as(self.context):
+            try:
+                with contextlib.suppress(Stopped), self.context.watched():
+                    self._instance = self._load().construct()
+                    self.constructed.set()
+                    self._work()
+                self.context.sleep(math.inf)
+                self._close()
+            except (Exception, SystemExit) as error:
+                self._update(phase=Phase.FAILED, failure=_failure(error))
+
+    def call(self, call: Call) -> Any:
+        """Answers a call. Calls take turns, so a service needs no locks."""
+        if not self.constructed.is_set():
+            raise NotReady
+        if call.method in _LIFECYCLE_METHODS:
+            raise AttributeError(f"Only the launcher calls {call.method}() of '{call.node}'.")
+        method = getattr(self._instance, call.method)
+        with acting_as(self.context), self.context.call_lock, self.context.watched():
+            try:
+                return method(*call.args, **call.kwargs)
+            finally:
+                self.context.call_lock.notify_all()
+
+    def methods(self) -> list[str]:
+        """Names what can be called. It looks at the class, so that no property is evaluated."""
+        kind = type(self._instance)
+        names = [name for name in dir(kind) if name[0] != "_" and name not in _LIFECYCLE_METHODS]
+        return [name for name in names if callable(getattr(kind, name))]
+
+    def report(self) -> Report:
+        context, phase = self.context, self._report.phase
+        if context.compiling and phase in (Phase.STEPPING, Phase.CLOSING):
+            phase = Phase.COMPILING
+        return dataclasses.replace(
+            self._report, phase=phase, status=context.status, stop_reason=context.stop_reason
+        )
+
+    def silence(self) -> tuple[float, str]:
+        """Returns for how long the node has been stuck, and where."""
+        seconds, thread = self.context.longest_silence()
+        frame = sys._current_frames().get(thread or 0) if seconds > 0.5 else None
+        return seconds, "".join(traceback.format_stack(frame)) if frame else ""
+
+    def _work(self) -> None:
+        instance = self._instance
+        if instance is not None and not hasattr(instance, "step") and not hasattr(instance, "run"):
+            self._update(phase=Phase.SERVING)
+            return
+        self._update(phase=Phase.STEPPING)
+        if hasattr(instance, "step"):
+            while not self.context.stopping and instance.step() is not DONE:
+                self.context.end_turn()
+        elif instance is not None:
+            # A Launchpad-style worker owns its loop, so it has no heartbeat to watch.
+            with self.context.watched(False):
+                instance.run()
+        self._update(phase=Phase.DONE)
+
+    def _close(self) -> None:
+        self.context.closing = True
+        self._update(phase=Phase.CLOSING)
+        result = None
+        if hasattr(self._instance, "close"):
+            with contextlib.suppress(Stopped), self.context.watched(), self.context.call_lock:
+                result = self._instance.close()
+        self._update(phase=Phase.CLOSED, result=result)
+
+    def _update(self, **changes: Any) -> None:
+        self._report = dataclasses.replace(self._report, **changes)
+        self.context.changed.set()
+
+
+def _failure(error: BaseException) -> Failure:
+    details = "".join(traceback.format_exception(error))
+    return Failure(details, isinstance(error, FatalError), error)

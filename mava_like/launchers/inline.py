@@ -1,0 +1,138 @@
+"""The `inline` launcher: every node in this thread, taking turns in a fixed order.
+
+Each node runs in a greenlet, so a node that waits hands over the turn without any code of its own
+for that. The order of turns depends on no clock, which makes a run repeat bit for bit.
+"""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import greenlet
+
+from mava_like.graph import context
+from mava_like.graph.program import Node, Program
+from mava_like.launchers.host import NodeHost, Report
+
+T = TypeVar("T")
+
+
+class _InlineContext(context.NodeContext):
+    def __init__(self, name: str, incarnation: int, backend: "InlineBackend") -> None:
+        super().__init__(name, incarnation, backend.call, float("inf"))
+        self._backend = backend
+
+    def sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.stopping and time.monotonic() < deadline:
+            self._backend.hand_over()
+
+    def idle(self, seconds: float) -> None:
+        self._backend.hand_over()
+
+    def end_turn(self) -> None:
+        self._backend.worked = True
+        self._backend.hand_over()
+
+    def hold_call(self, ready: Callable[[], bool]) -> bool:
+        return False
+
+    def submit(self, work: Callable[[], T]) -> "Future[T]":
+        future: Future[T] = Future()
+        context.settle(future, work)
+        return future
+
+
+class _InlineWorker:
+    def __init__(self, node: Node, node_context: context.NodeContext) -> None:
+        self.host = NodeHost(lambda: node, node_context)
+        self.env = node.options.env
+        self._greenlet = greenlet.greenlet(self.host.run)
+
+    def take_turn(self) -> None:
+        if not self._greenlet.dead:
+            with _environment(self.env), context.process_default(self.host.context):
+                self._greenlet.switch()
+
+    def report(self) -> Report:
+        return self.host.report()
+
+    def send(self, order: context.StopOrder) -> None:
+        self.host.context.receive(order)
+
+    def kill(self) -> None:
+        self.host.constructed.clear()
+        self._greenlet.throw()
+
+
+class InlineBackend:
+    def __init__(self, program: Program) -> None:
+        self.worked = False
+        self._program = program
+        self._workers: dict[str, _InlineWorker] = {}
+        self._scheduler = greenlet.getcurrent()
+
+    def start(self, node: Node, incarnation: int) -> _InlineWorker:
+        self._workers[node.name] = _InlineWorker(node, _InlineContext(node.name, incarnation, self))
+        return self._workers[node.name]
+
+    def advance(self) -> None:
+        self.worked = False
+        for worker in self._workers.values():
+            worker.take_turn()
+        if not self.worked:
+            time.sleep(0.001)
+
+    def hand_over(self) -> None:
+        # A thread that a node started cannot give up the node's turn.
+        try:
+            self._scheduler.switch()
+        except greenlet.error:
+            time.sleep(0.001)
+
+    def call(self, call: context.Call, seconds: float) -> Any:
+        worker = self._workers[call.node]
+        with _environment(worker.env):
+            return worker.host.call(call)
+
+
+class _NodeLogs(logging.Handler):
+    """Appends each log record to the file of the node whose turn it is."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._program = program
+
+    def emit(self, record: logging.LogRecord) -> None:
+        name = context.current().name
+        if name in self._program.nodes and (path := self._program.log_path(name)):
+            with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:
+                print(self.format(record), file=file)
+
+
+@contextlib.contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {key: os.environ.get(key) for key in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value
+
+
+@contextlib.contextmanager
+def open_backend(program: Program) -> Iterator[InlineBackend]:
+    logger, handler = logging.getLogger("mava_like"), _NodeLogs(program)
+    logger.addHandler(handler)
+    try:
+        yield InlineBackend(program)
+    finally:
+        logger.removeHandler(handler)

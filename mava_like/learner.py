@@ -1,0 +1,97 @@
+"""Runs a system's updates: compiled, several to a call, with each batch split over devices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mava_like.acting import compiled, context_numbers
+from mava_like.batch import Array, Batch, Nest
+from mava_like.errors import FatalError, UsageError
+from mava_like.system import Context, System
+
+
+class Learner:
+    def __init__(self, system: System, seed: int, num_devices: int = 1) -> None:
+        self._system = system
+        self._seed = seed
+        devices = jax.devices()
+        if len(devices) < num_devices:
+            raise FatalError(f"--trainer_devices={num_devices}, but JAX sees only {devices}.")
+        mesh = Mesh(np.array(devices[:num_devices]), ("batch",))
+        self._everywhere = NamedSharding(mesh, PartitionSpec())
+        self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
+        self._update = compiled(self._run_updates)
+        self.state: Nest = None
+
+    def initialize(self, saved: Mapping[str, np.ndarray] | None = None) -> None:
+        """Starts from fresh state, or from arrays that `named_arrays` gave."""
+        key = np.array([self._seed, 0], np.uint32)
+        if saved is None:
+            state = compiled(self._system.init)(key)
+        else:
+            state = from_named_arrays(jax.eval_shape(self._system.init, key), saved)
+        # By way of NumPy, which drops weak types. With them, the update would compile twice.
+        self.state = jax.device_put(jax.device_get(state), self._everywhere)
+
+    def stage(self, batches: Batch) -> Batch:
+        """Moves `[updates_per_call, B, ...]` batches to the devices."""
+        return jax.device_put(batches, self._split)
+
+    def update(
+        self, batches: Batch, counts: Mapping[str, float]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+        """Returns each update's metrics and priorities. After NaN, the state stays as it was."""
+        first_step = np.uint32(counts["trainer_steps"] % 2**32)
+        state, outputs = self._update(self.state, batches, first_step, context_numbers(counts))
+        metrics, priorities = jax.tree.map(np.asarray, outputs)
+        require_finite(metrics, "The update's")
+        self.state = state
+        return metrics, priorities
+
+    def policy(self) -> Nest:
+        return jax.tree.map(np.asarray, self._system.policy(self.state))
+
+    def _run_updates(self, state: Nest, batches: Batch, first_step: Array, numbers: Array) -> Any:
+        def update(state: Nest, inputs: tuple[Batch, Array]) -> Any:
+            batch, offset = inputs
+            key = jnp.stack([jnp.uint32(self._seed), first_step + offset + 1])
+            context = Context(numbers[0], numbers[1] + offset, numbers[2], numbers[3], False)
+            state, metrics, priorities = self._system.update(state, batch, key, context)
+            return state, (metrics, priorities)
+
+        offsets = jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
+        state, outputs = jax.lax.scan(update, state, (batches, offsets))
+        return jax.lax.with_sharding_constraint(state, self._everywhere), outputs
+
+
+def require_finite(arrays: Mapping[str, np.ndarray], owner: str) -> None:
+    broken = [name for name, array in arrays.items() if not np.isfinite(array).all()]
+    if broken:
+        raise FatalError(f"{owner} {', '.join(broken[:8])} became NaN or infinite.")
+
+
+def named_arrays(nest: Nest) -> dict[str, Any]:
+    """Flattens a nest to leaves named by their paths. Checkpoints depend on these names."""
+    leaves, _ = jax.tree_util.tree_flatten_with_path(nest)
+    named = {"/".join(map(_path_part, path)): leaf for path, leaf in leaves}
+    if len(named) != len(leaves):
+        raise FatalError("Two arrays of the system's state have the same path.")
+    return named
+
+
+def from_named_arrays(template: Nest, arrays: Mapping[str, np.ndarray]) -> Nest:
+    """Undoes `named_arrays`, given a nest of the same shapes."""
+    wanted = named_arrays(template)
+    for name in sorted({*wanted, *arrays}):
+        need, have = (str(d[name].shape) if name in d else "nothing" for d in (wanted, arrays))
+        if need != have:
+            raise UsageError(f"For '{name}' the checkpoint has {have}, but the system needs {need}.")
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
+
+
+def _path_part(entry: Any) -> str:
+    return str(next(getattr(entry, kind) for kind in ("key", "name", "idx") if hasattr(entry, kind)))

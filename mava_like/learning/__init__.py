@@ -1,0 +1,1 @@
+"""Networks, distributions, returns and losses that systems share."""

@@ -1,0 +1,75 @@
+"""Distributions over actions."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mava_like.batch import Action, Array
+
+# Finite, so that an illegal action's probability of 0 times its log-probability is not NaN.
+ILLEGAL = -1e9
+
+
+def mask_illegal(values: Array, legal: Array) -> Array:
+    return jnp.where(legal, values, ILLEGAL)
+
+
+def split_parts(flat: Array, sizes: tuple[int, ...]) -> list[Array]:
+    """Splits `[..., sum(sizes)]` into one array for each discrete part of an action."""
+    return jnp.split(flat, np.cumsum(sizes)[:-1], axis=-1) if sizes else []
+
+
+def select(values: Array, index: Array) -> Array:
+    """Returns `values[..., index]`. On a CPU this has a faster gradient than a gather."""
+    return jnp.sum(jnp.where(jnp.arange(values.shape[-1]) == index[..., None], values, 0), axis=-1)
+
+
+def stack_choices(choices: list[Array], leading_shape: tuple[int, ...]) -> Array:
+    """Makes `Action.discrete` from a choice for each part, of which there may be none."""
+    if not choices:
+        return jnp.zeros((*leading_shape, 0), jnp.int32)
+    return jnp.stack(choices, axis=-1).astype(jnp.int32)
+
+
+def gaussian_log_prob(value: Array, mean: Array, log_std: Array) -> Array:
+    """The log-density of a diagonal Gaussian, summed over the last axis."""
+    standard = (value - mean) * jnp.exp(-log_std)
+    return jnp.sum(-0.5 * standard**2 - log_std - 0.5 * math.log(2 * math.pi), axis=-1)
+
+
+class ActionDistribution(NamedTuple):
+    """Independent parts: a categorical for each discrete one, and a Gaussian for the rest."""
+
+    log_probs: list[Array]
+    mean: Array
+    log_std: Array
+
+    @classmethod
+    def from_logits(
+        cls, logits: Array, legal: Array, sizes: tuple[int, ...], mean: Array, log_std: Array
+    ) -> "ActionDistribution":
+        parts = split_parts(mask_illegal(logits, legal), sizes)
+        log_std = jnp.broadcast_to(log_std, mean.shape)
+        return cls([jax.nn.log_softmax(part) for part in parts], mean, log_std)
+
+    def sample(self, key: Array) -> Action:
+        noise_key, *keys = jax.random.split(key, len(self.log_probs) + 1)
+        choices = list(map(jax.random.categorical, keys, self.log_probs))
+        noise = jax.random.normal(noise_key, self.mean.shape)
+        discrete = stack_choices(choices, self.mean.shape[:-1])
+        return Action(discrete, self.mean + jnp.exp(self.log_std) * noise)
+
+    def mode(self) -> Action:
+        choices = [jnp.argmax(part, axis=-1) for part in self.log_probs]
+        return Action(stack_choices(choices, self.mean.shape[:-1]), self.mean)
+
+    def log_prob(self, action: Action) -> Array:
+        discrete = sum(select(p, action.discrete[..., i]) for i, p in enumerate(self.log_probs))
+        return discrete + gaussian_log_prob(action.continuous, self.mean, self.log_std)
+
+    def entropy(self) -> Array:
+        discrete = sum(-jnp.sum(jnp.exp(part) * part, axis=-1) for part in self.log_probs)
+        return discrete + jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)

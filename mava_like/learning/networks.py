@@ -1,0 +1,81 @@
+"""Haiku building blocks. Inputs are `[B, T, N, ...]`; acting is the case of T = 1."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from mava_like.batch import Array, Batch, Nest
+
+Activation = Literal["tanh", "relu", "elu"]
+
+
+def transform(function: Callable[..., Any]) -> hk.Transformed:
+    return hk.without_apply_rng(hk.transform(function))
+
+
+def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
+    """A dense layer whose outputs start with `gain` times the spread of its inputs."""
+    initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
+    flat = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU backend is fastest on plain matrices.
+    outputs = hk.Linear(size, w_init=initializer, name=name)(flat)
+    return outputs.reshape(*inputs.shape[:-1], size)
+
+
+def mlp(
+    inputs: Array, sizes: Sequence[int], activation: Activation, name: str, layer_norm: bool = False
+) -> Array:
+    """Activated dense layers. `layer_norm` normalises the first, which bounds any input's effect."""
+    for index, size in enumerate(sizes):
+        inputs = linear(inputs, size, f"{name}_{index}", math.sqrt(2))
+        if layer_norm and index == 0:
+            inputs = hk.LayerNorm(-1, True, True, name=f"{name}_norm")(inputs)
+        inputs = getattr(jax.nn, activation)(inputs)
+    return inputs
+
+
+def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tuple[Array, Array]:
+    """Unrolls a GRU over time, and returns its outputs and the next carry.
+
+    The carry goes back to zero after a step where the `[B, T, N]` `remember` is false. The inputs'
+    share of the gates is computed for all steps at once, which `hk.GRU` cannot do.
+    """
+    size = carry.shape[-1]
+    from_inputs = linear(inputs, 3 * size, f"{name}_input")
+    initializer = hk.initializers.VarianceScaling(1.0, "fan_in", "uniform")
+    with hk.name_scope(name):
+        weights = hk.get_parameter("w", (size, 3 * size), init=initializer)
+
+    def step(hidden: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        driven, keep = now
+        recurrent = hidden @ weights
+        gates = jax.nn.sigmoid(driven[:, : 2 * size] + recurrent[:, : 2 * size])
+        update, reset = gates[:, :size], gates[:, size:]
+        candidate = jnp.tanh(driven[:, 2 * size :] + reset * recurrent[:, 2 * size :])
+        hidden = update * hidden + (1 - update) * candidate
+        return jnp.where(keep, hidden, 0), hidden
+
+    batch, steps, agents = remember.shape
+    by_time = tuple(
+        jnp.swapaxes(x, 0, 1).reshape(steps, batch * agents, -1) for x in (from_inputs, remember)
+    )
+    last, outputs = jax.lax.scan(step, carry.reshape(-1, size), by_time)
+    return jnp.swapaxes(outputs.reshape(steps, batch, agents, size), 0, 1), last.reshape(carry.shape)
+
+
+def remembered(batch: Batch, group: str) -> Array:
+    """Returns `gru`'s `remember` for a batch's T + 1 observations. In acting, it is `present`."""
+    valid = jnp.pad(batch.valid, ((0, 0), (0, 1)), constant_values=True)
+    return batch.observation[group].present & valid[..., None]
+
+
+def one_step(nest: Nest) -> Nest:
+    """Adds a time axis of length 1."""
+    return jax.tree.map(lambda x: x[:, None], nest)
+
+
+def at_time(nest: Nest, index: int | slice) -> Nest:
+    return jax.tree.map(lambda x: x[:, index], nest)

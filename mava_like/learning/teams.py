@@ -1,0 +1,63 @@
+"""Arrays of a team: joining groups, identifying agents, and averaging over those who count."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+
+from mava_like.batch import Array, Batch, GroupSpec, Observation, TeamSpec
+
+
+def join(by_group: Mapping[str, Array]) -> Array:
+    """Joins `[..., N]` arrays along the agents, in the order of `TeamSpec.agents`."""
+    return jnp.concatenate([by_group[name] for name in sorted(by_group)], axis=-1)
+
+
+def flatten_agents(by_group: Mapping[str, Array]) -> Array:
+    """Lays `[..., N, D]` arrays side by side, as one vector for the team."""
+    return join({name: jax.lax.collapse(x, x.ndim - 2) for name, x in by_group.items()})
+
+
+def global_state(batch: Batch) -> Array:
+    """Returns `[B, T+1, S]`: the environment's own state, or else all observations."""
+    if batch.state.shape[-1]:
+        return batch.state
+    return flatten_agents({name: seen.features for name, seen in batch.observation.items()})
+
+
+def global_state_size(spec: TeamSpec) -> int:
+    return spec.state_size or sum(group.size * group.feature_size for group in spec.groups.values())
+
+
+def blank_observation(group: GroupSpec) -> Observation:
+    """Returns a `[1, N, ...]` observation to initialise networks with."""
+    return Observation(
+        jnp.zeros((1, group.size, group.feature_size)),
+        jnp.ones((1, group.size, sum(group.discrete_sizes)), bool),
+        jnp.ones((1, group.size), bool),
+    )
+
+
+def zero_carry(spec: TeamSpec, size: int) -> dict[str, Array]:
+    """Returns `[N, size]` zeros for each group. A feed-forward system has size 0."""
+    return {name: jnp.zeros((group.size, size)) for name, group in spec.groups.items()}
+
+
+def with_agent_ids(features: Array) -> Array:
+    """Appends a one-hot id to `[..., N, D]`, so that agents who share weights can differ."""
+    agents = features.shape[-2]
+    if agents == 1:
+        return features
+    ids = jnp.broadcast_to(jnp.eye(agents), (*features.shape[:-1], agents))
+    return jnp.concatenate([features, ids], axis=-1)
+
+
+def for_each_agent(shared: Array, agents: int) -> Array:
+    """Repeats `[..., D]` as `[..., N, D]`."""
+    return jnp.broadcast_to(shared[..., None, :], (*shared.shape[:-1], agents, shared.shape[-1]))
+
+
+def masked_mean(values: Array, mask: Array) -> Array:
+    """Averages where `mask` holds. With nothing to average, it is 0."""
+    mask = jnp.broadcast_to(mask, values.shape)
+    return jnp.sum(jnp.where(mask, values, 0)) / jnp.maximum(jnp.sum(mask), 1)

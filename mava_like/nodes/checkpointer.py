@@ -1,0 +1,118 @@
+"""The checkpointer writes the run's checkpoints, and restores the other nodes from the last."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mava_like.errors import FatalError
+from mava_like.graph import context
+from mava_like.runs.checkpoints import POLICY, REPLAY, STATE, Arrays, CheckpointFolder
+
+_LOG = logging.getLogger(__name__)
+
+_REPLAY_PART_BYTES = 32 * 2**20
+
+
+class Checkpointer:
+    """Restores the counter, the metrics and replay before it answers its first call.
+
+    The trainer waits for that answer and the others wait for the trainer's weights, so no node
+    ever works from a state that is half restored.
+
+    Args:
+        replay: Given only when replay is to be saved too.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        counter: Any,
+        metrics: Any,
+        keep: int,
+        replay: Any = None,
+        item_bytes: int = 1,
+    ) -> None:
+        self._folder = CheckpointFolder(directory)
+        self._counter, self._metrics, self._replay = counter, metrics, replay
+        self._keep = keep
+        self._item_bytes = item_bytes
+        self._last: tuple[Arrays, Arrays, int] | None = None
+        self._restored = self._folder.latest()
+        self._folder.set_aside_after(self._restored)
+        best = self._folder.best()
+        self._best_return = best.info["mean_return"] if best else -math.inf
+        info = self._restored.info if self._restored else {}
+        self._saved_work = _work(info["counts"]) if info else None
+        metrics.rewind(info.get("metrics_bytes", 0), info.get("seconds", 0.0))
+        if self._restored:
+            self._restore_replay()
+            counter.set_totals("checkpoint", info["counts"])
+
+    def restored_state(self) -> Arrays | None:
+        return self._restored.read(STATE) if self._restored else None
+
+    def save(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
+        """Writes a checkpoint now. If that fails, training goes on and the next may succeed."""
+        try:
+            self._write(state, policy, trainer_steps)
+        except OSError as error:
+            _LOG.warning("Could not write a checkpoint, so the one before stands: %s", error)
+
+    def keep_for_last(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
+        """Holds the trainer's final state until `close`, when the counts are final too."""
+        self._last = state, policy, trainer_steps
+
+    def offer_best(self, policy: Arrays, counts: Mapping[str, float], mean_return: float) -> None:
+        if mean_return < self._best_return:
+            return
+        try:
+            self._folder.write_best(policy, {"counts": dict(counts), "mean_return": mean_return})
+            self._best_return = mean_return
+        except OSError as error:
+            _LOG.warning("Could not write the best checkpoint: %s", error)
+
+    def close(self) -> dict[str, float] | None:
+        try:
+            if self._last:
+                self._write(*self._last)
+        except OSError as error:
+            raise FatalError(f"Could not write the last checkpoint: {error}") from error
+        return {"best_return": self._best_return} if math.isfinite(self._best_return) else None
+
+    def _write(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
+        # The metrics come first, so that no record before this point has higher counts.
+        metrics_bytes, seconds = self._metrics.position()
+        counts = {**self._counter.get_counts(), "trainer_steps": trainer_steps}
+        if _work(counts) == self._saved_work:
+            return
+        info = {"counts": counts, "metrics_bytes": metrics_bytes, "seconds": seconds}
+        self._folder.write(self._parts(state, policy), info, self._keep)
+        self._saved_work = _work(counts)
+        _LOG.debug("Wrote a checkpoint at %s", counts)
+
+    def _parts(self, state: Arrays, policy: Arrays) -> Iterator[tuple[str, Arrays]]:
+        yield STATE, state
+        yield POLICY, policy
+        if self._replay:
+            oldest, end = self._replay.held_range()
+            size = max(1, _REPLAY_PART_BYTES // self._item_bytes)
+            for number, start in enumerate(range(oldest, end, size)):
+                context.current().heartbeat()
+                yield f"{REPLAY}-{number:05}", self._replay.export(start, min(start + size, end))
+
+    def _restore_replay(self) -> None:
+        assert self._restored is not None
+        for part in self._restored.parts(REPLAY) if self._replay else []:
+            context.current().heartbeat()
+            arrays = self._restored.read(part)
+            if arrays["items"].shape[1] != self._item_bytes:
+                _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
+                return
+            self._replay.restore(**arrays)
+
+
+def _work(counts: Mapping[str, float]) -> tuple[float, float]:
+    return counts["executor_steps"], counts["trainer_steps"]

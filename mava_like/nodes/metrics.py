@@ -1,0 +1,77 @@
+"""The metrics node takes every node's records to the run folder and to the user's sinks."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mava_like.graph import context
+from mava_like.runs.metrics import MetricsFile, TensorBoardSink
+
+_LOG = logging.getLogger(__name__)
+
+
+class Metrics:
+    """Writes records.
+
+    Args:
+        sinks: Each makes an object with `write(record)` and maybe `close()`, as Acme's loggers have.
+    """
+
+    def __init__(self, run_dir: Path, sinks: Sequence[Callable[[], Any]] = ()) -> None:
+        self._file = MetricsFile(run_dir)
+        self._tensorboard = TensorBoardSink(run_dir)
+        self._sinks = [self._file, self._tensorboard, *(make() for make in sinks)]
+        self._failing: set[int] = set()
+        self._origin = time.monotonic()
+        self._latest: dict[str, dict[str, Any]] = {}
+        self._last_eval_step: int | None = None
+
+    def write(
+        self, source: str, counts: Mapping[str, float], version: int, values: Mapping[str, Any]
+    ) -> None:
+        """Writes one record: `values`, with the counts and the policy version that they belong to."""
+        record = {
+            "source": source,
+            "seconds": round(time.monotonic() - self._origin, 3),
+            "executor_steps": counts["executor_steps"],
+            "trainer_steps": counts["trainer_steps"],
+            "policy_version": version,
+        }
+        record |= {k: v.item() if hasattr(v, "item") else v for k, v in values.items()}
+        for sink in self._sinks:
+            try:
+                sink.write(dict(record))
+            except OSError as error:  # A full disk must not cost the run as well.
+                if id(sink) not in self._failing:
+                    self._failing.add(id(sink))
+                    _LOG.warning("%s is losing records: %s", type(sink).__name__, error)
+        self._note(record)
+
+    def rewind(self, position: int, seconds: float) -> None:
+        """Goes back to a `position()`, so that curves never run backwards after a resume."""
+        self._origin -= seconds
+        steps = 0
+        for record in self._file.rewind(position):
+            self._note(record)
+            steps = max(steps, record["executor_steps"])
+        self._tensorboard.discard_after(steps)
+
+    def position(self) -> tuple[int, float]:
+        return self._file.sync(), time.monotonic() - self._origin
+
+    def last_eval_step(self) -> int | None:
+        return self._last_eval_step
+
+    def close(self) -> None:
+        for sink in self._sinks:
+            if hasattr(sink, "close"):
+                with contextlib.suppress(OSError):
+                    sink.close()
+
+    def _note(self, record: dict[str, Any]) -> None:
+        self._last_eval_step = record.get("eval_step", self._last_eval_step)
+        self._latest = {**self._latest, record["source"]: record}
+        context.show_status(latest=self._latest)

@@ -1,0 +1,204 @@
+"""The variable source, and the client that keeps a copy of one variable fresh."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import tree
+
+from mava_like.errors import CallError, suggestion
+from mava_like.graph import context
+from mava_like.graph.handle import with_deadline
+from mava_like.nodes.counter import Tally
+
+_LOG = logging.getLogger(__name__)
+
+POLICY = "policy"
+# More snapshots than this make the trainer wait for the evaluator, which bounds their memory.
+_MAX_SNAPSHOTS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    value: Any
+    version: int
+    counts: Mapping[str, float] = dataclasses.field(default_factory=dict)  # When it was set.
+
+
+class VariableSource:
+    """Named, versioned values. It is a node of its own so that a fetch never waits for an update."""
+
+    def __init__(self, counter: Any = None) -> None:
+        self._tally = Tally(counter) if counter else None
+        self._variables: dict[str, Variable] = {}
+        self._snapshots: dict[int, Variable] = {}
+        self._unreported_reads = 0
+
+    def set(self, name: str, value: Any) -> int:
+        """Sets a variable, and returns its version: 0 at first, then one more each time."""
+        version = self._variables[name].version + 1 if name in self._variables else 0
+        self._variables[name] = Variable(value, version)
+        return version
+
+    def add(self, name: str, amount: Any) -> int:
+        """Adds to a number, an array or a nest of them. A new variable starts from zero."""
+        if name in self._variables:
+            amount = tree.map_structure(lambda a, b: a + b, self._variables[name].value, amount)
+        return self.set(name, amount)
+
+    def get(self, name: str) -> Any:
+        if name not in self._variables:
+            raise KeyError(f"There is no variable '{name}'.{suggestion(name, self._variables)}")
+        self._unreported_reads += 1
+        return self._variables[name].value
+
+    def get_variables(self, names: Sequence[str]) -> list[Any]:
+        """Acme's form of `get`: it waits until the variables exist. No name means the policy."""
+        names = [name or POLICY for name in names or [POLICY]]
+        context.wait_until(lambda: context.hold_call(lambda: {*names} <= self._variables.keys()))
+        return [self.get(name) for name in names]
+
+    def fetch(self, name: str, known_version: int | None, wait: bool = False) -> Variable | None:
+        """Returns a variable, or None if the caller has its version. `wait` holds on a moment."""
+
+        def is_new() -> bool:
+            return name in self._variables and self._variables[name].version != known_version
+
+        self._unreported_reads += 1
+        return self._variables[name] if is_new() or (wait and context.hold_call(is_new)) else None
+
+    def publish(self, policy: Variable, keep_for: Sequence[int] = ()) -> bool:
+        """Sets the policy, and keeps it for these evaluation steps. Returns `has_room()`."""
+        self._report_reads()
+        self._variables[POLICY] = policy
+        self._snapshots.update(dict.fromkeys(keep_for, policy))
+        context.show_status(policy_version=policy.version)
+        return self._has_room()
+
+    def has_room(self) -> bool:
+        return context.hold_call(self._has_room)
+
+    def oldest_snapshot(self, after_step: int) -> tuple[list[int], Variable] | None:
+        """Drops the snapshots up to `after_step`. Returns the next, with the steps it stands for."""
+        self._snapshots = {step: v for step, v in self._snapshots.items() if step > after_step}
+        if not context.hold_call(lambda: bool(self._snapshots)):
+            return None
+        self._unreported_reads += 1
+        oldest = self._snapshots[min(self._snapshots)]
+        return [step for step, v in self._snapshots.items() if v is oldest], oldest
+
+    def close(self) -> None:
+        self._report_reads()
+
+    def _report_reads(self) -> None:
+        if self._tally and self._unreported_reads:
+            self._tally.add(get_variables_calls=self._unreported_reads)
+            self._unreported_reads = 0
+
+    def _has_room(self) -> bool:
+        return len({policy.version for policy in self._snapshots.values()}) < _MAX_SNAPSHOTS
+
+
+class VariableClient:
+    """A local copy of one variable, refreshed in the background.
+
+    The first read of `value` or `version` blocks until the variable exists, so there is never a
+    made-up value.
+
+    Args:
+        source: A `VariableSource`, or its handle.
+        update_period: Calls of `update` between fetches. With 0, each call waits for the newest.
+        timeout: The deadline of one fetch. A fetch that fails is logged and tried again.
+        give_up_seconds: When fetches have failed for this long, `update` raises `CallError`.
+        transform: Applied once to each new value, for example to put it on a device.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        name: str = POLICY,
+        update_period: int = 1,
+        *,
+        timeout: float = 30.0,
+        give_up_seconds: float = 120.0,
+        transform: Callable[[Any], Any] = lambda value: value,
+    ) -> None:
+        if update_period < 0:
+            raise ValueError(f"update_period must be at least 0, but got {update_period}.")
+        self._patient_source = source  # For the first fetch: the source may still be starting.
+        self._source = with_deadline(source, min(timeout, give_up_seconds / 2))
+        self._name = name
+        self._period = update_period
+        self._give_up_seconds = give_up_seconds
+        self._transform = transform
+        self._variable: Variable | None = None
+        self._fetch: Future[Variable | None] | None = None
+        self._fetch_began = 0.0
+        self._failing_since: float | None = None
+        self._calls = 0
+
+    @property
+    def value(self) -> Any:
+        return self._current().value
+
+    @property
+    def version(self) -> int:
+        return self._current().version
+
+    def update(self, wait: bool = False) -> None:
+        """Counts a call, takes a fetch that has arrived, and starts one when it is due."""
+        known = self.version
+        self._calls += 1
+        if wait or self._period == 0:
+            if self._fetch:  # It began earlier, so it may not bring the newest.
+                with context.current().watched(False):
+                    self._take(self._fetch.result)
+            context.wait_until(self._fetch_now)
+        elif self._fetch is None and self._calls >= self._period:
+            self._calls, self._fetch_began = 0, time.monotonic()
+            self._fetch = context.current().submit(lambda: self._source.fetch(self._name, known))
+        if self._fetch and self._fetch.done():
+            self._take(self._fetch.result)
+
+    def _current(self) -> Variable:
+        if self._variable is None:
+            self._keep(context.wait_until(lambda: self._patient_source.fetch(self._name, None, True)))
+        assert self._variable is not None
+        return self._variable
+
+    def _fetch_now(self) -> bool:
+        self._calls, self._fetch_began = 0, time.monotonic()
+        if self._take(lambda: self._source.fetch(self._name, self.version)):
+            return True
+        context.sleep(0.1)
+        return False
+
+    def _take(self, outcome: Callable[[], Variable | None]) -> bool:
+        self._fetch = None
+        try:
+            variable = outcome()
+        except Exception as error:
+            self._note_failure(error)
+            return False
+        self._failing_since = None
+        if variable:
+            self._keep(variable)
+        return True
+
+    def _keep(self, variable: Variable) -> None:
+        self._variable = dataclasses.replace(variable, value=self._transform(variable.value))
+        if self._name == POLICY:
+            context.show_status(policy_version=variable.version)
+
+    def _note_failure(self, error: Exception) -> None:
+        if self._failing_since is None:
+            self._failing_since = self._fetch_began
+            _LOG.warning("Fetching '%s' failed, and will be tried again: %s", self._name, error)
+        if time.monotonic() - self._failing_since > self._give_up_seconds:
+            raise CallError(
+                f"'{self._name}' has not come from the variable source for more than "
+                f"{self._give_up_seconds:g} s: {error}"
+            ) from error

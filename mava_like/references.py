@@ -1,0 +1,86 @@
+"""Finds the object that `path/to/file.py:name` or `package.module:name` names."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from mava_like.errors import UsageError, suggestion
+
+
+def names_a_file(reference: str) -> bool:
+    return reference.rpartition(":")[0].endswith(".py")
+
+
+def absolute(reference: str) -> str:
+    """Spells a reference so that it holds from any working directory."""
+    if not names_a_file(reference):
+        return reference
+    path, _, name = reference.rpartition(":")
+    return f"{Path(path).expanduser().resolve()}:{name}"
+
+
+def describe(target: Any) -> str:
+    """Returns a reference to a class or function, or text in <> where it has none."""
+    module = sys.modules.get(getattr(target, "__module__", ""))
+    name = getattr(target, "__qualname__", type(target).__name__)
+    file = getattr(module, "__file__", None)
+    if module is None or file is None or getattr(module, name, None) is not target:
+        return f"<{name.rpartition('.')[2].strip('<>')}>"
+    return f"{module.__name__}:{name}" if is_installed(module) else absolute(f"{file}:{name}")
+
+
+def is_installed(module: ModuleType) -> bool:
+    """Whether a module belongs to Python or a package, as opposed to the user's own files."""
+    top = module.__name__.partition(".")[0]
+    parts = Path(getattr(module, "__file__", None) or "site-packages").parts
+    in_packages = "site-packages" in parts or "dist-packages" in parts
+    return in_packages or top == "mava_like" or top in sys.stdlib_module_names
+
+
+def load(reference: str, flag: str) -> Any:
+    location, _, name = absolute(reference).rpartition(":")
+    if names_a_file(reference) and not Path(location).is_file():
+        raise UsageError(f"--{flag}: there is no file {location}.")
+    try:
+        module = _import_file(Path(location)) if names_a_file(reference) else _import(location)
+    except Exception as error:
+        message = f"--{flag}: importing {location} failed: {type(error).__name__}: {error}"
+        raise UsageError(message) from error
+    if not hasattr(module, name):
+        raise UsageError(f"--{flag}: {location} has no '{name}'.{suggestion(name, dir(module))}")
+    return getattr(module, name)
+
+
+def _import(name: str) -> ModuleType:
+    # The console script, unlike `python -m`, does not look in the working directory.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    importlib.invalidate_caches()
+    found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
+    if found and found.origin and Path(found.origin).resolve() == path:
+        return importlib.import_module(path.stem)
+    # Another module has the file's name, so workers could not import it: its code travels instead.
+    name = "_user_file_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        cloudpickle.register_pickle_by_value(module)
+    return sys.modules[name]

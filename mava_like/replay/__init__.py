@@ -1,0 +1,1 @@
+"""Experience on its way from executors to the trainer."""

@@ -1,0 +1,82 @@
+"""Packs sequences into rows of bytes, so that a block travels as one array and is stored as one."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import tree
+
+from mava_like.batch import Action, Array, Batch, Nest, Observation
+
+
+class Seen(NamedTuple):
+    """What a team sees before a step."""
+
+    observation: dict[str, Observation]
+    state: Array
+
+
+class Happened(NamedTuple):
+    """What came of a step. The fields are those of `Batch`."""
+
+    action: dict[str, Action]
+    reward: dict[str, Array]
+    discount: dict[str, Array]
+    acted: dict[str, Array]
+    extras: Nest
+    valid: Array
+    version: Array
+
+
+class Packer:
+    """Converts between a nest of arrays and bytes. The example has no leading dimensions."""
+
+    def __init__(self, example: Nest) -> None:
+        self._structure = tree.map_structure(lambda leaf: None, example)
+        self._fields: list[tuple[slice, tuple[int, ...], np.dtype]] = []
+        self.size = 0
+        for leaf in tree.flatten(example):
+            end = self.size + math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize
+            self._fields.append((slice(self.size, end), tuple(leaf.shape), np.dtype(leaf.dtype)))
+            self.size = end
+
+    def pack(self, nests: list[Nest], count: int) -> np.ndarray:
+        """Takes nests of `[count, ...]` arrays, and returns `[len(nests) * count, size]` bytes."""
+        packed = np.empty((len(nests) * count, self.size), np.uint8)
+        columns = zip(*map(tree.flatten, nests), strict=True)
+        for (span, _, dtype), column in zip(self._fields, columns, strict=True):
+            if span.stop > span.start:
+                joined = np.concatenate(column, dtype=dtype).reshape(len(packed), -1)
+                packed[:, span] = np.ascontiguousarray(joined).view(np.uint8)
+        return packed
+
+    def unpack(self, packed: np.ndarray) -> Nest:
+        leaves = [
+            np.ascontiguousarray(packed[..., span]).view(dtype).reshape(packed.shape[:-1] + shape)
+            for span, shape, dtype in self._fields
+        ]
+        return tree.unflatten_as(self._structure, leaves)
+
+
+class SequenceLayout:
+    """An item is T + 1 observations, then T steps, then the carry before the first step."""
+
+    def __init__(self, seen: Seen, happened: Happened, carry: Nest, steps: int) -> None:
+        self.seen, self.happened, self.carry = Packer(seen), Packer(happened), Packer(carry)
+        self.steps = steps
+        self._seen_end = (steps + 1) * self.seen.size
+        self._happened_end = self._seen_end + steps * self.happened.size
+        self.item_bytes = self._happened_end + self.carry.size
+        # Padding is all zeros, but with every action legal, so that no softmax turns NaN.
+        blank = tree.map_structure(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), seen)
+        for observation in blank.observation.values():
+            observation.legal[:] = True
+        self.seen_padding = self.seen.pack([blank], 1)
+
+    def unpack(self, items: np.ndarray, weight: np.ndarray) -> Batch:
+        """Turns `[..., item_bytes]` items into a batch with the same leading dimensions."""
+        leading = items.shape[:-1]
+        seen = items[..., : self._seen_end].reshape(*leading, self.steps + 1, -1)
+        happened = items[..., self._seen_end : self._happened_end].reshape(*leading, self.steps, -1)
+        carry = self.carry.unpack(items[..., self._happened_end :])
+        return Batch(*self.seen.unpack(seen), *self.happened.unpack(happened), carry, weight)

@@ -1,0 +1,59 @@
+"""What a replay table is, and what a store must do to hold one."""
+
+import dataclasses
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from mava_like.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class TableSpec:
+    """A table of items, each a row of `item_bytes` bytes.
+
+    Attributes:
+        kind: A `queue` gives each item once, in order. The others drop their oldest item when full.
+        sample_size: Items in one sample.
+        min_size: Items held before the first sample.
+        samples_per_insert: Inserts and samples wait for each other to hold this ratio.
+        exportable: Whether the table's content may be read out for a checkpoint.
+    """
+
+    kind: Literal["queue", "uniform", "prioritized"]
+    item_bytes: int
+    capacity: int
+    sample_size: int
+    min_size: int = 1
+    samples_per_insert: float | None = None
+    priority_exponent: float = 1.0
+    exportable: bool = False
+
+    def __post_init__(self) -> None:
+        needed = self.sample_size if self.kind == "queue" else self.min_size
+        if self.capacity < needed:
+            raise UsageError(
+                f"Replay holds {self.capacity:,} items, but training starts only at {needed:,}."
+            )
+
+
+class Sample(NamedTuple):
+    items: np.ndarray  # [n, item_bytes] uint8
+    keys: np.ndarray  # [n, ...]; only the store that gave them can read them.
+    probabilities: np.ndarray  # [n]
+
+
+class Store(Protocol):
+    """Holds items and selects among them. It never waits: `Replay` decides when to call it."""
+
+    def insert(self, items: np.ndarray, priorities: np.ndarray) -> None: ...
+
+    def sample(self, count: int) -> Sample: ...
+
+    def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        """Sets priorities. Keys of items that have been dropped are ignored."""
+
+    def export(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the items with these insertion numbers, and their priorities."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The run folder: settings, status, metrics and checkpoints."""

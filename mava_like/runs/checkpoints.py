@@ -1,0 +1,147 @@
+"""Checkpoints on disk: a folder each, of safetensors files and one JSON file. No pickle."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from mava_like.errors import FatalError
+
+_LOG = logging.getLogger(__name__)
+
+Arrays = Mapping[str, np.ndarray]
+
+STATE, POLICY, REPLAY = "state", "policy", "replay"
+_MANIFEST = "checkpoint.json"
+_PARTIAL = ".partial"
+_BEST = "best-"
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    info: dict[str, Any]
+    checksums: dict[str, str]
+
+    def parts(self, prefix: str) -> list[str]:
+        return sorted(part for part in self.checksums if part.startswith(prefix))
+
+    def read(self, part: str) -> dict[str, np.ndarray]:
+        return safetensors.numpy.load(_part_path(self.path, part).read_bytes())
+
+
+class CheckpointFolder:
+    """Entries are numbered in the order of their writing: `000007`, and `best-000003`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def latest(self) -> Checkpoint | None:
+        """Returns the newest whole checkpoint, or None if none was ever written."""
+        entries = self._entries("")
+        checkpoint = _newest_whole(entries)
+        if entries and checkpoint is None:
+            raise FatalError(
+                f"Every checkpoint in {self._path} is damaged. Restore one from a backup, "
+                "or start again in another --run_dir."
+            )
+        return checkpoint
+
+    def best(self) -> Checkpoint | None:
+        return _newest_whole(self._entries(_BEST))
+
+    def set_aside_after(self, checkpoint: Checkpoint | None) -> None:
+        """Renames the damaged entries that `latest` passed over, so that they displace none."""
+        entries = self._entries("")
+        for entry in entries[entries.index(checkpoint.path) + 1 :] if checkpoint else []:
+            target = entry.with_name(f"damaged-{entry.name}")
+            shutil.rmtree(target, ignore_errors=True)
+            entry.rename(target)
+
+    def write(self, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int) -> None:
+        self._write("", parts, info, keep)
+
+    def write_best(self, policy: Arrays, info: dict[str, Any]) -> None:
+        self._write(_BEST, [(POLICY, policy)], info, keep=1)
+
+    def _entries(self, prefix: str) -> list[Path]:
+        found = [p for p in self._path.glob("*") if re.fullmatch(rf"{prefix}\d+", p.name)]
+        return sorted(found, key=lambda path: int(path.name.removeprefix(prefix)))
+
+    def _write(
+        self, prefix: str, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int
+    ) -> None:
+        # An entry appears, and disappears, by one rename. A kill leaves at most the partial folder.
+        entries, partial = self._entries(prefix), self._path / _PARTIAL
+        number = int(entries[-1].name.removeprefix(prefix)) + 1 if entries else 1
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            partial.mkdir(parents=True)
+            checksums = {}
+            for part, arrays in parts:
+                data = safetensors.numpy.save({k: np.require(v, None, "C") for k, v in arrays.items()})
+                _write_durably(_part_path(partial, part), data)
+                checksums[part] = hashlib.sha256(data).hexdigest()
+            content = {"info": info, "checksums": checksums}
+            manifest = json.dumps({**content, "sha256": _digest(content)}, indent=1)
+            _write_durably(partial / _MANIFEST, manifest.encode())
+            _sync_folder(partial)
+            partial.rename(self._path / f"{prefix}{number:06}")
+            _sync_folder(self._path)
+            for old in self._entries(prefix)[:-keep]:
+                shutil.rmtree(old.rename(partial))
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _newest_whole(entries: list[Path]) -> Checkpoint | None:
+    for entry in reversed(entries):
+        try:
+            return _open(entry)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            _LOG.warning("The checkpoint %s is damaged, and is passed over: %s", entry, error)
+    return None
+
+
+def _open(path: Path) -> Checkpoint:
+    manifest = json.loads((path / _MANIFEST).read_bytes())
+    content = {"info": manifest["info"], "checksums": manifest["checksums"]}
+    if manifest["sha256"] != _digest(content):
+        raise ValueError(f"{_MANIFEST} fails its checksum")
+    for part, checksum in content["checksums"].items():
+        if hashlib.sha256(_part_path(path, part).read_bytes()).hexdigest() != checksum:
+            raise ValueError(f"'{part}' fails its checksum")
+    return Checkpoint(path, **content)
+
+
+def _part_path(entry: Path, part: str) -> Path:
+    return entry / f"{Path(part).name}.safetensors"
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,122 @@
+"""Shows a run's progress: a live line on a terminal, plain lines elsewhere."""
+
+import collections
+import datetime
+import logging
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from mava_like.graph.status import LaunchResult
+from mava_like.runs.folder import counts_of
+
+_LOG = logging.getLogger(__name__)
+
+_PLAIN_LINE_SECONDS = 5.0
+_RATE_WINDOW = 10  # Updates, which come about once a second.
+
+
+class Progress:
+    def __init__(
+        self, run_dir: Path, opening: list[str], max_steps: int | None, max_seconds: float | None
+    ) -> None:
+        self._run_dir = run_dir
+        self._opening = opening
+        self._max_steps = max_steps
+        self._max_seconds = max_seconds
+        self._history: collections.deque[tuple[float, float]] = collections.deque([], _RATE_WINDOW)
+        self._next_plain_line = 0.0
+        self._live: Any = None
+
+    def start(self, launcher: str) -> None:
+        _LOG.info("%s\nLauncher: %s. Run folder: %s", "\n".join(self._opening), launcher, self._run_dir)
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+
+            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
+            self._live.start()
+
+    def update(self, status: LaunchResult) -> None:
+        if not counts_of(status).get("executor_steps"):
+            if self._live:
+                self._live.update(f"{_clock(status.seconds)}  starting", refresh=True)
+            return
+        self._history.append((status.seconds, counts_of(status)["executor_steps"]))
+        if self._live:
+            self._live.update(self._bar_and_line(status), refresh=True)
+        elif status.seconds >= self._next_plain_line:
+            self._next_plain_line = status.seconds + _PLAIN_LINE_SECONDS
+            _LOG.info("%s", self._line(status))
+
+    def finish(self, status: LaunchResult) -> None:
+        if self._live:
+            self._live.stop()
+        if status.state == "failed":
+            return
+        counts, folder = counts_of(status), shlex.quote(str(self._run_dir))
+        lines = [f"{status.state.capitalize()} after {_clock(status.seconds)}: {status.reason}."]
+        steps = counts.get("executor_steps", 0)
+        if evaluation := _latest(status, "evaluator"):
+            best = status.results.get("checkpointer", {}).get("best_return")
+            lines.append(
+                f"{steps:,} steps, {counts.get('trainer_steps', 0):,} trainer steps. Evaluation "
+                f"return {evaluation['mean_return']:.2f}" + (f", best {best:.2f}." if best is not None else ".")
+            )
+        more = f" --max_steps={2 * self._max_steps}" if self._max_steps and steps >= self._max_steps else ""
+        lines.append(f"To evaluate: {_command()} evaluate --run_dir={folder}")
+        lines.append(f"To resume:   {_command()} train --run_dir={folder}{more}")
+        _LOG.info("%s", "\n".join(lines))
+
+    def _rate(self) -> float:
+        (began, before), (now, steps) = self._history[0], self._history[-1]
+        return max(steps - before, 0) / (now - began) if now > began else 0.0
+
+    def _seconds_left(self) -> float | None:
+        seconds, steps = self._history[-1]
+        estimates = [] if self._max_seconds is None else [self._max_seconds - seconds]
+        if self._max_steps and self._rate():
+            estimates.append((self._max_steps - steps) / self._rate())
+        return max(min(estimates), 0) if estimates else None
+
+    def _line(self, status: LaunchResult) -> str:
+        parts = [_clock(status.seconds), f"{self._history[-1][1]:,} steps"]
+        if rate := self._rate():
+            parts.append(f"{rate:,.0f}/s")
+        for label, source, key in (
+            ("return", "executor", "mean_return"),
+            ("evaluation", "evaluator", "mean_return"),
+            ("policy lag", "trainer", "policy_lag"),
+        ):
+            if key in (record := _latest(status, source)):
+                parts.append(f"{label} {record[key]:.1f}")
+        if (left := self._seconds_left()) is not None:
+            parts.append(f"{_clock(left)} left")
+        return " | ".join(parts)
+
+    def _bar_and_line(self, status: LaunchResult) -> Any:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+
+        left = self._seconds_left()
+        total = None if left is None else status.seconds + left
+        return Group(self._line(status), ProgressBar(total, status.seconds, width=60))
+
+
+def _latest(status: LaunchResult, source: str) -> dict[str, Any]:
+    metrics = status.nodes.get("metrics")
+    return metrics.values.get("latest", {}).get(source, {}) if metrics else {}
+
+
+def _clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def _command() -> str:
+    """The command as the user can type it, even when their virtual environment is not active."""
+    script = Path(sys.executable).with_name("mava-like")
+    if shutil.which("mava-like") == str(script):
+        return "mava-like"
+    return shlex.quote(str(script)) if script.exists() else f"{shlex.quote(sys.executable)} -m mava_like"

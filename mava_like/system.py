@@ -1,0 +1,97 @@
+"""What an algorithm must provide. The framework owns jit, seeds, devices, checkpoints and logs."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from mava_like.batch import Action, Array, Batch, Nest, Observation, TeamSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSpec:
+    """The experience that a system trains on.
+
+    Attributes:
+        kind: A `queue` gives each rollout to the trainer once, and rollouts run on over resets.
+            `uniform` and `prioritized` replay hold sequences of one episode each.
+        batch_size: Sequences in one update.
+        length: Steps of a sequence, after the burn-in.
+        stride: Replay starts a sequence at every `stride`-th step of an episode.
+        burn_in: Steps that come before, to warm up recurrent state.
+        capacity: Sequences that replay holds.
+        min_size: Sequences in replay before training starts.
+        samples_per_insert: How often replay gives out a sequence, on average. None sets no limit.
+        priority_exponent: Sequences are drawn in proportion to their priority to this power.
+        importance_exponent: How fully `Batch.weight` corrects for that, from 0 to 1.
+        updates_per_call: Updates in one compiled call. Weights are published after each call.
+        num_envs: The default number of environments, over all executors.
+        uses_state: Whether to record the environment's global state.
+    """
+
+    kind: Literal["queue", "uniform", "prioritized"]
+    batch_size: int
+    length: int
+    stride: int = 1
+    burn_in: int = 0
+    capacity: int = 100_000
+    min_size: int = 1
+    samples_per_insert: float | None = None
+    priority_exponent: float = 0.6
+    importance_exponent: float = 0.4
+    updates_per_call: int = 1
+    num_envs: int = 8
+    uses_state: bool = False
+
+
+class Context(NamedTuple):
+    """Where the run stands. All but `evaluation` are traced float32 scalars."""
+
+    executor_steps: Array
+    trainer_steps: Array
+    executor_index: Array
+    num_executors: Array
+    evaluation: bool
+
+
+class System(abc.ABC):
+    """An algorithm, as pure functions that the framework compiles.
+
+    `Config` is a frozen dataclass whose fields become flags. The constructor sets `data`, and
+    raises `UsageError` if the system does not fit the team.
+    """
+
+    Config: ClassVar[type]
+    data: DataSpec
+
+    def __init__(self, config: Any, spec: TeamSpec) -> None:
+        self.config = config
+        self.spec = spec
+
+    @abc.abstractmethod
+    def init(self, key: Array) -> Nest:
+        """Returns all that is learned: weights, optimiser state, targets and normalisers."""
+
+    @abc.abstractmethod
+    def policy(self, state: Nest) -> Nest:
+        """Returns the part of the state that `act` needs."""
+
+    def initial_carry(self) -> Nest:
+        """Returns the recurrent state of one environment at the start of an episode."""
+        return ()
+
+    @abc.abstractmethod
+    def act(
+        self,
+        params: Nest,
+        carry: Nest,
+        observation: dict[str, Observation],
+        key: Array,
+        context: Context,
+    ) -> tuple[dict[str, Action], Nest, Nest]:
+        """Returns actions, the next carry and extras to record, for `[B, N, ...]` observations."""
+
+    @abc.abstractmethod
+    def update(
+        self, state: Nest, batch: Batch, key: Array, context: Context
+    ) -> tuple[Nest, dict[str, Array], Array | None]:
+        """Returns the next state, scalar metrics, and a priority for each sequence or None."""

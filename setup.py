@@ -1,0 +1,50 @@
+from setuptools import find_packages, setup
+
+# Launchpad, Reverb and Acme have builds only here. Everywhere else, Ray takes their place.
+LAUNCHPAD = "python_version == '3.10' and sys_platform == 'linux' and platform_machine == 'x86_64'"
+NO_LAUNCHPAD = "python_version != '3.10' or sys_platform != 'linux' or platform_machine != 'x86_64'"
+
+LAUNCHPAD_STACK = [
+    "dm-acme==0.4.0",
+    "dm-launchpad==0.5.0",
+    "dm-reverb==0.7.0",
+    # Reverb is built against TensorFlow 2.8. Its later patches cap protobuf below what Ray needs.
+    "tensorflow-cpu==2.8.0",
+    "protobuf==3.20.3",
+    "numpy<2",
+]
+RAY = "ray>=2.60"
+
+setup(
+    # systems/ is installed inside the package, so that nothing called `systems` is left on the path.
+    packages=[*find_packages(include=["mava_like", "mava_like.*"]), "mava_like.systems"],
+    package_dir={"mava_like": "mava_like", "mava_like.systems": "systems"},
+    package_data={"mava_like": ["py.typed"]},
+    install_requires=[
+        "absl-py>=2.0",
+        "cloudpickle>=3.0",
+        "dm-haiku>=0.0.17",
+        "dm-tree>=0.1.8",
+        "filelock>=3.12",
+        "greenlet>=3.0",
+        "gymnasium>=1.1",
+        "jax>=0.6.2",
+        "numpy>=1.26",
+        "optax>=0.2.5",
+        "pettingzoo>=1.25",
+        "psutil>=6.0",
+        "rich>=13.0",
+        "safetensors>=0.4",
+        "tensorboardX>=2.6",
+        # The README's example. Later versions drop simple_spread_v3.
+        "mpe2>=1.1,<1.2",
+        *(f"{requirement}; {LAUNCHPAD}" for requirement in LAUNCHPAD_STACK),
+        f"{RAY}; {NO_LAUNCHPAD}",
+    ],
+    extras_require={
+        "ray": [RAY],
+        "dm_control": ["dm-control>=1.0.20"],
+        "mujoco": ["gymnasium[mujoco]"],
+        "dev": [RAY, "dm-env", "hypothesis", "import-linter", "mypy", "pytest", "pytest-timeout", "pytest-xdist", "ruff"],
+    },
+)

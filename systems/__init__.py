@@ -1,0 +1,33 @@
+"""The built-in systems, by name."""
+
+import dataclasses
+from typing import Any
+
+from mava_like import references
+from mava_like.errors import UsageError, suggestion
+from mava_like.system import System
+
+BUILT_IN = {
+    "ppo": "ppo:PPO",
+    "mappo": "ppo:MAPPO",
+}
+
+
+def find_system(system: Any) -> type[System]:
+    """Returns the class for a name, a `file.py:Name` or `module:Name`, or a class."""
+    if isinstance(system, str):
+        if system.lower() in BUILT_IN:
+            system = f"{__name__}.{BUILT_IN[system.lower()]}"
+        elif ":" not in system:
+            raise UsageError(
+                f"--system is one of {', '.join(BUILT_IN)}, or file.py:Name, but got '{system}'."
+                + suggestion(system, BUILT_IN)
+            )
+        system = references.load(system, "system")
+    if not (isinstance(system, type) and issubclass(system, System)):
+        raise UsageError(f"--system: {system!r} is not a subclass of mava_like.System.")
+    if not dataclasses.is_dataclass(getattr(system, "Config", None)):
+        raise UsageError(f"--system: {system.__name__}.Config must be a dataclass.")
+    if missing := sorted(system.__abstractmethods__):
+        raise UsageError(f"--system: {system.__name__} lacks {', '.join(missing)}.")
+    return system

@@ -1,0 +1,285 @@
+"""PPO (Schulman et al. 2017) for one agent or independent learners, and MAPPO (Yu et al. 2022).
+
+Executors may be one update behind. So the ratio is clipped around the policy at the start of the
+update, and an importance weight corrects for the policy that acted (Hilton et al. 2022). Values
+are computed by the trainer, so executors run only the actor.
+"""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import optax
+
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
+from mava_like.errors import UsageError
+from mava_like.learning import networks, teams
+from mava_like.learning.distributions import ActionDistribution
+from mava_like.learning.networks import Activation, at_time
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.returns import generalized_advantages
+from mava_like.settings import setting, with_defaults
+from mava_like.system import Context, DataSpec, System
+
+_MAX_IMPORTANCE = 2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class PPOConfig:
+    """PPO's settings."""
+
+    learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
+    discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
+    gae_lambda: float = setting(0.95, "0 trusts the critic, 1 the rewards.", minimum=0, maximum=1)
+    rollout_length: int = setting(32, "Steps of one environment in a rollout.", minimum=1)
+    batch_size: int = setting(2048, "Steps in one update.", minimum=1)
+    minibatch_size: int = setting(256, "Steps in one gradient step.", minimum=1)
+    num_epochs: int = setting(4, "Passes over each batch.", minimum=1)
+    clip_epsilon: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
+    entropy_cost: float = setting(0.003, "The weight of the entropy bonus.", minimum=0)
+    value_cost: float = setting(0.5, "The weight of the critic's loss.", minimum=0)
+    max_gradient_norm: float = setting(1.0, "Larger gradients are scaled down to this.", above=0)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)
+    activation: Activation = setting("tanh", "tanh, relu or elu.", fixed=True)
+    recurrent: bool = setting(False, "Adds a GRU after the actor's layers.", fixed=True)
+    recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)
+    shared_torso: bool = setting(False, "The critic builds on the actor's layers.", fixed=True)
+    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
+    normalize_returns: bool = setting(True, "The critic learns in standard units.", fixed=True)
+
+
+@with_defaults(learning_rate=1e-3, batch_size=1024)
+class MAPPOConfig(PPOConfig):
+    """MAPPO's settings."""
+
+
+class State(NamedTuple):
+    actor: dict[str, Nest]
+    critic: dict[str, Nest]
+    optimizer: optax.OptState
+    observation_moments: dict[str, Moments]
+    state_moments: Moments
+    return_moments: dict[str, Moments]
+
+
+class _Inputs(NamedTuple):
+    """What one group's networks take, as `[B, T, N, ...]`."""
+
+    features: Array
+    legal: Array
+    remember: Array
+    state: Array
+
+
+class _Targets(NamedTuple):
+    action: Action
+    acted: Array
+    log_prob: Array  # Under the policy at the start of the update.
+    weighted_advantage: Array
+    value: Array
+
+
+class PPO(System):
+    Config: ClassVar[type] = PPOConfig
+    central_critic: ClassVar[bool] = False
+
+    def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec)
+        minibatch_size = min(config.minibatch_size, config.batch_size)
+        _require_multiple("batch_size", config.batch_size, "rollout_length", config.rollout_length)
+        _require_multiple("batch_size", config.batch_size, "minibatch_size", minibatch_size)
+        if config.recurrent:
+            _require_multiple("minibatch_size", minibatch_size, "rollout_length", config.rollout_length)
+        self._minibatches = config.batch_size // minibatch_size
+        rollouts = config.batch_size // config.rollout_length
+        self.data = DataSpec(
+            "queue", rollouts, config.rollout_length, num_envs=rollouts, uses_state=self.central_critic
+        )
+        self._optimizer = optax.chain(
+            optax.clip_by_global_norm(config.max_gradient_norm),
+            optax.adam(config.learning_rate, eps=1e-5),
+        )
+        self._actor = networks.transform(functools.partial(_actor, config))
+        self._critic = networks.transform(functools.partial(_critic, config))
+
+    def init(self, key: Array) -> State:
+        groups, actor, critic = self.spec.groups, {}, {}
+        state_size = teams.global_state_size(self.spec) if self.central_critic else 0
+        for name, group in groups.items():
+            key, actor_key, critic_key = jax.random.split(key, 3)
+            seen = networks.one_step(teams.blank_observation(group))
+            inputs = _Inputs(*seen, jnp.zeros((1, 1, state_size)))
+            carry = self.initial_carry()[name][None]
+            actor[name] = self._actor.init(actor_key, group, inputs, carry)
+            _, torso, _ = self._actor.apply(actor[name], group, inputs, carry)
+            critic[name] = self._critic.init(critic_key, inputs, torso)
+        return State(
+            actor,
+            critic,
+            self._optimizer.init((actor, critic)),
+            {name: Moments.initial(group.feature_size) for name, group in groups.items()},
+            Moments.initial(state_size),
+            {name: Moments.initial() for name in groups},
+        )
+
+    def policy(self, state: State) -> Nest:
+        return {"actor": state.actor, "observation_moments": state.observation_moments}
+
+    def initial_carry(self) -> dict[str, Array]:
+        return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
+
+    def act(
+        self, params: Nest, carry: Nest, observation: dict[str, Observation], key: Array, context: Context
+    ) -> tuple[dict[str, Action], Nest, Nest]:
+        actions, next_carry, log_probs = {}, {}, {}
+        for index, (name, group) in enumerate(self.spec.groups.items()):
+            features, legal, present = networks.one_step(observation[name])
+            features = self._normalize(params["observation_moments"][name], features)
+            distribution, _, next_carry[name] = self._actor.apply(
+                params["actor"][name], group, _Inputs(features, legal, present, None), carry[name]
+            )
+            distribution = at_time(distribution, 0)
+            sampled = distribution.sample(jax.random.fold_in(key, index))
+            actions[name] = distribution.mode() if context.evaluation else sampled
+            log_probs[name] = distribution.log_prob(actions[name])
+        return actions, next_carry, log_probs
+
+    def update(
+        self, state: State, batch: Batch, key: Array, context: Context
+    ) -> tuple[State, dict[str, Array], None]:
+        shared = teams.global_state(batch) if self.central_critic else batch.state
+        state = self._with_moments_of(state, batch, shared)
+        steps, return_moments = {}, {}
+        for name in self.spec.groups:
+            features, legal, _ = batch.observation[name]
+            inputs = _Inputs(
+                self._normalize(state.observation_moments[name], features),
+                legal,
+                networks.remembered(batch, name),
+                self._normalize(state.state_moments, shared),
+            )
+            targets, return_moments[name] = self._targets(state, batch, name, inputs)
+            steps[name] = at_time(inputs, slice(-1)), targets
+        data, rows = (steps, batch.carry), len(batch.valid)
+        if not self.config.recurrent:  # Then each step is a sequence of its own, and can be shuffled.
+            rows = batch.valid.size
+            steps = jax.tree.map(lambda x: x.reshape(rows, 1, *x.shape[2:]), steps)
+            data = steps, jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:])), batch.carry)
+
+        def gradient_step(learned: Any, indices: Array) -> Any:
+            params, optimizer = learned
+            minibatch = jax.tree.map(lambda x: x[indices], data)
+            gradients, metrics = jax.grad(self._loss, has_aux=True)(params, *minibatch)
+            updates, optimizer = self._optimizer.update(gradients, optimizer)
+            return (optax.apply_updates(params, updates), optimizer), metrics
+
+        keys = jax.random.split(key, self.config.num_epochs)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, rows))(keys)
+        ((actor, critic), optimizer), metrics = jax.lax.scan(
+            gradient_step,
+            ((state.actor, state.critic), state.optimizer),
+            orders.reshape(-1, rows // self._minibatches),
+        )
+        state = state._replace(actor=actor, critic=critic, optimizer=optimizer, return_moments=return_moments)
+        return state, jax.tree.map(jnp.mean, metrics), None
+
+    def _normalize(self, moments: Moments, values: Array) -> Array:
+        return moments.normalize(values) if self.config.normalize_observations else values
+
+    def _with_moments_of(self, state: State, batch: Batch, shared: Array) -> State:
+        if not self.config.normalize_observations:
+            return state
+        moments = {
+            name: state.observation_moments[name].update(seen.features[:, :-1], batch.acted[name])
+            for name, seen in batch.observation.items()
+        }
+        if self.central_critic:
+            state = state._replace(state_moments=state.state_moments.update(shared[:, :-1], batch.valid))
+        return state._replace(observation_moments=moments)
+
+    def _forward(self, params: Nest, name: str, inputs: _Inputs, carry: Array) -> Any:
+        actor, critic = params
+        distribution, torso, _ = self._actor.apply(actor[name], self.spec.groups[name], inputs, carry)
+        return distribution, self._critic.apply(critic[name], inputs, torso)
+
+    def _targets(self, state: State, batch: Batch, name: str, inputs: _Inputs) -> tuple[_Targets, Moments]:
+        config, acted, moments = self.config, batch.acted[name], state.return_moments[name]
+        distribution, values = self._forward((state.actor, state.critic), name, inputs, batch.carry[name])
+        values = moments.denormalize(values)
+        discount = config.discount * batch.discount[name]
+        advantage = generalized_advantages(batch.reward[name], discount, values, acted, config.gae_lambda)
+        returns = advantage + values[:, :-1]
+        if config.normalize_returns:
+            moments = moments.update(returns, acted)
+        advantage = Moments.initial().update(advantage, acted).normalize(advantage)
+        log_prob = at_time(distribution, slice(-1)).log_prob(batch.action[name])
+        importance = jnp.exp(jnp.minimum(log_prob - batch.extras[name], jnp.log(_MAX_IMPORTANCE)))
+        value = (returns - moments.mean) / moments.deviation
+        return _Targets(batch.action[name], acted, log_prob, importance * advantage, value), moments
+
+    def _loss(self, params: Nest, steps: Nest, carry: Nest) -> tuple[Array, dict[str, Array]]:
+        config, by_group = self.config, []
+        for name, (inputs, targets) in steps.items():
+            distribution, value = self._forward(params, name, inputs, carry[name])
+            log_ratio = jnp.where(targets.acted, distribution.log_prob(targets.action) - targets.log_prob, 0)
+            ratio, advantage = jnp.exp(log_ratio), targets.weighted_advantage
+            clipped = jnp.clip(ratio, 1 - config.clip_epsilon, 1 + config.clip_epsilon)
+            terms = {
+                "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage),
+                "value_loss": 0.5 * (value - targets.value) ** 2,
+                "entropy": distribution.entropy(),
+                "approx_kl": ratio - 1 - log_ratio,
+                "clip_fraction": (ratio != clipped).astype(jnp.float32),
+            }
+            by_group.append({key: teams.masked_mean(x, targets.acted) for key, x in terms.items()})
+        metrics = jax.tree.map(lambda *values: sum(values) / len(values), *by_group)
+        loss = (
+            metrics["policy_loss"]
+            + config.value_cost * metrics["value_loss"]
+            - config.entropy_cost * metrics["entropy"]
+        )
+        return loss, {"loss": loss, **metrics}
+
+
+class MAPPO(PPO):
+    """PPO whose critic also sees the global state."""
+
+    Config = MAPPOConfig
+    central_critic = True
+
+
+def _actor(
+    config: PPOConfig, group: GroupSpec, inputs: _Inputs, carry: Array
+) -> tuple[ActionDistribution, Array, Array]:
+    torso = networks.mlp(teams.with_agent_ids(inputs.features), config.hidden_sizes, config.activation, "torso")
+    if config.recurrent:
+        torso, carry = networks.gru(torso, carry, inputs.remember)
+    choices = sum(group.discrete_sizes)
+    outputs = networks.linear(torso, choices + group.continuous_size, "head", gain=0.01)
+    log_std = hk.get_parameter("log_std", (group.continuous_size,), init=hk.initializers.Constant(-0.5))
+    distribution = ActionDistribution.from_logits(
+        outputs[..., :choices], inputs.legal, group.discrete_sizes, outputs[..., choices:], log_std
+    )
+    return distribution, torso, carry
+
+
+def _critic(config: PPOConfig, inputs: _Inputs, actor_torso: Array) -> Array:
+    if config.shared_torso:
+        parts = [actor_torso]
+    else:
+        parts = [teams.with_agent_ids(inputs.features)]
+        if config.recurrent:  # It reads the actor's memory, and so needs no carry of its own.
+            parts.append(jax.lax.stop_gradient(actor_torso))
+    parts.append(teams.for_each_agent(inputs.state, actor_torso.shape[-2]))
+    hidden = jnp.concatenate(parts, axis=-1)
+    if inputs.state.shape[-1] or not config.shared_torso:
+        hidden = networks.mlp(hidden, config.hidden_sizes, config.activation, "torso")
+    return networks.linear(hidden, 1, "value", gain=0.1)[..., 0]
+
+
+def _require_multiple(name: str, value: int, unit_name: str, unit: int) -> None:
+    if value % unit:
+        raise UsageError(f"--{name}={value} must be a multiple of --{unit_name}={unit}.")
