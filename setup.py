@@ -45,6 +45,16 @@ setup(
         "ray": [RAY],
         "dm_control": ["dm-control>=1.0.20"],
         "mujoco": ["gymnasium[mujoco]"],
-        "dev": [RAY, "dm-env", "hypothesis", "import-linter", "mypy", "pytest", "pytest-timeout", "pytest-xdist", "ruff"],
+        "dev": [
+            RAY,
+            "dm-env",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-timeout",
+            "pytest-xdist",
+            "ruff",
+        ],
     },
 )

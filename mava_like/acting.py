@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Action, Array, Nest, Observation
+from mava_like.compilation import compiled
 from mava_like.envs.team import EnvBatch, Step
 from mava_like.errors import FatalError
-from mava_like.graph.context import compiling
 from mava_like.system import Context, System
 
 
@@ -20,21 +19,6 @@ def context_numbers(counts: Mapping[str, float], index: int = 0, executors: int 
     """Returns the numeric fields of a `Context` as one array."""
     steps = counts.get("executor_steps", 0), counts.get("trainer_steps", 0)
     return np.array([*steps, index, executors], np.float32)
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Jits a function whose argument shapes never change, and marks its first call as compiling."""
-    jitted, is_first = jax.jit(function), True
-
-    def call(*args: Any) -> Any:
-        nonlocal is_first
-        if not is_first:
-            return jitted(*args)
-        is_first = False
-        with compiling():
-            return jitted(*args)
-
-    return call
 
 
 class Actor:
@@ -55,7 +39,9 @@ class Actor:
         """Returns the actions, the carry that they were chosen with, and the extras."""
         self._calls += 1
         key_data = np.array([self._seed, self._calls % 2**32], np.uint32)
-        *outputs, self._carry = self._act(params, self._carry, observation, first, key_data, numbers)
+        *outputs, self._carry = self._act(
+            params, self._carry, observation, first, key_data, numbers
+        )
         actions, carry, extras = jax.tree.map(np.asarray, outputs)
         return actions, carry, extras
 

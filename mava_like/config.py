@@ -47,11 +47,17 @@ class Experiment:
     variable_update_period: int = setting(
         16, "Policy calls between an executor's fetches; 0 waits for the newest at each.", minimum=0
     )
-    trainer_devices: int = setting(1, "Devices that each batch is split over.", minimum=1, maximum=64)
-    trainer_device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes a GPU if there is one.")
+    trainer_devices: int = setting(
+        1, "Devices that each batch is split over.", minimum=1, maximum=64
+    )
+    trainer_device: Literal["auto", "cpu", "gpu"] = setting(
+        "auto", "auto takes a GPU if there is one."
+    )
 
     max_steps: int | None = setting(
-        None, f"Executor steps of the whole run; {DEFAULT_MAX_STEPS:,} if no limit is set.", minimum=1
+        None,
+        f"Executor steps of the whole run; {DEFAULT_MAX_STEPS:,} if no limit is set.",
+        minimum=1,
     )
     max_seconds: float | None = setting(None, "Seconds of this launch.", above=0)
     stop_at_return: float | None = setting(None, "Ends the run at this evaluation return.")
@@ -64,7 +70,9 @@ class Experiment:
     log_interval: int | None = setting(
         None, "Trainer steps between trainer records: 1 on-policy, 100 with replay.", minimum=1
     )
-    executor_log_interval: int = setting(2000, "Executor steps between executor records.", minimum=1)
+    executor_log_interval: int = setting(
+        2000, "Executor steps between executor records.", minimum=1
+    )
     sinks: tuple[Any, ...] = setting((), "Each makes an object whose write() gets every record.")
 
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", minimum=0)

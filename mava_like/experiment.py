@@ -139,7 +139,9 @@ def _opening_lines(program: Program, plan: Plan, counts: dict[str, float]) -> li
         f"with {settings.envs_per_executor} environments each."
     ]
     if table.kind != "queue":
-        lines.append(f"Replay holds {table.capacity:,} sequences in {plan.replay_bytes / 1e6:,.0f} MB.")
+        lines.append(
+            f"Replay holds {table.capacity:,} sequences in {plan.replay_bytes / 1e6:,.0f} MB."
+        )
     if counts:
         lines.append(f"Resuming from the checkpoint at {counts['executor_steps']:,} steps.")
     return lines

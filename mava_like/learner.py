@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mava_like.acting import compiled, context_numbers
+from mava_like.acting import context_numbers
 from mava_like.batch import Array, Batch, Nest
+from mava_like.compilation import compiled
 from mava_like.errors import FatalError, UsageError
 from mava_like.system import Context, System
 
@@ -45,8 +46,8 @@ class Learner:
         self, batches: Batch, counts: Mapping[str, float]
     ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
         """Returns each update's metrics and priorities. After NaN, the state stays as it was."""
-        first_step = np.uint32(counts["trainer_steps"] % 2**32)
-        state, outputs = self._update(self.state, batches, first_step, context_numbers(counts))
+        key = np.array([self._seed, (counts["trainer_steps"] + 1) % 2**32], np.uint32)
+        state, outputs = self._update(self.state, batches, key, context_numbers(counts))
         metrics, priorities = jax.tree.map(np.asarray, outputs)
         require_finite(metrics, "The update's")
         self.state = state
@@ -55,10 +56,10 @@ class Learner:
     def policy(self) -> Nest:
         return jax.tree.map(np.asarray, self._system.policy(self.state))
 
-    def _run_updates(self, state: Nest, batches: Batch, first_step: Array, numbers: Array) -> Any:
+    def _run_updates(self, state: Nest, batches: Batch, first_key: Array, numbers: Array) -> Any:
         def update(state: Nest, inputs: tuple[Batch, Array]) -> Any:
             batch, offset = inputs
-            key = jnp.stack([jnp.uint32(self._seed), first_step + offset + 1])
+            key = first_key.at[1].add(offset)
             context = Context(numbers[0], numbers[1] + offset, numbers[2], numbers[3], False)
             state, metrics, priorities = self._system.update(state, batch, key, context)
             return state, (metrics, priorities)
@@ -89,9 +90,13 @@ def from_named_arrays(template: Nest, arrays: Mapping[str, np.ndarray]) -> Nest:
     for name in sorted({*wanted, *arrays}):
         need, have = (str(d[name].shape) if name in d else "nothing" for d in (wanted, arrays))
         if need != have:
-            raise UsageError(f"For '{name}' the checkpoint has {have}, but the system needs {need}.")
+            raise UsageError(
+                f"For '{name}' the checkpoint has {have}, but the system needs {need}."
+            )
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
 
 
 def _path_part(entry: Any) -> str:
-    return str(next(getattr(entry, kind) for kind in ("key", "name", "idx") if hasattr(entry, kind)))
+    return str(
+        next(getattr(entry, kind) for kind in ("key", "name", "idx") if hasattr(entry, kind))
+    )

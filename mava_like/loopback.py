@@ -13,7 +13,7 @@ from collections.abc import Iterator
 def reserve_port() -> socket.socket:
     """Returns a socket that keeps a free port from other programs for as long as it is open.
 
-    A gRPC server can still listen there, because it sets SO_REUSEPORT too. The option is set after
+    A gRPC server can still listen there, because it sets SO_REUSEADDR too. The option is set after
     binding, or the kernel could hand out a port that another run has reserved the same way.
     """
     try:
@@ -22,7 +22,7 @@ def reserve_port() -> socket.socket:
     except OSError:
         holder = socket.socket(socket.AF_INET)
     holder.bind(("", 0))
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     return holder
 
 

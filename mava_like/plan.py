@@ -83,7 +83,9 @@ def _check_data(data: DataSpec, experiment: Experiment) -> None:
     if data.kind == "queue" and data.burn_in:
         raise UsageError("--system: a queue's rollouts have no burn-in.")
     if not 1 <= data.stride <= data.length:
-        raise UsageError(f"A stride of {data.stride} would skip steps of sequences of {data.length}.")
+        raise UsageError(
+            f"A stride of {data.stride} would skip steps of sequences of {data.length}."
+        )
 
 
 def _fill_in(experiment: Experiment, system: System, launcher: str) -> Experiment:
@@ -102,7 +104,8 @@ def _fill_in(experiment: Experiment, system: System, launcher: str) -> Experimen
         launcher=launcher,
         run_dir=str(Path(experiment.run_dir or _new_run_dir(experiment)).expanduser().absolute()),
         num_executors=executors,
-        envs_per_executor=experiment.envs_per_executor or math.ceil(system.data.num_envs / executors),
+        envs_per_executor=experiment.envs_per_executor
+        or math.ceil(system.data.num_envs / executors),
         max_steps=DEFAULT_MAX_STEPS if unlimited else experiment.max_steps,
         log_interval=experiment.log_interval or (1 if on_policy else 100),
         checkpoint_replay=experiment.checkpoint_replay and not on_policy,
@@ -110,7 +113,9 @@ def _fill_in(experiment: Experiment, system: System, launcher: str) -> Experimen
 
 
 def _new_run_dir(experiment: Experiment) -> str:
-    names = [name_of(part).rpartition(":")[2].lower() for part in (experiment.system, experiment.env)]
+    names = [
+        name_of(part).rpartition(":")[2].lower() for part in (experiment.system, experiment.env)
+    ]
     # The random part keeps apart runs that start in the same second.
     name = "_".join([*names, f"{datetime.datetime.now():%Y%m%d-%H%M%S}", uuid.uuid4().hex[:4]])
     return "runs/" + re.sub(r"[^\w.-]+", "-", name)

@@ -41,7 +41,9 @@ class Policy:
         for agent, raw in observation.items():
             team.write(seen, slice(1), agent, raw, info.get(agent) if info else None)
         numbers = context_numbers(self._counts)
-        decoded = team.decode(self._actor.act(self._params, seen.observation, self._first, numbers)[0])
+        decoded = team.decode(
+            self._actor.act(self._params, seen.observation, self._first, numbers)[0]
+        )
         self._first = np.zeros(1, bool)
         actions = {agent: team.pick(decoded, 0, agent) for agent in observation}
         return actions if is_team else actions[SINGLE_AGENT]

@@ -92,11 +92,17 @@ class PPO(System):
         _require_multiple("batch_size", config.batch_size, "rollout_length", config.rollout_length)
         _require_multiple("batch_size", config.batch_size, "minibatch_size", minibatch_size)
         if config.recurrent:
-            _require_multiple("minibatch_size", minibatch_size, "rollout_length", config.rollout_length)
+            _require_multiple(
+                "minibatch_size", minibatch_size, "rollout_length", config.rollout_length
+            )
         self._minibatches = config.batch_size // minibatch_size
         rollouts = config.batch_size // config.rollout_length
         self.data = DataSpec(
-            "queue", rollouts, config.rollout_length, num_envs=rollouts, uses_state=self.central_critic
+            "queue",
+            rollouts,
+            config.rollout_length,
+            num_envs=rollouts,
+            uses_state=self.central_critic,
         )
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(config.max_gradient_norm),
@@ -132,7 +138,12 @@ class PPO(System):
         return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
 
     def act(
-        self, params: Nest, carry: Nest, observation: dict[str, Observation], key: Array, context: Context
+        self,
+        params: Nest,
+        carry: Nest,
+        observation: dict[str, Observation],
+        key: Array,
+        context: Context,
     ) -> tuple[dict[str, Action], Nest, Nest]:
         actions, next_carry, log_probs = {}, {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
@@ -164,7 +175,9 @@ class PPO(System):
             targets, return_moments[name] = self._targets(state, batch, name, inputs)
             steps[name] = at_time(inputs, slice(-1)), targets
         data, rows = (steps, batch.carry), len(batch.valid)
-        if not self.config.recurrent:  # Then each step is a sequence of its own, and can be shuffled.
+        if (
+            not self.config.recurrent
+        ):  # Then each step is a sequence of its own, and can be shuffled.
             rows = batch.valid.size
             steps = jax.tree.map(lambda x: x.reshape(rows, 1, *x.shape[2:]), steps)
             data = steps, jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:])), batch.carry)
@@ -183,7 +196,9 @@ class PPO(System):
             ((state.actor, state.critic), state.optimizer),
             orders.reshape(-1, rows // self._minibatches),
         )
-        state = state._replace(actor=actor, critic=critic, optimizer=optimizer, return_moments=return_moments)
+        state = state._replace(
+            actor=actor, critic=critic, optimizer=optimizer, return_moments=return_moments
+        )
         return state, jax.tree.map(jnp.mean, metrics), None
 
     def _normalize(self, moments: Moments, values: Array) -> Array:
@@ -197,20 +212,30 @@ class PPO(System):
             for name, seen in batch.observation.items()
         }
         if self.central_critic:
-            state = state._replace(state_moments=state.state_moments.update(shared[:, :-1], batch.valid))
+            state = state._replace(
+                state_moments=state.state_moments.update(shared[:, :-1], batch.valid)
+            )
         return state._replace(observation_moments=moments)
 
     def _forward(self, params: Nest, name: str, inputs: _Inputs, carry: Array) -> Any:
         actor, critic = params
-        distribution, torso, _ = self._actor.apply(actor[name], self.spec.groups[name], inputs, carry)
+        distribution, torso, _ = self._actor.apply(
+            actor[name], self.spec.groups[name], inputs, carry
+        )
         return distribution, self._critic.apply(critic[name], inputs, torso)
 
-    def _targets(self, state: State, batch: Batch, name: str, inputs: _Inputs) -> tuple[_Targets, Moments]:
+    def _targets(
+        self, state: State, batch: Batch, name: str, inputs: _Inputs
+    ) -> tuple[_Targets, Moments]:
         config, acted, moments = self.config, batch.acted[name], state.return_moments[name]
-        distribution, values = self._forward((state.actor, state.critic), name, inputs, batch.carry[name])
+        distribution, values = self._forward(
+            (state.actor, state.critic), name, inputs, batch.carry[name]
+        )
         values = moments.denormalize(values)
         discount = config.discount * batch.discount[name]
-        advantage = generalized_advantages(batch.reward[name], discount, values, acted, config.gae_lambda)
+        advantage = generalized_advantages(
+            batch.reward[name], discount, values, acted, config.gae_lambda
+        )
         returns = advantage + values[:, :-1]
         if config.normalize_returns:
             moments = moments.update(returns, acted)
@@ -224,7 +249,9 @@ class PPO(System):
         config, by_group = self.config, []
         for name, (inputs, targets) in steps.items():
             distribution, value = self._forward(params, name, inputs, carry[name])
-            log_ratio = jnp.where(targets.acted, distribution.log_prob(targets.action) - targets.log_prob, 0)
+            log_ratio = jnp.where(
+                targets.acted, distribution.log_prob(targets.action) - targets.log_prob, 0
+            )
             ratio, advantage = jnp.exp(log_ratio), targets.weighted_advantage
             clipped = jnp.clip(ratio, 1 - config.clip_epsilon, 1 + config.clip_epsilon)
             terms = {
@@ -254,12 +281,16 @@ class MAPPO(PPO):
 def _actor(
     config: PPOConfig, group: GroupSpec, inputs: _Inputs, carry: Array
 ) -> tuple[ActionDistribution, Array, Array]:
-    torso = networks.mlp(teams.with_agent_ids(inputs.features), config.hidden_sizes, config.activation, "torso")
+    torso = networks.mlp(
+        teams.with_agent_ids(inputs.features), config.hidden_sizes, config.activation, "torso"
+    )
     if config.recurrent:
         torso, carry = networks.gru(torso, carry, inputs.remember)
     choices = sum(group.discrete_sizes)
     outputs = networks.linear(torso, choices + group.continuous_size, "head", gain=0.01)
-    log_std = hk.get_parameter("log_std", (group.continuous_size,), init=hk.initializers.Constant(-0.5))
+    log_std = hk.get_parameter(
+        "log_std", (group.continuous_size,), init=hk.initializers.Constant(-0.5)
+    )
     distribution = ActionDistribution.from_logits(
         outputs[..., :choices], inputs.legal, group.discrete_sizes, outputs[..., choices:], log_std
     )

@@ -65,7 +65,9 @@ def evaluate(arguments: Sequence[str]) -> int:
     if options.json:
         print(json.dumps({k: v for k, v in dataclasses.asdict(result).items() if k != "steps"}))
         return 0
-    print(f"Return {result.mean_return:.2f} +- {result.std_return:.2f} over {result.episodes} episodes")
+    print(
+        f"Return {result.mean_return:.2f} +- {result.std_return:.2f} over {result.episodes} episodes"
+    )
     if len(result.agent_returns) > 1:
         for agent, value in result.agent_returns.items():
             print(f"  {agent}: {value:.2f}")

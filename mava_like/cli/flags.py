@@ -54,7 +54,9 @@ def parse(
         for field in _flag_fields(config_class):
             if field.name in values:
                 raise UsageError(f"--{field.name} is defined twice. Rename the one that is yours.")
-            define = flags.DEFINE_boolean if isinstance(field.default, bool) else flags.DEFINE_string
+            define = (
+                flags.DEFINE_boolean if isinstance(field.default, bool) else flags.DEFINE_string
+            )
             define(field.name, None, field.metadata.get("help", ""), flag_values=values)
     try:
         _, *extra = values(["mava-like", *arguments], known_only=known_only)
@@ -84,13 +86,17 @@ def read_experiment(
     run_dir = given.get("run_dir", base.get("run_dir"))
     if run_dir and read_config(Path(run_dir).expanduser()):
         saved = Experiment.from_run(run_dir, ray_address=given.get("ray_address"))
-        nameless = {n: base[n] for n in ("system", "env", "sinks") if not isinstance(base.get(n, ""), str)}
+        nameless = {
+            n: base[n] for n in ("system", "env", "sinks") if not isinstance(base.get(n, ""), str)
+        }
         base = settings.values_of(saved) | nameless
     default_system = base.get("system", Experiment.system)
     system_class = find_system(given.get("system", default_system))
     if "system" in given and str(default_system).lower() != given["system"].lower():
         fields = {field.name for field in dataclasses.fields(system_class.Config)}
-        base["system_config"] = {k: v for k, v in base.get("system_config", {}).items() if k in fields}
+        base["system_config"] = {
+            k: v for k, v in base.get("system_config", {}).items() if k in fields
+        }
     classes = [Experiment, system_class.Config, *more]
     if HELP_FLAGS.intersection(arguments):
         raise HelpRequested(help_text(classes, {**base, **base.get("system_config", {})}))

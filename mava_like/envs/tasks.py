@@ -16,7 +16,9 @@ def stateless_cartpole(max_episode_steps: int = 200) -> gymnasium.Env[Any, Any]:
     env = gymnasium.make("CartPole-v1", max_episode_steps=max_episode_steps)
     assert isinstance(env.observation_space, spaces.Box)
     high = env.observation_space.high[_CARTPOLE_POSITIONS]
-    return TransformObservation(env, lambda full: full[_CARTPOLE_POSITIONS], spaces.Box(-high, high))
+    return TransformObservation(
+        env, lambda full: full[_CARTPOLE_POSITIONS], spaces.Box(-high, high)
+    )
 
 
 class _TeamGame(ParallelEnv):

@@ -63,7 +63,9 @@ class Team:
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
-        self.observations = {g: ObservationCodec(agents[a[0]].observation) for g, a in members.items()}
+        self.observations = {
+            g: ObservationCodec(agents[a[0]].observation) for g, a in members.items()
+        }
         self.actions = {g: ActionCodec(agents[a[0]].action) for g, a in members.items()}
         self.state = None if state_space is None else ObservationCodec(state_space)
         groups = {
@@ -122,7 +124,9 @@ def _group(
     names = [str(agent) for agent in agents]
     for name in net_keys:
         if name not in names:
-            raise UsageError(f"--agent_net_keys: there is no agent '{name}'.{suggestion(name, names)}")
+            raise UsageError(
+                f"--agent_net_keys: there is no agent '{name}'.{suggestion(name, names)}"
+            )
     groups: dict[str, list[Any]] = {}
     for agent, agent_spaces in agents.items():
         key = str(agent)

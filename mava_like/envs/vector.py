@@ -75,5 +75,7 @@ class VectorBatch:
         masks = info.get("final_info", {}).get(MASK_KEY)
         for env in np.flatnonzero(last):
             env_info = None if masks is None else {MASK_KEY: masks[env]}
-            self._team.write(final, slice(env, env + 1), SINGLE_AGENT, info["final_obs"][env], env_info)
+            self._team.write(
+                final, slice(env, env + 1), SINGLE_AGENT, info["final_obs"][env], env_info
+            )
         return final

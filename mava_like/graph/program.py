@@ -89,7 +89,7 @@ class Program:
         self.log_dir = log_dir
         self.nodes: dict[str, Node] = {}
         self.observers: list[Observer] = []
-        self._id = uuid.uuid4().hex
+        self.id = uuid.uuid4().hex
 
     def add(self, name: str, constructor: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Adds a node and returns its handle, to be passed as an argument to other nodes."""
@@ -124,7 +124,7 @@ class Program:
 
     def handle(self, name: str) -> Any:
         """Returns the handle of a node that was added before."""
-        return Handle(self._id, self._find(name).name)
+        return Handle(self.id, self._find(name).name)
 
     def check(self) -> dict[str, list[str]]:
         """Checks that the program can be launched, and returns the nodes that each one calls."""
@@ -160,7 +160,7 @@ class Program:
                     "Create such an object inside the node, and pass plain values."
                 ) from error
             for handle in finder.handles:
-                if handle._program_id != self._id:
+                if handle._program_id != self.id:
                     raise UsageError(
                         f"Node '{node.name}': {label} holds {handle} of another program."
                     )

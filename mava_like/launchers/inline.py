@@ -6,9 +6,8 @@ for that. The order of turns depends on no clock, which makes a run repeat bit f
 
 import contextlib
 import logging
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ import greenlet
 
 from mava_like.graph import context
 from mava_like.graph.program import Node, Program
+from mava_like.launchers.environment import with_variables
 from mava_like.launchers.host import NodeHost, Report
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class _InlineWorker:
 
     def take_turn(self) -> None:
         if not self._greenlet.dead:
-            with _environment(self.env), context.process_default(self.host.context):
+            with with_variables(self.env), context.process_default(self.host.context):
                 self._greenlet.switch()
 
     def report(self) -> Report:
@@ -96,7 +96,7 @@ class InlineBackend:
 
     def call(self, call: context.Call, seconds: float) -> Any:
         worker = self._workers[call.node]
-        with _environment(worker.env):
+        with with_variables(worker.env):
             return worker.host.call(call)
 
 
@@ -112,20 +112,6 @@ class _NodeLogs(logging.Handler):
         if name in self._program.nodes and (path := self._program.log_path(name)):
             with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:
                 print(self.format(record), file=file)
-
-
-@contextlib.contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {key: os.environ.get(key) for key in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for key, value in before.items():
-            if value is None:
-                os.environ.pop(key, None)
-            else:
-                os.environ[key] = value
 
 
 @contextlib.contextmanager

@@ -89,7 +89,9 @@ class Supervisor:
             name: NodeStatus(name, s.report.host, s.report.pid, s.restarts, s.report.status)
             for name, s in self._slots.items()
         }
-        results = {n: s.report.result for n, s in self._slots.items() if s.report.result is not None}
+        results = {
+            n: s.report.result for n, s in self._slots.items() if s.report.result is not None
+        }
         seconds = time.monotonic() - self._started
         return LaunchResult(state, reason, self._launcher, seconds, nodes, results, self.signal)
 

@@ -63,7 +63,9 @@ def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tupl
         jnp.swapaxes(x, 0, 1).reshape(steps, batch * agents, -1) for x in (from_inputs, remember)
     )
     last, outputs = jax.lax.scan(step, carry.reshape(-1, size), by_time)
-    return jnp.swapaxes(outputs.reshape(steps, batch, agents, size), 0, 1), last.reshape(carry.shape)
+    return jnp.swapaxes(outputs.reshape(steps, batch, agents, size), 0, 1), last.reshape(
+        carry.shape
+    )
 
 
 def remembered(batch: Batch, group: str) -> Array:

@@ -59,7 +59,9 @@ class Counter:
     def wait_for_progress(self, steps: float) -> bool:
         """Whether executor and trainer steps together have reached `steps`. Holds on a moment."""
         counts = self._counts
-        return context.hold_call(lambda: counts["executor_steps"] + counts["trainer_steps"] >= steps)
+        return context.hold_call(
+            lambda: counts["executor_steps"] + counts["trainer_steps"] >= steps
+        )
 
 
 class Tally:

@@ -128,7 +128,9 @@ class Trainer:
             if step % self._log_interval == 0:
                 values = {name: float(series[offset]) for name, series in metrics.items()}
                 values["policy_lag"] = step - 1 - data_version
-                self._metrics.write("trainer", {**self._counts, "trainer_steps": step}, step, values)
+                self._metrics.write(
+                    "trainer", {**self._counts, "trainer_steps": step}, step, values
+                )
 
     def _snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], int]:
         state = named_arrays(jax.device_get(self._learner.state))

@@ -165,7 +165,9 @@ class VariableClient:
 
     def _current(self) -> Variable:
         if self._variable is None:
-            self._keep(context.wait_until(lambda: self._patient_source.fetch(self._name, None, True)))
+            self._keep(
+                context.wait_until(lambda: self._patient_source.fetch(self._name, None, True))
+            )
         assert self._variable is not None
         return self._variable
 

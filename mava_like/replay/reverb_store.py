@@ -21,10 +21,9 @@ class ReverbStore:
     It ends with its insertion number. A key is the pair of Reverb's key and that number.
     """
 
-    def __init__(self, spec: TableSpec, seed: int, port: int | None = None) -> None:
-        self._reservation = loopback.reserve_port() if port is None else None
-        port = self._reservation.getsockname()[1] if self._reservation else port
-        assert port is not None
+    def __init__(self, spec: TableSpec, seed: int) -> None:
+        self._reservation = loopback.reserve_port()
+        port = self._reservation.getsockname()[1]
         self._server = reverb.Server([_table(spec)], port=port)
         loopback.confine(port)
         self._client = reverb.Client(f"localhost:{port}")
@@ -68,8 +67,7 @@ class ReverbStore:
     def close(self) -> None:
         self._writer.close()  # The server takes five seconds to stop while a stream is open.
         self._server.stop()
-        if self._reservation:
-            self._reservation.close()
+        self._reservation.close()
 
 
 def _table(spec: TableSpec) -> reverb.Table:

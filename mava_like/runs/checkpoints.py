@@ -88,7 +88,9 @@ class CheckpointFolder:
             partial.mkdir(parents=True)
             checksums = {}
             for part, arrays in parts:
-                data = safetensors.numpy.save({k: np.require(v, None, "C") for k, v in arrays.items()})
+                data = safetensors.numpy.save(
+                    {k: np.require(v, None, "C") for k, v in arrays.items()}
+                )
                 _write_durably(_part_path(partial, part), data)
                 checksums[part] = hashlib.sha256(data).hexdigest()
             content = {"info": info, "checksums": checksums}

@@ -44,7 +44,9 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
             "Name a run's folder, or a new or empty one."
         ) from None
     if version > FORMAT_VERSION:
-        raise UsageError(f"--run_dir: {run_dir} has format {version}. Upgrade mava-like to read it.")
+        raise UsageError(
+            f"--run_dir: {run_dir} has format {version}. Upgrade mava-like to read it."
+        )
     return config
 
 

@@ -26,12 +26,16 @@ class Progress:
         self._opening = opening
         self._max_steps = max_steps
         self._max_seconds = max_seconds
-        self._history: collections.deque[tuple[float, float]] = collections.deque([], _RATE_WINDOW)
+        self._history: collections.deque[tuple[float, float]] = collections.deque(
+            maxlen=_RATE_WINDOW
+        )
         self._next_plain_line = 0.0
         self._live: Any = None
 
     def start(self, launcher: str) -> None:
-        _LOG.info("%s\nLauncher: %s. Run folder: %s", "\n".join(self._opening), launcher, self._run_dir)
+        _LOG.info(
+            "%s\nLauncher: %s. Run folder: %s", "\n".join(self._opening), launcher, self._run_dir
+        )
         if sys.stderr.isatty():
             from rich.console import Console
             from rich.live import Live
@@ -63,9 +67,14 @@ class Progress:
             best = status.results.get("checkpointer", {}).get("best_return")
             lines.append(
                 f"{steps:,} steps, {counts.get('trainer_steps', 0):,} trainer steps. Evaluation "
-                f"return {evaluation['mean_return']:.2f}" + (f", best {best:.2f}." if best is not None else ".")
+                f"return {evaluation['mean_return']:.2f}"
+                + (f", best {best:.2f}." if best is not None else ".")
             )
-        more = f" --max_steps={2 * self._max_steps}" if self._max_steps and steps >= self._max_steps else ""
+        more = (
+            f" --max_steps={2 * self._max_steps}"
+            if self._max_steps and steps >= self._max_steps
+            else ""
+        )
         lines.append(f"To evaluate: {_command()} evaluate --run_dir={folder}")
         lines.append(f"To resume:   {_command()} train --run_dir={folder}{more}")
         _LOG.info("%s", "\n".join(lines))
@@ -119,4 +128,8 @@ def _command() -> str:
     script = Path(sys.executable).with_name("mava-like")
     if shutil.which("mava-like") == str(script):
         return "mava-like"
-    return shlex.quote(str(script)) if script.exists() else f"{shlex.quote(sys.executable)} -m mava_like"
+    return (
+        shlex.quote(str(script))
+        if script.exists()
+        else f"{shlex.quote(sys.executable)} -m mava_like"
+    )

@@ -1,0 +1,41 @@
+"""Environment variables of a node."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+
+from mava_like.graph.program import NodeOptions
+
+# Set where a node's output goes to a file, which then gets its log messages too.
+LOGS_TO_FILE = "MAVA_LIKE_LOGS_TO_FILE"
+
+
+def process_environment(options: NodeOptions, has_gpu: bool) -> dict[str, str]:
+    """Returns the environment variables of a node's process."""
+    env = {"PYTHONUNBUFFERED": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+    if options.device == "cpu":
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    if options.device == "cpu" or not has_gpu:
+        env["JAX_PLATFORMS"] = "cpu"
+    if options.num_devices > 1:
+        env["JAX_NUM_CPU_DEVICES"] = str(options.num_devices)
+    if options.threads:
+        # PJRT_NPROC sizes the thread pools of JAX's CPU client.
+        names = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC"
+        env |= dict.fromkeys(names, str(options.threads))
+    return env | dict(options.env)
+
+
+@contextlib.contextmanager
+def with_variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets variables in this process for a while."""
+    before = {key: os.environ.get(key) for key in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value

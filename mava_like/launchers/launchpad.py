@@ -1,0 +1,169 @@
+"""The `launchpad` launcher: an `lp.Program` whose processes we start and supervise.
+
+`lp.launch` would start the same commands, but it misses a crashed node, stops nodes in no order,
+orphans them when it is killed, and keeps the signals for good.
+"""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from mava_like import loopback
+from mava_like.errors import UsageError
+from mava_like.graph.program import Node, Program
+from mava_like.launchers import guardian, launchpad_nodes, supervise
+from mava_like.launchers.courier_rpc import Connection
+from mava_like.launchers.environment import LOGS_TO_FILE, process_environment
+from mava_like.launchers.launchpad_nodes import lp
+from mava_like.launchers.remote import RemoteBackend
+from mava_like.launchers.supervisor import Supervisor
+
+
+
+@dataclasses.dataclass(frozen=True)
+class _ReservedAddress:
+    """An address builder. Launchpad's own picks a port without keeping it, so runs collide."""
+
+    port: int
+
+    def build(self) -> str:
+        return f"localhost:{self.port}"
+
+
+class _Process:
+    def __init__(self, popen: "subprocess.Popen[bytes]", connection: Connection, mark: str) -> None:
+        self._popen = popen
+        self._mark = mark
+        self.request = connection.request
+
+    def cause_of_death(self) -> str | None:
+        # The process is not reaped here, so that its id stays ours until `kill` has used it.
+        ended = os.waitid(os.P_PID, self._popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended is None:
+            return None
+        if ended.si_code == os.CLD_EXITED:
+            return f"Its process exited with status {ended.si_status}."
+        return f"Its process was killed by {signal.Signals(ended.si_status).name}."
+
+    def kill(self) -> None:
+        if self._popen.returncode is None:
+            os.killpg(self._popen.pid, signal.SIGKILL)
+            self._popen.wait()
+            guardian.kill_marked(self._mark)
+
+
+@contextlib.contextmanager
+def open_backend(program: Program) -> Iterator[RemoteBackend]:
+    has_gpu = bool(shutil.which("nvidia-smi") or shutil.which("rocm-smi"))
+    for node in program.nodes.values():
+        if node.options.device == "gpu" and not has_gpu:
+            raise UsageError(f"'{node.name}' needs a GPU, but this machine has none.")
+    _, nodes = launchpad_nodes.build(program)
+    with contextlib.ExitStack() as stack:
+        ports = {
+            name: stack.enter_context(loopback.reserve_port()).getsockname()[1] for name in nodes
+        }
+        launch_mark, folder = stack.enter_context(guardian.guard())
+        commands = _commands(nodes, ports, folder)
+
+        def start(node: Node, incarnation: int) -> _Process:
+            mark = f"{launch_mark}{node.name}#{incarnation}/"
+            log_path = program.log_path(node.name)
+            env = {
+                **os.environ,
+                **process_environment(node.options, has_gpu),
+                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+                launchpad_nodes.INCARNATION: str(incarnation),
+                LOGS_TO_FILE: "1" if log_path else "",
+                guardian.MARK: mark,
+            }
+            with log_path.open("ab") if log_path else contextlib.nullcontext() as log:
+                # A session of its own keeps a terminal's Ctrl-C for the launcher, which stops in order.
+                popen = subprocess.Popen(
+                    commands[node.name],
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            return _Process(popen, Connection(f"localhost:{ports[node.name]}", program.id), mark)
+
+        yield RemoteBackend(program, start)
+
+
+def _commands(
+    nodes: Mapping[str, Any], ports: Mapping[str, int], folder: Path
+) -> dict[str, list[str]]:
+    """Does what `lp.launch` does, up to the point where it would start processes."""
+    if not flags.FLAGS.is_parsed():
+        flags.FLAGS.mark_as_parsed()
+    for name, node in nodes.items():
+        node._initialize_context(lp.LaunchType.LOCAL_MULTI_PROCESSING, launch_config=None)
+        node.courier_address.bind(_ReservedAddress(ports[name]))
+    commands = {}
+    for index, (name, node) in enumerate(nodes.items()):
+        (executable,) = node.to_executables([node], name, node.launch_context)
+        # Without the flag, a node kills itself ten seconds after a signal, even while it saves.
+        command = commands[name] = [*executable.command_as_list, "--lp_termination_notice_secs=-1"]
+        # Launchpad's temporary folder would stay behind if the launcher were killed.
+        position = command.index("--data_file") + 1
+        data_file = Path(command[position])
+        command[position] = str(
+            Path(shutil.move(data_file.parent, folder / str(index))) / data_file.name
+        )
+    return commands
+
+
+def to_launchpad(program: Program) -> Any:
+    """Returns the program as an `lp.Program`, to extend and to run with `lp.launch`.
+
+    Each node is a group of its name. One more, `supervisor`, keeps the run folder, stops the nodes
+    in order and then calls `lp.stop`. It cannot restart a node, since Launchpad owns the processes.
+    """
+    lp_program, nodes = launchpad_nodes.build(program)
+    addresses = {name: node.courier_address for name, node in nodes.items()}
+    lp_program.add_node(
+        lp.PyNode(lambda: _supervise_in_place(program, addresses)), label="supervisor"
+    )
+    return lp_program
+
+
+class _ForeignProcess:
+    def __init__(self, connection: Connection) -> None:
+        self.request = connection.request
+
+    def cause_of_death(self) -> None:
+        return None  # It shows as a stall.
+
+    def kill(self) -> None:
+        pass
+
+
+def _supervise_in_place(program: Program, addresses: Mapping[str, Any]) -> None:
+    def attach(node: Node, incarnation: int) -> _ForeignProcess:
+        return _ForeignProcess(Connection(addresses[node.name].resolve(), program.id))
+
+    def pass_on_stop(stop: threading.Event) -> None:
+        stop.wait()
+        supervisor.signal = signal.SIGTERM
+
+    program.max_restarts = 0
+    supervisor = Supervisor(program, "launchpad")
+    threading.Thread(target=pass_on_stop, args=(lp.stop_event(),), daemon=True).start()
+    try:
+        supervise(
+            program, supervisor, lambda: contextlib.nullcontext(RemoteBackend(program, attach))
+        )
+    finally:
+        lp.stop()

@@ -1,0 +1,142 @@
+"""The `ray` launcher: each node is a Ray actor, on a private local Ray or on a cluster."""
+
+import contextlib
+import functools
+import logging
+import os
+import socket
+import sys
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mava_like.errors import FatalError, UsageError
+from mava_like.graph import context
+from mava_like.graph.context import NotReady
+from mava_like.graph.program import Node, Program
+from mava_like.launchers import guardian, ray_head, user_code
+from mava_like.launchers.environment import process_environment, with_variables
+from mava_like.launchers.remote import Assignment, RemoteBackend
+
+
+class _Process:
+    def __init__(self, actor: Any, mark: str) -> None:
+        self._actor = actor
+        self._mark = mark
+        self._cause: str | None = None
+
+    def request(self, method: str, args: tuple[Any, ...], seconds: float) -> Any:
+        import ray
+
+        from mava_like.launchers import ray_actor
+
+        if self._cause:
+            raise NotReady
+        try:
+            return ray_actor.request(self._actor, method, args, seconds)
+        except (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError) as error:
+            self._cause = self._cause or f"Its process died. Ray says: {error}"
+            raise NotReady from None
+
+    def cause_of_death(self) -> str | None:
+        return self._cause
+
+    def kill(self) -> None:
+        import ray
+
+        self._cause = "It was ended."
+        ray.kill(self._actor)
+        guardian.kill_marked(self._mark)
+
+
+@contextlib.contextmanager
+def open_backend(program: Program) -> Iterator[RemoteBackend]:
+    with (
+        guardian.guard() as (launch_mark, folder),
+        _connected(program.ray_address, launch_mark, folder),
+    ):
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        from mava_like.launchers.ray_actor import NodeActor, Site
+        from mava_like.launchers.ray_placement import Placement
+
+        placement, user_files = Placement(program), user_code.collect()
+        actor_class: Any = ray.remote(NodeActor)
+        prefix, edges = f"mava_like/{uuid.uuid4().hex}/", program.check()
+
+        def start(node: Node, incarnation: int) -> _Process:
+            machine, resources = placement.place(node)
+            resources = dict(resources)
+            gpus = resources.pop("GPU", 0)
+            mark = f"{launch_mark}{node.name}#{incarnation}/"
+            env = process_environment(node.options, gpus > 0) | {guardian.MARK: mark}
+            site = Site(placement.driver, os.getcwd(), program.log_path(node.name), user_files, env)
+            callers = sum(node.name in callees for callees in edges.values())
+            actor = actor_class.options(
+                name=prefix + node.name,
+                num_cpus=resources.pop("CPU", 0),
+                num_gpus=gpus,
+                resources=resources,
+                # A thread for each call that may be held open, and some for the supervisor.
+                max_concurrency=2 * callers + 6,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(machine, soft=True),
+            ).remote(Assignment.of(node, program), incarnation, prefix, site)
+            return _Process(actor, mark)
+
+        yield RemoteBackend(program, start)
+
+
+@contextlib.contextmanager
+def _connected(address: str | None, mark: str, folder: Path) -> Iterator[None]:
+    """Connects to the cluster at `address`, to the Ray that the user has started, or to a new one."""
+    if address and address.startswith("ray://"):
+        raise UsageError(
+            "--ray_address: ray:// is not supported, because the run folder must be on a machine "
+            "of the cluster. Run the command on one, with the head's host:port or auto."
+        )
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    env = ray_head.QUIET_ENVIRONMENT | ({} if address else ray_head.private_environment())
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(with_variables(env))
+        if address:
+            _check_reachable(address)
+        else:
+            head, head_address = ray_head.start(mark, folder)
+            stack.callback(head.wait)
+            stack.callback(guardian.kill_marked, mark)
+        import ray  # While the head starts.
+
+        stack.callback(ray.shutdown)
+        _init(address or head_address(), is_private=not address)
+        yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would retry a wrong address for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        if address != "auto":
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise UsageError(
+            f"--ray_address: no Ray answers at '{address}' (host:port): {error}"
+        ) from None
+
+
+def _init(address: str, is_private: bool) -> None:
+    import ray
+
+    # Ray installs a SIGTERM handler that exits at once, but only when called on the main thread.
+    options = {"_node_ip_address": "127.0.0.1"} if is_private else {}
+    work = functools.partial(
+        ray.init, address, log_to_driver=False, logging_level=logging.ERROR, **options
+    )
+    try:
+        context.current().submit(work).result()
+    except Exception as error:
+        kind = FatalError if is_private else UsageError
+        raise kind(f"--ray_address: joining Ray at {address} failed: {error}") from error

@@ -1,0 +1,89 @@
+"""A private Ray on this machine, in a process of its own.
+
+Started by the launcher itself, Ray would share its process group: a signal to the group would end
+Ray before the last checkpoint was written.
+"""
+
+import json
+import os
+import secrets
+import select
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from mava_like.errors import FatalError
+from mava_like.launchers import guardian
+
+# One token for the process, because Ray reads it only once.
+_TOKEN = secrets.token_hex(32)
+
+QUIET_ENVIRONMENT = {
+    # Usage statistics would query cloud metadata addresses and report to Ray's makers.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+
+
+def private_environment() -> dict[str, str]:
+    """Returns the variables that both the private Ray and its driver need."""
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        # Without clusters, Ray uses 127.0.0.1 and never probes for a route to the outside.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+def start(mark: str, folder: Path) -> tuple["subprocess.Popen[bytes]", Callable[[], str]]:
+    """Starts Ray. Returns its process, and a function that waits for its address."""
+    log_path = folder / "head.log"
+    env = {
+        **os.environ,
+        guardian.MARK: mark,
+        "SPT_NOENV": "1",  # Or a worker's new process title would overwrite its mark.
+        "RAY_memory_monitor_refresh_ms": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
+    }
+    with log_path.open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", __name__, str(folder)],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+
+    def address() -> str:
+        assert process.stdout is not None
+        with process.stdout as output:
+            line = output.readline() if select.select([output], [], [], 120)[0] else b""
+        if not line:
+            raise FatalError(f"Ray did not start:\n{log_path.read_text(errors='replace')[-4000:]}")
+        return json.loads(line)
+
+    return process, address
+
+
+def _serve(folder: str) -> None:
+    answer = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    import ray
+
+    started = ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        _node_ip_address="127.0.0.1",
+        _temp_dir=folder,
+    )
+    print(json.dumps(started.address_info["gcs_address"]), file=answer, flush=True)
+    threading.Event().wait()
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
