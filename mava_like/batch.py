@@ -24,6 +24,11 @@ class GroupSpec:
     def size(self) -> int:
         return len(self.agents)
 
+    @property
+    def action_size(self) -> int:
+        """The length of an action as a vector, with its discrete parts one-hot."""
+        return sum(self.discrete_sizes) + self.continuous_size
+
 
 @dataclasses.dataclass(frozen=True)
 class TeamSpec:
@@ -63,6 +68,7 @@ class Batch(NamedTuple):
     reward: dict[str, Array]  # [B, T, N]
     discount: dict[str, Array]  # [B, T, N]; 0 on termination and for the absent, else 1.
     acted: dict[str, Array]  # [B, T, N] bool
+    past_return: dict[str, Array]  # [B, T, N]; empty without `DataSpec.return_discount`.
     extras: Nest  # [B, T, ...]; what `act` returned.
     valid: Array  # [B, T] bool
     version: Array  # [B, T]; the trainer step of the weights that acted.

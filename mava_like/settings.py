@@ -28,7 +28,13 @@ def setting(
     fixed: bool = False,
 ) -> Any:
     """Declares a config field. A `fixed` one cannot change when a run is resumed."""
-    metadata = dict(help=help, minimum=minimum, above=above, maximum=maximum, fixed=fixed)
+    metadata = {
+        "help": help,
+        "minimum": minimum,
+        "above": above,
+        "maximum": maximum,
+        "fixed": fixed,
+    }
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)

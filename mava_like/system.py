@@ -26,6 +26,8 @@ class DataSpec:
         updates_per_call: Updates in one compiled call. Weights are published after each call.
         num_envs: The default number of environments, over all executors.
         uses_state: Whether to record the environment's global state.
+        return_discount: If given, `Batch.past_return` has each episode's rewards so far, with the
+            older ones discounted by this. It tells a system the scale of returns.
     """
 
     kind: Literal["queue", "uniform", "prioritized"]
@@ -41,6 +43,7 @@ class DataSpec:
     updates_per_call: int = 1
     num_envs: int = 8
     uses_state: bool = False
+    return_discount: float | None = None
 
 
 class Context(NamedTuple):

@@ -10,6 +10,16 @@ from mava_like.system import System
 BUILT_IN = {
     "ppo": "ppo:PPO",
     "mappo": "ppo:MAPPO",
+    "madqn": "q_learning:MADQN",
+    "vdn": "q_learning:VDN",
+    "qmix": "q_learning:QMIX",
+    "r2d2": "q_learning:R2D2",
+    "dial": "dial:DIAL",
+    "maddpg": "maddpg:MADDPG",
+    "mad4pg": "maddpg:MAD4PG",
+    "sac": "sac:SAC",
+    "flashsac": "flashsac:FlashSAC",
+    "dmpo": "dmpo:DMPO",
 }
 
 

@@ -51,7 +51,7 @@ class PPOConfig:
     normalize_returns: bool = setting(True, "The critic learns in standard units.", fixed=True)
 
 
-@with_defaults(learning_rate=1e-3, batch_size=1024)
+@with_defaults(batch_size=1024, num_epochs=8, gae_lambda=0.8, activation="relu")
 class MAPPOConfig(PPOConfig):
     """MAPPO's settings."""
 
@@ -126,7 +126,7 @@ class PPO(System):
             actor,
             critic,
             self._optimizer.init((actor, critic)),
-            {name: Moments.initial(group.feature_size) for name, group in groups.items()},
+            teams.initial_moments(self.spec),
             Moments.initial(state_size),
             {name: Moments.initial() for name in groups},
         )
@@ -207,10 +207,7 @@ class PPO(System):
     def _with_moments_of(self, state: State, batch: Batch, shared: Array) -> State:
         if not self.config.normalize_observations:
             return state
-        moments = {
-            name: state.observation_moments[name].update(seen.features[:, :-1], batch.acted[name])
-            for name, seen in batch.observation.items()
-        }
+        moments = teams.update_moments(state.observation_moments, batch)
         if self.central_critic:
             state = state._replace(
                 state_moments=state.state_moments.update(shared[:, :-1], batch.valid)
@@ -262,7 +259,7 @@ class PPO(System):
                 "clip_fraction": (ratio != clipped).astype(jnp.float32),
             }
             by_group.append({key: teams.masked_mean(x, targets.acted) for key, x in terms.items()})
-        metrics = jax.tree.map(lambda *values: sum(values) / len(values), *by_group)
+        metrics = teams.average(by_group)
         loss = (
             metrics["policy_loss"]
             + config.value_cost * metrics["value_loss"]

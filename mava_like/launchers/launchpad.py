@@ -29,7 +29,6 @@ from mava_like.launchers.remote import RemoteBackend
 from mava_like.launchers.supervisor import Supervisor
 
 
-
 @dataclasses.dataclass(frozen=True)
 class _ReservedAddress:
     """An address builder. Launchpad's own picks a port without keeping it, so runs collide."""
@@ -83,6 +82,7 @@ def open_backend(program: Program) -> Iterator[RemoteBackend]:
                 **os.environ,
                 **process_environment(node.options, has_gpu),
                 "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+                "SETUPTOOLS_USE_DISTUTILS": "stdlib",  # Halves the time to import Launchpad.
                 launchpad_nodes.INCARNATION: str(incarnation),
                 LOGS_TO_FILE: "1" if log_path else "",
                 guardian.MARK: mark,

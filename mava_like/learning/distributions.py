@@ -73,3 +73,24 @@ class ActionDistribution(NamedTuple):
     def entropy(self) -> Array:
         discrete = sum(-jnp.sum(jnp.exp(part) * part, axis=-1) for part in self.log_probs)
         return discrete + jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+
+
+def squashed_gaussian(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
+    """Returns tanh(mean + std * noise) and its log-density, which stays finite at saturation."""
+    raw = mean + jnp.exp(log_std) * noise
+    log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
+    log_density = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
+    return jnp.tanh(raw), jnp.sum(log_density - log_slope, axis=-1)
+
+
+def bounded_log_std(raw: Array, low: float, high: float) -> Array:
+    return low + 0.5 * (high - low) * (1 + jnp.tanh(raw))
+
+
+def gumbel_softmax(logits: Array, key: Array | None) -> Array:
+    """A one-hot sample with the gradient of its softmax relaxation. No key takes the mode."""
+    if key is not None:
+        logits = logits + jax.random.gumbel(key, logits.shape)
+    soft = jax.nn.softmax(logits)
+    hard = jax.nn.one_hot(jnp.argmax(logits, axis=-1), logits.shape[-1])
+    return hard + (soft - jax.lax.stop_gradient(soft))

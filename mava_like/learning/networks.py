@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import haiku as hk
 import jax
@@ -11,6 +11,14 @@ import jax.numpy as jnp
 from mava_like.batch import Array, Batch, Nest
 
 Activation = Literal["tanh", "relu", "elu"]
+
+
+class Inputs(NamedTuple):
+    """What one group's network takes, as `[B, T, N, ...]`."""
+
+    features: Array
+    legal: Array
+    remember: Array
 
 
 def transform(function: Callable[..., Any]) -> hk.Transformed:

@@ -22,7 +22,7 @@ class Moments(NamedTuple):
 
     def update(self, values: Array, mask: Array) -> "Moments":
         """Merges in the `[..., *shape]` values where the `[...]` mask holds (Chan et al. 1979)."""
-        values = values.reshape(-1, *self.mean.shape)
+        values = values.reshape(mask.size, *self.mean.shape)
         mask = mask.reshape(-1, *[1] * self.mean.ndim)
         count = jnp.sum(mask)
         mean = jnp.sum(jnp.where(mask, values, 0), axis=0) / jnp.maximum(count, 1)

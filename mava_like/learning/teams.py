@@ -1,16 +1,24 @@
 """Arrays of a team: joining groups, identifying agents, and averaging over those who count."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mava_like.batch import Array, Batch, GroupSpec, Observation, TeamSpec
+from mava_like.learning.normalizers import Moments
 
 
 def join(by_group: Mapping[str, Array]) -> Array:
     """Joins `[..., N]` arrays along the agents, in the order of `TeamSpec.agents`."""
     return jnp.concatenate([by_group[name] for name in sorted(by_group)], axis=-1)
+
+
+def split(spec: TeamSpec, joined: Array, axis: int = -1) -> dict[str, Array]:
+    """Undoes `join`."""
+    ends = np.cumsum([group.size for group in spec.groups.values()])
+    return dict(zip(spec.groups, jnp.split(joined, ends[:-1], axis), strict=True))
 
 
 def flatten_agents(by_group: Mapping[str, Array]) -> Array:
@@ -43,6 +51,18 @@ def zero_carry(spec: TeamSpec, size: int) -> dict[str, Array]:
     return {name: jnp.zeros((group.size, size)) for name, group in spec.groups.items()}
 
 
+def initial_moments(spec: TeamSpec) -> dict[str, Moments]:
+    return {name: Moments.initial(group.feature_size) for name, group in spec.groups.items()}
+
+
+def update_moments(moments: Mapping[str, Moments], batch: Batch) -> dict[str, Moments]:
+    """Merges in the observations that agents acted on."""
+    return {
+        name: moments[name].update(seen.features[:, :-1], batch.acted[name])
+        for name, seen in batch.observation.items()
+    }
+
+
 def with_agent_ids(features: Array) -> Array:
     """Appends a one-hot id to `[..., N, D]`, so that agents who share weights can differ."""
     agents = features.shape[-2]
@@ -55,6 +75,11 @@ def with_agent_ids(features: Array) -> Array:
 def for_each_agent(shared: Array, agents: int) -> Array:
     """Repeats `[..., D]` as `[..., N, D]`."""
     return jnp.broadcast_to(shared[..., None, :], (*shared.shape[:-1], agents, shared.shape[-1]))
+
+
+def average(metrics: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    """Averages the groups' metrics."""
+    return {name: sum(each[name] for each in metrics) / len(metrics) for name in metrics[0]}
 
 
 def masked_mean(values: Array, mask: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import tree
 
 from mava_like.acting import Actor, ReturnTracker, check_finite, context_numbers
+from mava_like.envs.team import Step
 from mava_like.graph import context
 from mava_like.nodes.counter import Tally, rest_at_limit
 from mava_like.nodes.setup import Setup
@@ -56,6 +57,7 @@ class Executor:
         self._actor = Actor(setup.system, num_envs, 0, evaluation=False)
         self._tracker = ReturnTracker(num_envs, len(setup.system.spec.agents))
         self._first = np.ones(num_envs, bool)
+        self._past_return = setup.source.team.per_agent(num_envs, np.float32)
         self._unlogged_returns: list[float] = []
         self._counts: dict[str, float] = {}
 
@@ -98,7 +100,14 @@ class Executor:
             check_finite(step)
             version = np.full(count, self._policy.version, np.int32)
             happened = Happened(
-                actions, step.reward, step.discount, step.acted, extras, step.valid, version
+                actions,
+                step.reward,
+                step.discount,
+                step.acted,
+                self._track_past_return(step),
+                extras,
+                step.valid,
+                version,
             )
             self._writer.add(self._seen, happened, carry)
             if step.final:
@@ -111,6 +120,15 @@ class Executor:
         finished = np.concatenate(returns).mean(axis=1).tolist()
         self._unlogged_returns += finished
         return int(steps), len(finished)
+
+    def _track_past_return(self, step: Step) -> dict[str, np.ndarray]:
+        if (discount := self._setup.system.data.return_discount) is None:
+            return {}
+        kept = np.float32(discount) * ~self._first[:, None]
+        self._past_return = {
+            g: kept * past + step.reward[g] for g, past in self._past_return.items()
+        }
+        return self._past_return
 
     def _log(self, steps: int) -> None:
         """The executor whose block passes a multiple writes, so more executors log no more."""

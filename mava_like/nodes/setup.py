@@ -58,8 +58,16 @@ def sequence_layout(system: System, source: EnvSource, state: Nest) -> SequenceL
         if given != needed:
             raise UsageError(f"--system: act() gave '{name}' an Action of {given}, not {needed}.")
     numbers, flags = team.per_agent(1, np.float32), team.per_agent(1, bool)
+    past_return = {} if data.return_discount is None else numbers
     happened = Happened(
-        actions, numbers, numbers, flags, extras, np.ones(1, bool), np.ones(1, np.int32)
+        actions,
+        numbers,
+        numbers,
+        flags,
+        past_return,
+        extras,
+        np.ones(1, bool),
+        np.ones(1, np.int32),
     )
     one_row = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), (seen, happened, carry))
     return SequenceLayout(*one_row, steps=data.burn_in + data.length)  # type: ignore[misc]

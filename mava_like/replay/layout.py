@@ -23,6 +23,7 @@ class Happened(NamedTuple):
     reward: dict[str, Array]
     discount: dict[str, Array]
     acted: dict[str, Array]
+    past_return: dict[str, Array]
     extras: Nest
     valid: Array
     version: Array

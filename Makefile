@@ -1,0 +1,42 @@
+# PYTHON is `launchpad` (3.10 where it can be had), `newest`, or the path of an interpreter.
+PYTHON ?= launchpad
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# Every node is a new Python process, and starts twice as slowly without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-slow lint pins setup
+
+run: $(READY)
+	@$(BIN)/mava-like train --system=mappo --env=mpe2.simple_spread_v3 --num_executors=2 --max_seconds=120
+
+test: $(READY)
+	$(BIN)/python -m pytest -q -n 2 -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -q -m slow
+
+# mypy and import-linter do not follow setup.py's mapping of systems/, so they get a tree as installed.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint
+	cp -r mava_like pyproject.toml build/lint/ && cp -r systems build/lint/mava_like/
+	cd build/lint && $(abspath $(BIN))/mypy mava_like
+	cd build/lint && $(abspath $(BIN))/lint-imports --no-cache
+
+setup: $(READY)
+
+$(READY): setup.py $(wildcard requirements/*.txt)
+	@python3 tools/make_venv.py $(VENV) $(PYTHON)
+	@touch $@
+
+# Needs uv. dm_control is pinned for 3.10 alone, because it has no wheels for every Python.
+pins:
+	for version in 3.10 3.11 3.12 3.13; do \
+	  uv pip compile setup.py --extra dev $$(test $$version = 3.10 && echo --extra dm_control --extra mujoco) \
+	    --python-version $$version --python-platform x86_64-manylinux_2_34 \
+	    --no-header --no-annotate --quiet -o requirements/python$$version.txt || exit 1; \
+	done

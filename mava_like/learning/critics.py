@@ -1,0 +1,62 @@
+"""What a critic's last layer means: one value, or a distribution over values."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mava_like.batch import Array
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.returns import project_onto_support
+
+
+class ValueHead(NamedTuple):
+    """With one atom, the output is the value. With more, they are logits on -limit to limit."""
+
+    atoms: int
+    limit: Array = 1.0
+
+    @property
+    def support(self) -> Array:
+        return self.limit * jnp.linspace(-1, 1, self.atoms)
+
+    def value(self, outputs: Array) -> Array:
+        if self.atoms == 1:
+            return outputs[..., 0]
+        return jnp.sum(jax.nn.softmax(outputs) * self.support, axis=-1)
+
+    def loss(self, outputs: Array, reward: Array, factor: Array, later: Array) -> Array:
+        """The loss against `reward + factor * value(later)`: squared error, or cross-entropy."""
+        if self.atoms == 1:
+            return 0.5 * (self.value(outputs) - reward - factor * self.value(later)) ** 2
+        shifted = reward[..., None] + factor[..., None] * self.support
+        target = project_onto_support(shifted, jax.nn.softmax(later), self.support)
+        return -jnp.sum(target * jax.nn.log_softmax(outputs), axis=-1)
+
+
+class ReturnRange(NamedTuple):
+    """How large discounted returns get, so that a support fits any environment's rewards."""
+
+    moments: Moments
+    largest: Array
+
+    @classmethod
+    def initial(cls) -> "ReturnRange":
+        return cls(Moments.initial(), jnp.zeros(()))
+
+    def update(
+        self, past_return: Array, reward: Array, acted: Array, discount: float
+    ) -> "ReturnRange":
+        largest = jnp.max(jnp.where(acted, jnp.abs(past_return), 0))
+        if (
+            discount < 1
+        ):  # Values bootstrap over time limits, so they can pass any episode's return.
+            mean_reward = jnp.sum(jnp.where(acted, reward, 0)) / jnp.maximum(acted.sum(), 1)
+            largest = jnp.maximum(largest, jnp.abs(mean_reward) / (1 - discount))
+        return ReturnRange(
+            self.moments.update(past_return, acted), jnp.maximum(self.largest, largest)
+        )
+
+    def limit(self, given: float | None) -> Array:
+        """Returns the given limit, or one with room above the largest return so far."""
+        return jnp.float32(given) if given else jnp.maximum(1.25 * self.largest, 1e-3)

@@ -1,0 +1,145 @@
+"""A base for continuous-control systems in which each group learns by itself, from transitions."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
+from mava_like.errors import UsageError
+from mava_like.learning import teams
+from mava_like.learning.networks import at_time
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.off_policy import Transitions, sequence_priorities
+from mava_like.system import Context, System
+
+
+class Transition(NamedTuple):
+    """One group's n-step transitions, as `[B, N, ...]`. Features end with the agent's id."""
+
+    features: Array
+    action: Array
+    reward: Array
+    factor: Array  # Of the value at `next_features`.
+    next_features: Array
+    acted: Array
+    weight: Array
+    step_reward: Array  # Of the first step alone.
+    past_return: Array | None
+
+    def mean(self, losses: Array) -> Array:
+        return teams.masked_mean(losses * self.weight, self.acted)
+
+    def normalized(self, moments: Moments) -> tuple[Moments, "Transition"]:
+        """Merges the features into `moments`. Returns those, and the transitions in their units."""
+        moments = moments.update(self.features, self.acted)
+        now, later = moments.normalize(self.features), moments.normalize(self.next_features)
+        return moments, self._replace(features=now, next_features=later)
+
+
+class IndependentLearners(System):
+    """Until the first update, executors act uniformly at random."""
+
+    def __init__(self, config: Any, spec: TeamSpec, tracks_returns: bool = False) -> None:
+        super().__init__(config, spec)
+        for name, group in spec.groups.items():
+            if group.discrete_sizes:
+                raise UsageError(
+                    f"--system: {type(self).__name__.lower()} needs continuous actions, and "
+                    f"'{name}' has discrete ones. Try ppo, madqn or maddpg."
+                )
+        self.data = config.data_spec(num_envs=8, tracks_returns=tracks_returns)
+
+    @abc.abstractmethod
+    def init_group(self, key: Array, features: Array, action: Array) -> Nest:
+        """Returns a group's state, given a blank `[1, N, ...]` example of its arrays."""
+
+    @abc.abstractmethod
+    def group_policy(self, state: Nest) -> Nest: ...
+
+    def group_carry(self, group: GroupSpec) -> Nest:
+        return ()
+
+    @abc.abstractmethod
+    def act_group(
+        self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
+    ) -> tuple[Array, Nest]:
+        """Returns `[B, N, size]` actions and the next carry. No key means evaluation."""
+
+    @abc.abstractmethod
+    def update_group(
+        self, state: Nest, data: Transition, key: Array
+    ) -> tuple[Nest, dict[str, Array], Array]:
+        """Returns the next state, metrics and `[B, N]` errors for priorities."""
+
+    def init(self, key: Array) -> Nest:
+        return {
+            name: self.init_group(
+                jax.random.fold_in(key, index),
+                teams.with_agent_ids(teams.blank_observation(group).features),
+                jnp.zeros((1, group.size, group.continuous_size)),
+            )
+            for index, (name, group) in enumerate(self.spec.groups.items())
+        }
+
+    def policy(self, state: Nest) -> Nest:
+        return {name: self.group_policy(group_state) for name, group_state in state.items()}
+
+    def initial_carry(self) -> Nest:
+        return {name: self.group_carry(group) for name, group in self.spec.groups.items()}
+
+    def act(
+        self,
+        params: Nest,
+        carry: Nest,
+        observation: dict[str, Observation],
+        key: Array,
+        context: Context,
+    ) -> tuple[dict[str, Action], Nest, Nest]:
+        actions, next_carry = {}, {}
+        for index, (name, group) in enumerate(self.spec.groups.items()):
+            act_key, random_key = jax.random.split(jax.random.fold_in(key, index))
+            action, next_carry[name] = self.act_group(
+                params[name],
+                carry[name],
+                teams.with_agent_ids(observation[name].features),
+                group.continuous_size,
+                None if context.evaluation else act_key,
+            )
+            if not context.evaluation:
+                action = random_until_trained(action, random_key, context)
+            actions[name] = Action(jnp.zeros((*action.shape[:-1], 0), jnp.int32), action)
+        return actions, next_carry, ()
+
+    def update(
+        self, state: Nest, batch: Batch, key: Array, context: Context
+    ) -> tuple[Nest, dict[str, Array], Array]:
+        transitions, next_state, metrics, errors = Transitions(batch, self.config), {}, [], {}
+        for index, name in enumerate(self.spec.groups):
+            features = teams.with_agent_ids(batch.observation[name].features)
+            data = Transition(
+                transitions.now(features),
+                transitions.now(batch.action[name].continuous),
+                *transitions.sum_rewards(batch.reward[name], batch.discount[name]),
+                next_features=transitions.later(features),
+                acted=transitions.now(batch.acted[name]),
+                weight=batch.weight[:, None, None],
+                step_reward=transitions.now(batch.reward[name]),
+                past_return=transitions.now(batch.past_return.get(name)),
+            )
+            next_state[name], group_metrics, errors[name] = self.update_group(
+                state[name], at_time(data, 0), jax.random.fold_in(key, index)
+            )
+            metrics.append(group_metrics)
+        acted = transitions.now(teams.join(batch.acted))
+        return (
+            next_state,
+            teams.average(metrics),
+            sequence_priorities(teams.join(errors)[:, None], acted),
+        )
+
+
+def random_until_trained(action: Array, key: Array, context: Context) -> Array:
+    uniform = jax.random.uniform(key, action.shape, minval=-1, maxval=1)
+    return jnp.where(context.trainer_steps > 0, action, uniform)

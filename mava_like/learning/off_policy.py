@@ -1,0 +1,182 @@
+"""What systems that learn from replay share: settings, n-step transitions and target networks."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mava_like.batch import Array, Batch, Nest
+from mava_like.errors import UsageError
+from mava_like.learning import teams
+from mava_like.learning.networks import at_time
+from mava_like.settings import setting
+from mava_like.system import DataSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplayConfig:
+    learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
+    discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
+    n_step: int = setting(3, "Rewards in a target before it bootstraps.", minimum=1)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)
+    batch_size: int = setting(128, "Transitions in one update; sequences if recurrent.", minimum=1)
+    samples_per_insert: float | None = setting(
+        8.0, "How often each is trained on. none lets both sides run freely.", above=0
+    )
+    updates_per_call: int = setting(8, "Updates in one compiled call.", minimum=1, maximum=1024)
+    replay_size: int = setting(200_000, "Steps that replay holds.", minimum=1)
+    min_replay_size: int = setting(1000, "Steps in replay before training starts.", minimum=1)
+    prioritized: bool = setting(False, "Samples in proportion to the error.")
+    priority_exponent: float = setting(0.6, "0 samples uniformly.", minimum=0, maximum=2)
+    importance_exponent: float = setting(0.4, "1 corrects fully for that.", minimum=0, maximum=1)
+    target_update_rate: float = setting(0.01, "How far targets move. 1 copies.", above=0, maximum=1)
+    target_update_period: int = setting(1, "Updates between moves of the targets.", minimum=1)
+    max_gradient_norm: float = setting(10.0, "Larger gradients are scaled down to this.", above=0)
+
+    def data_spec(
+        self, num_envs: int, uses_state: bool = False, tracks_returns: bool = False
+    ) -> DataSpec:
+        length, stride, burn_in = self.window()
+        if self.min_replay_size > self.replay_size:
+            raise UsageError(
+                f"--min_replay_size={self.min_replay_size} is above "
+                f"--replay_size={self.replay_size}, so training would never start."
+            )
+        return DataSpec(
+            "prioritized" if self.prioritized else "uniform",
+            self.batch_size,
+            length,
+            stride,
+            burn_in,
+            capacity=-(-self.replay_size // stride),
+            min_size=-(-self.min_replay_size // stride),
+            samples_per_insert=self.samples_per_insert,
+            priority_exponent=self.priority_exponent,
+            importance_exponent=self.importance_exponent,
+            updates_per_call=self.updates_per_call,
+            num_envs=num_envs,
+            uses_state=uses_state,
+            return_discount=self.discount if tracks_returns else None,
+        )
+
+    def window(self) -> tuple[int, int, int]:
+        """Returns the length, stride and burn-in of sequences."""
+        return self.n_step, 1, 0
+
+    def optimizer(self, rate: Any = None) -> optax.GradientTransformation:
+        adam = optax.adam(self.learning_rate if rate is None else rate)
+        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), adam)
+
+    def move_targets(self, targets: Nest, online: Nest, updates: Array) -> Nest:
+        """`updates` is an integer of the state: the context's float32 stops counting at 2^24."""
+        due = (updates + 1) % self.target_update_period == 0
+        return optax.incremental_update(online, targets, due * self.target_update_rate)
+
+
+@dataclasses.dataclass(frozen=True)
+class RecurrentReplayConfig(ReplayConfig):
+    recurrent: bool = setting(False, "Adds a GRU, and trains on sequences.", fixed=True)
+    recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)
+    sequence_length: int = setting(16, "Steps trained on in a sequence, if recurrent.", minimum=1)
+    sequence_stride: int | None = setting(
+        None, "Steps between the starts of sequences; half their length by default.", minimum=1
+    )
+    burn_in: int = setting(4, "Earlier steps that only warm up the GRU.", minimum=0)
+    stored_state: bool = setting(True, "Sequences start from the executor's state, else from zero.")
+
+    def window(self) -> tuple[int, int, int]:
+        if not self.recurrent:
+            return super().window()
+        stride = self.sequence_stride or max(self.sequence_length // 2, 1)
+        if stride > self.sequence_length:
+            raise UsageError(
+                f"--sequence_stride={stride} is above --sequence_length={self.sequence_length}, "
+                "so some steps would never be trained on."
+            )
+        return self.sequence_length, stride, self.burn_in
+
+
+class Transitions:
+    """The n-step transitions of a batch, as `[B, L, ...]`.
+
+    A recurrent system trains on every step after the burn-in. A feed-forward one trains on the
+    first step of each sequence, so L is 1. A transition is shorter than n steps where the sequence
+    or the episode ends, or where a time limit cuts off one of the agents.
+    """
+
+    def __init__(self, batch: Batch, config: ReplayConfig) -> None:
+        self._recurrent = getattr(config, "recurrent", False)
+        self._burn_in = config.window()[2]
+        self._discount = config.discount
+        self._weight = batch.weight
+        self._length = batch.valid.shape[1] - self._burn_in if self._recurrent else 1
+        self.valid = self.now(batch.valid)
+        acted, goes_on = teams.join(batch.acted), teams.join(batch.discount) > 0
+        cut_off = jnp.any(goes_on[:, :-1] & ~acted[:, 1:], axis=-1)
+        follows = batch.valid & ~jnp.pad(cut_off, ((0, 0), (1, 0)))
+        # Entry k says whether the k-th step after a transition's first still belongs to it.
+        self._includes = [jnp.ones_like(self.valid)]
+        for offset in range(1, config.n_step):
+            self._includes.append(self._includes[-1] & self._ahead(follows, offset))
+        self._ends = jnp.arange(self._length) + sum(x.astype(jnp.int32) for x in self._includes)
+
+    def now(self, nest: Nest) -> Nest:
+        """From the batch's steps or observations, those at which transitions start."""
+        return at_time(nest, slice(self._burn_in, self._burn_in + self._length))
+
+    def later(self, nest: Nest) -> Nest:
+        """From the batch's observations, those that transitions bootstrap from."""
+        pick = jax.vmap(lambda sequence, ends: sequence[ends + self._burn_in])
+        return jax.tree.map(lambda x: pick(x, self._ends), nest)
+
+    def sum_rewards(self, reward: Array, discount: Array) -> tuple[Array, Array]:
+        """From `[B, T, N]` steps: each transition's reward, and the factor of the later value."""
+        total, factor = jnp.zeros_like(self.now(reward)), jnp.ones_like(self.now(reward))
+        for offset, includes in enumerate(self._includes):
+            counts = includes[..., None]
+            total += jnp.where(counts, factor * self._ahead(reward, offset), 0)
+            factor *= jnp.where(counts, self._discount * self._ahead(discount, offset), 1)
+        return total, factor
+
+    def run(
+        self, network: Callable[[Nest, Nest], Any], inputs: Nest, carry: Nest, later: bool
+    ) -> Nest:
+        """Returns the outputs of `network(inputs, carry) -> (outputs, carry)`, now or later.
+
+        `inputs` span the batch's observations. No gradient reaches the burn-in.
+        """
+        if not self._recurrent:
+            return network((self.later if later else self.now)(inputs), carry)[0]
+        if self._burn_in:
+            carry = jax.lax.stop_gradient(network(at_time(inputs, slice(self._burn_in)), carry)[1])
+        outputs, _ = network(at_time(inputs, slice(self._burn_in, None)), carry)
+        if not later:
+            return at_time(outputs, slice(self._length))
+        return jax.tree.map(lambda x: jax.vmap(lambda s, ends: s[ends])(x, self._ends), outputs)
+
+    def mean(self, losses: Array, mask: Array) -> Array:
+        """Averages `[B, L, N]` losses where `mask` holds, with the importance weights."""
+        return teams.masked_mean(losses * self._weight[:, None, None], mask)
+
+    def _ahead(self, steps: Array, offset: int) -> Array:
+        padding = [(0, 0), (0, offset), *[(0, 0)] * (steps.ndim - 2)]
+        return self.now(jnp.pad(steps, padding)[:, offset:])
+
+
+def sequence_priorities(errors: Array, mask: Array, max_share: float = 0.9) -> Array:
+    """Mixes the largest and the mean absolute error of each `[B, L, N]` sequence, as R2D2 does."""
+    errors = jnp.where(mask, jnp.abs(errors), 0)
+    mean = errors.sum(axis=(1, 2)) / jnp.maximum(mask.sum(axis=(1, 2)), 1)
+    return max_share * errors.max(axis=(1, 2)) + (1 - max_share) * mean
+
+
+def descend(
+    optimizer: optax.GradientTransformation, loss: Callable[[Nest], Any], params: Nest, state: Nest
+) -> tuple[Nest, Nest, Any]:
+    """Takes one step on `loss(params) -> (value, aux)`. Returns params, optimiser state and aux."""
+    gradients, aux = jax.grad(loss, has_aux=True)(params)
+    updates, state = optimizer.update(gradients, state)
+    return optax.apply_updates(params, updates), state, aux

@@ -1,0 +1,120 @@
+"""DIAL (Foerster et al. 2016): recurrent Q-learners whose gradients cross agents through messages.
+
+At each step an agent hears the mean of what the others said at the step before. Only an agent with
+a choice of actions speaks and hears, so an environment limits the channel through its action mask.
+In the switch riddle, that makes the channel the switch in the room.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mava_like.batch import Array, Nest, TeamSpec
+from mava_like.errors import UsageError
+from mava_like.learning import networks, teams
+from mava_like.learning.networks import Inputs
+from mava_like.settings import setting, with_defaults
+from mava_like.systems.q_learning import MADQN, MADQNConfig, q_head
+
+
+@with_defaults(
+    recurrent=True,
+    hidden_sizes=(64,),
+    discount=1.0,
+    n_step=1,
+    sequence_length=8,
+    sequence_stride=8,
+    burn_in=0,
+    batch_size=64,
+    samples_per_insert=2.0,
+    updates_per_call=4,
+    replay_size=50_000,
+    target_update_rate=0.05,
+    normalize_observations=False,
+)
+class DIALConfig(MADQNConfig):
+    """DIAL's settings."""
+
+    messages: bool = setting(True, "Off, agents hear nothing.", fixed=True)
+    message_size: int = setting(1, "Bits in a message.", minimum=1, fixed=True)
+    message_noise: float = setting(2.0, "The deviation of the noise in training.", minimum=0)
+
+
+class DIAL(MADQN):
+    Config = DIALConfig
+
+    def __init__(self, config: DIALConfig, spec: TeamSpec) -> None:
+        if not config.recurrent:
+            raise UsageError("--recurrent cannot be off for dial: messages arrive a step later.")
+        super().__init__(config, spec)
+        self._cell = networks.transform(functools.partial(_cell, config))
+
+    def initial_carry(self) -> Nest:
+        carry = super().initial_carry()
+        # What each agent will hear.
+        inbox = teams.zero_carry(self.spec, self.config.message_size)
+        return {**carry, "memory": {name: (carry["memory"][name], inbox[name]) for name in inbox}}
+
+    def init_agents(self, key: Array, inputs: dict[str, Inputs], memory: Nest) -> Nest:
+        return {
+            name: self._cell.init(jax.random.fold_in(key, index), inputs[name], *memory[name])
+            for index, name in enumerate(inputs)
+        }
+
+    def q_values(
+        self, params: Nest, key: Array | None, inputs: dict[str, Inputs], memory: Nest
+    ) -> tuple[dict[str, Array], Nest]:
+        batch, steps = next(iter(inputs.values())).remember.shape[:2]
+        shape = steps, batch, len(self.spec.agents), self.config.message_size
+        # The group's index is folded into the same key for exploration, so this one takes a later.
+        noise = (
+            None if key is None else jax.random.normal(jax.random.fold_in(key, len(inputs)), shape)
+        )
+
+        def step(memory: Nest, now: Any) -> tuple[Nest, dict[str, Array]]:
+            inputs, noise = networks.one_step(now[0]), now[1]
+            values, hidden, logits, speaks = {}, {}, [], []
+            for name, seen in inputs.items():
+                has_channel = (seen.remember & (seen.legal.sum(axis=-1) > 1))[:, 0, :, None]
+                has_channel &= self.config.messages
+                state, inbox = memory[name]
+                values[name], said, hidden[name] = self._cell.apply(
+                    params[name], seen, state, inbox * has_channel
+                )
+                logits.append(said)
+                speaks.append(has_channel)
+            messages = regularize(jnp.concatenate(logits, axis=1), noise, self.config.message_noise)
+            heard = _mean_of_others(messages, jnp.concatenate(speaks, axis=1))
+            inboxes = teams.split(self.spec, heard, axis=1)
+            return {name: (hidden[name], inboxes[name]) for name in inputs}, values
+
+        swap = functools.partial(jax.tree.map, lambda x: jnp.swapaxes(x, 0, 1))
+        memory, values = jax.lax.scan(step, memory, (swap(inputs), noise))
+        return swap(values), memory
+
+
+def regularize(logits: Array, noise: Array | None, deviation: float) -> Array:
+    """The paper's DRU: a noisy sigmoid in training, which drives logits apart; a bit when played."""
+    if noise is None:
+        return (logits > 0).astype(jnp.float32)
+    return jax.nn.sigmoid(logits + deviation * noise)
+
+
+def _mean_of_others(messages: Array, speaks: Array) -> Array:
+    """Takes `[B, N, size]` messages. They arrive as -1 to 1, so that silence, 0, differs from both."""
+    said = jnp.where(speaks, 2 * messages - 1, 0)
+    others = speaks.sum(axis=1, keepdims=True) - speaks
+    return (said.sum(axis=1, keepdims=True) - said) / jnp.maximum(others, 1)
+
+
+def _cell(
+    config: DIALConfig, inputs: Inputs, state: Array, inbox: Array
+) -> tuple[Array, Array, Array]:
+    features = jnp.concatenate([inputs.features, inbox[:, None]], axis=-1)
+    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
+    hidden, state = networks.gru(hidden, state, inputs.remember)
+    # A large gain, or the first messages would drown in the noise and get no useful gradient.
+    said = 4 * networks.linear(hidden, config.message_size, "message")
+    return q_head(config, hidden, inputs.legal)[:, 0], said[:, 0], state

@@ -1,0 +1,169 @@
+"""DMPO: MPO (Abdolmaleki et al. 2018) with a categorical critic."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mava_like.batch import Array, Nest, TeamSpec
+from mava_like.learning import networks
+from mava_like.learning.critics import ReturnRange, ValueHead
+from mava_like.learning.independent import IndependentLearners, Transition
+from mava_like.learning.mpo import Bounds, Duals, Gaussian, mpo_loss
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.off_policy import ReplayConfig, descend
+from mava_like.settings import setting, with_defaults
+
+
+@with_defaults(
+    n_step=5,
+    batch_size=64,
+    samples_per_insert=16.0,
+    target_update_rate=1.0,
+    target_update_period=25,
+)
+class DMPOConfig(ReplayConfig):
+    """DMPO's settings."""
+
+    critic_sizes: tuple[int, ...] = setting(
+        (128, 128), "The critic's widths.", minimum=1, fixed=True
+    )
+    num_atoms: int = setting(51, "The critic's bins.", minimum=2, fixed=True)
+    value_limit: float | None = setting(
+        None,
+        "The bins span plus and minus this; by default, the returns seen.",
+        above=0,
+        fixed=True,
+    )
+    num_samples: int = setting(20, "Actions sampled for each observation.", minimum=2)
+    initial_deviation: float = setting(0.7, "Of the first policy.", above=0, fixed=True)
+    epsilon: float = setting(0.1, "Bounds the KL of the action weights.", above=0)
+    epsilon_penalty: float = setting(
+        0.1, "The same for the penalty on leaving the bounds.", above=0
+    )
+    epsilon_mean: float = setting(0.01, "Bounds the KL of the mean, in each dimension.", above=0)
+    epsilon_std: float = setting(
+        1e-5, "Bounds the KL of the deviation, in each dimension.", above=0
+    )
+    dual_learning_rate: float = setting(1e-2, "Adam's step size for the duals.", above=0)
+    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
+
+
+class State(NamedTuple):
+    online: dict[str, Nest]  # "actor", "critic" and "duals"
+    target: dict[str, Nest]  # "actor" and "critic"
+    optimizer: optax.OptState
+    moments: Moments
+    returns: ReturnRange
+    updates: Array
+
+
+class DMPO(IndependentLearners):
+    Config = DMPOConfig
+
+    def __init__(self, config: DMPOConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec, tracks_returns=True)
+        optimizers = {
+            "actor": config.optimizer(),
+            "critic": config.optimizer(),
+            "duals": optax.adam(config.dual_learning_rate),
+        }
+        self._optimizer = optax.multi_transform(optimizers, {name: name for name in optimizers})
+        self._bounds = Bounds(
+            config.epsilon, config.epsilon_penalty, config.epsilon_mean, config.epsilon_std
+        )
+        self._actor = networks.transform(functools.partial(_actor, config))
+        self._critic = networks.transform(functools.partial(_critic, config))
+
+    def init_group(self, key: Array, features: Array, action: Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        target = {
+            "actor": self._actor.init(actor_key, features, action.shape[-1]),
+            "critic": self._critic.init(critic_key, features, action),
+        }
+        online = {**target, "duals": Duals.initial(action.shape[-1])}
+        moments = Moments.initial(features.shape[-1])
+        return State(
+            online,
+            target,
+            self._optimizer.init(online),
+            moments,
+            ReturnRange.initial(),
+            jnp.int32(0),
+        )
+
+    def group_policy(self, state: State) -> Nest:
+        return {"actor": state.online["actor"], "moments": state.moments}
+
+    def act_group(
+        self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
+    ) -> tuple[Array, Nest]:
+        features = (
+            params["moments"].normalize(features)
+            if self.config.normalize_observations
+            else features
+        )
+        mean, std = self._actor.apply(params["actor"], features, size)
+        return mean if key is None else mean + std * jax.random.normal(key, mean.shape), carry
+
+    def update_group(
+        self, state: State, data: Transition, key: Array
+    ) -> tuple[State, dict[str, Array], Array]:
+        config, moments, size = self.config, state.moments, data.action.shape[-1]
+        if config.normalize_observations:
+            moments, data = data.normalized(moments)
+        returns = state.returns.update(
+            data.past_return, data.step_reward, data.acted, config.discount
+        )
+        head = ValueHead(config.num_atoms, returns.limit(config.value_limit))
+        # One set of samples, at the next observations, serves the critic's target and the E-step.
+        target = self._actor.apply(state.target["actor"], data.next_features, size)
+        actions = target.mean + target.std * jax.random.normal(
+            key, (config.num_samples, *target.mean.shape)
+        )
+        probabilities = jax.nn.softmax(
+            self._critic.apply(state.target["critic"], data.next_features, actions)
+        )
+        values = jnp.sum(probabilities * head.support, axis=-1)
+        later = jnp.log(probabilities.mean(axis=0) + 1e-30)
+
+        def loss(params: Nest) -> Any:
+            logits = self._critic.apply(params["critic"], data.features, data.action)
+            critic_loss = data.mean(head.loss(logits, data.reward, data.factor, later))
+            online = self._actor.apply(params["actor"], data.next_features, size)
+            goes_on = data.acted & (data.factor > 0)
+            policy_loss, metrics = mpo_loss(
+                online, target, actions, values, goes_on, params["duals"], self._bounds
+            )
+            metrics |= {"critic_loss": critic_loss, "policy_loss": policy_loss}
+            return critic_loss + policy_loss, (metrics, head.value(logits))
+
+        online, optimizer, (metrics, value) = descend(
+            self._optimizer, loss, state.online, state.optimizer
+        )
+        online["duals"] = online["duals"].clipped()
+        targets = config.move_targets(
+            state.target, {name: online[name] for name in state.target}, state.updates
+        )
+        errors = value - data.reward - data.factor * values.mean(axis=0)
+        return (
+            State(online, targets, optimizer, moments, returns, state.updates + 1),
+            metrics,
+            errors,
+        )
+
+
+def _actor(config: DMPOConfig, features: Array, size: int) -> Gaussian:
+    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso", layer_norm=True)
+    mean, raw = jnp.split(networks.linear(hidden, 2 * size, "head", gain=0.01), 2, axis=-1)
+    return Gaussian(mean, jax.nn.softplus(raw) * config.initial_deviation / math.log(2) + 1e-6)
+
+
+def _critic(config: DMPOConfig, features: Array, actions: Array) -> Array:
+    features = jnp.broadcast_to(features, (*actions.shape[:-1], features.shape[-1]))
+    inputs = jnp.concatenate([features, jnp.clip(actions, -1, 1)], axis=-1)
+    hidden = networks.mlp(inputs, config.critic_sizes, "relu", "torso", layer_norm=True)
+    return networks.linear(hidden, config.num_atoms, "head", gain=0.01)

@@ -1,0 +1,243 @@
+"""FlashSAC (arXiv 2604.04539): SAC with few, large updates, kept stable by bounding every norm.
+
+Features are batch-normalised, weights return to unit norm after each step, and the twin critics
+are categorical on rewards scaled to fit their support.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
+from mava_like.errors import UsageError
+from mava_like.learning import teams
+from mava_like.learning.critics import ReturnRange, ValueHead
+from mava_like.learning.distributions import bounded_log_std, squashed_gaussian
+from mava_like.learning.independent import IndependentLearners, Transition
+from mava_like.learning.off_policy import ReplayConfig, descend
+from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm
+from mava_like.settings import setting, with_defaults
+
+
+@with_defaults(
+    learning_rate=2e-3,
+    hidden_sizes=(32, 32),
+    batch_size=256,
+    samples_per_insert=32.0,
+    target_update_rate=0.05,
+    updates_per_call=2,
+)
+class FlashSACConfig(ReplayConfig):
+    """FlashSAC's settings. Each of hidden_sizes, which must be equal, is a block of the critics."""
+
+    actor_width: int = setting(32, "The width of the actor's blocks.", minimum=1, fixed=True)
+    expansion: int = setting(4, "How much wider a block is inside.", minimum=1, fixed=True)
+    num_atoms: int = setting(101, "The critics' bins.", minimum=2, fixed=True)
+    value_limit: float = setting(5.0, "The bins span plus and minus this.", above=0, fixed=True)
+    learning_rate_steps: int = setting(50_000, "Updates over which the rate halves.", minimum=1)
+    actor_update_period: int = setting(2, "Updates between the actor's steps.", minimum=1)
+    initial_temperature: float = setting(0.01, "The first weight of the entropy.", above=0)
+    target_deviation: float = setting(0.15, "Holds the entropy of a Gaussian this wide.", above=0)
+    noise_exponent: float = setting(2.0, "Of the zeta law for how long noise is held.", minimum=0)
+    max_noise_steps: int = setting(16, "The longest that noise is held.", minimum=1)
+
+
+class Network(NamedTuple):
+    weights: Nest
+    statistics: Nest  # Batch norm's running moments.
+
+
+class State(NamedTuple):
+    actor: Network
+    critics: Network
+    target_critics: Network
+    log_temperature: Array
+    actor_optimizer: optax.OptState
+    critic_optimizer: optax.OptState
+    returns: ReturnRange
+    updates: Array
+
+
+class FlashSAC(IndependentLearners):
+    Config = FlashSACConfig
+
+    def __init__(self, config: FlashSACConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec, tracks_returns=True)
+        if len(set(config.hidden_sizes)) != 1:
+            raise UsageError("--hidden_sizes must be equal for flashsac: they are residual blocks.")
+        rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, 0.5)
+        self._critic_optimizer = config.optimizer(rate)
+        self._actor_optimizer = config.optimizer(
+            lambda steps: rate(steps * config.actor_update_period)
+        )
+        self._head = ValueHead(config.num_atoms, config.value_limit)
+        self._actor, self._critics = (
+            hk.without_apply_rng(hk.transform_with_state(functools.partial(network, config)))
+            for network in (_actor, _critics)
+        )
+
+    def init_group(self, key: Array, features: Array, action: Array) -> State:
+        actor, critics = (
+            Network(to_unit_norm(weights), statistics)
+            for network, each in zip(
+                (self._actor, self._critics), jax.random.split(key), strict=True
+            )
+            for weights, statistics in [network.init(each, features, action, None)]
+        )
+        log_temperature = jnp.float32(math.log(self.config.initial_temperature))
+        return State(
+            actor,
+            critics,
+            critics,
+            log_temperature,
+            self._actor_optimizer.init((actor.weights, log_temperature)),
+            self._critic_optimizer.init(critics.weights),
+            ReturnRange.initial(),
+            jnp.int32(0),
+        )
+
+    def group_policy(self, state: State) -> Nest:
+        return state.actor
+
+    def group_carry(self, group: GroupSpec) -> Nest:
+        """The exploration noise, and for how many more steps it is held."""
+        return jnp.zeros((group.size, group.continuous_size)), jnp.zeros(group.size, jnp.int32)
+
+    def act_group(
+        self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
+    ) -> tuple[Array, Nest]:
+        noise, steps_left = carry
+        if key is not None:
+            noise_key, time_key = jax.random.split(key)
+            times = np.arange(1, self.config.max_noise_steps + 1)
+            logits = -self.config.noise_exponent * np.log(times)
+            held_for = 1 + jax.random.categorical(time_key, logits, shape=steps_left.shape)
+            expired = steps_left == 0
+            noise = jnp.where(expired[..., None], jax.random.normal(noise_key, noise.shape), noise)
+            steps_left = jnp.where(expired, held_for, steps_left) - 1
+        (action, _), _ = self._actor.apply(*params, features, noise, None)
+        return action, (noise, steps_left)
+
+    def update_group(
+        self, state: State, data: Transition, key: Array
+    ) -> tuple[State, dict[str, Array], Array]:
+        config = self.config
+        returns = state.returns.update(
+            data.past_return, data.step_reward, data.acted, config.discount
+        )
+        scale = jnp.maximum(returns.moments.deviation, returns.largest / config.value_limit)
+        data = data._replace(reward=data.reward / scale)
+        noise = jax.random.normal(key, (3, *data.action.shape))
+        state = jax.lax.cond(
+            state.updates % config.actor_update_period == 0,
+            lambda: self._update_actor(state, data, noise[:2]),
+            lambda: state,
+        )
+        state, metrics, errors = self._update_critics(state, data, noise[2])
+        return (
+            state._replace(returns=returns, updates=state.updates + 1),
+            metrics | {"reward_scale": scale},
+            errors,
+        )
+
+    def _update_actor(self, state: State, data: Transition, noise: Array) -> State:
+        features, counted = _both_ends(data)
+        target_entropy = 0.5 * math.log(2 * math.pi * math.e * self.config.target_deviation**2)
+
+        def loss(params: Nest) -> Any:
+            weights, log_temperature = params
+            (actions, log_probs), statistics = self._actor.apply(
+                weights, state.actor.statistics, features, noise, counted
+            )
+            logits, _ = self._critics.apply(*state.critics, data.features, actions[0], None)
+            value = self._head.value(logits).min(axis=0)
+            entropy = -jax.lax.stop_gradient(teams.masked_mean(log_probs[0], data.acted))
+            surplus = entropy - target_entropy * actions.shape[-1]
+            actor_loss = data.mean(jnp.exp(state.log_temperature) * log_probs[0] - value)
+            return actor_loss + jnp.exp(log_temperature) * surplus, statistics
+
+        (weights, log_temperature), optimizer, statistics = descend(
+            self._actor_optimizer,
+            loss,
+            (state.actor.weights, state.log_temperature),
+            state.actor_optimizer,
+        )
+        actor = Network(to_unit_norm(weights), statistics)
+        return state._replace(
+            actor=actor, log_temperature=log_temperature, actor_optimizer=optimizer
+        )
+
+    def _update_critics(
+        self, state: State, data: Transition, noise: Array
+    ) -> tuple[State, dict[str, Array], Array]:
+        head, temperature = self._head, jnp.exp(state.log_temperature)
+        (next_action, log_prob), _ = self._actor.apply(
+            *state.actor, data.next_features, noise, None
+        )
+        features, counted = _both_ends(data)
+        inputs = features, jnp.stack([data.action, next_action]), counted
+        logits, target_statistics = self._critics.apply(*state.target_critics, *inputs)
+        values = head.value(logits[:, 1])
+        later = jnp.where((values[0] <= values[1])[..., None], logits[0, 1], logits[1, 1])
+        reward = data.reward - data.factor * temperature * log_prob
+
+        def loss(weights: Nest) -> Any:
+            logits, statistics = self._critics.apply(weights, state.critics.statistics, *inputs)
+            total = data.mean(head.loss(logits[:, 0], reward, data.factor, later).mean(axis=0))
+            return total, (total, head.value(logits[0, 0]), statistics)
+
+        weights, optimizer, (total, value, statistics) = descend(
+            self._critic_optimizer, loss, state.critics.weights, state.critic_optimizer
+        )
+        weights = to_unit_norm(weights)
+        targets = self.config.move_targets(state.target_critics.weights, weights, state.updates)
+        state = state._replace(
+            critics=Network(weights, statistics),
+            target_critics=Network(targets, target_statistics),
+            critic_optimizer=optimizer,
+        )
+        metrics = {
+            "critic_loss": total,
+            "q_mean": teams.masked_mean(value, data.acted),
+            "entropy": -teams.masked_mean(log_prob, data.acted),
+            "temperature": temperature,
+        }
+        return state, metrics, value - reward - data.factor * values.min(axis=0)
+
+
+def _both_ends(data: Transition) -> tuple[Array, Array]:
+    """Present and next features go through as one batch, so that batch norm treats both alike."""
+    counted = jnp.stack([data.acted, data.acted & (data.factor > 0)])
+    return jnp.stack([data.features, data.next_features]), counted
+
+
+def _actor(
+    config: FlashSACConfig, features: Array, noise: Array, counted: Array | None
+) -> tuple[Array, Array]:
+    hidden = residual_torso(
+        features, config.actor_width, len(config.hidden_sizes), config.expansion, counted, "actor"
+    )
+    mean, raw = jnp.split(linear(hidden, 2 * noise.shape[-1], "head", bias=True), 2, axis=-1)
+    return squashed_gaussian(mean, bounded_log_std(raw, -10.0, 2.0), noise)
+
+
+def _critics(
+    config: FlashSACConfig, features: Array, action: Array, counted: Array | None
+) -> Array:
+    inputs, sizes = jnp.concatenate([features, action], axis=-1), config.hidden_sizes
+    logits = [
+        linear(
+            residual_torso(inputs, sizes[0], len(sizes), config.expansion, counted, name),
+            config.num_atoms,
+            f"{name}_head",
+            bias=True,
+        )
+        for name in ("first", "second")
+    ]
+    return jnp.stack(logits)

@@ -1,0 +1,314 @@
+"""MADDPG (Lowe et al. 2017), and MAD4PG: the same with D4PG's categorical critic and n-step targets."""
+
+import functools
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
+from mava_like.learning import networks, teams
+from mava_like.learning.critic_views import CriticViews
+from mava_like.learning.critics import ReturnRange, ValueHead
+from mava_like.learning.distributions import (
+    gumbel_softmax,
+    mask_illegal,
+    split_parts,
+    stack_choices,
+)
+from mava_like.learning.independent import random_until_trained
+from mava_like.learning.networks import Inputs
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.off_policy import (
+    RecurrentReplayConfig,
+    Transitions,
+    descend,
+    sequence_priorities,
+)
+from mava_like.settings import setting, with_defaults
+from mava_like.system import Context, System
+
+
+@with_defaults(discount=0.95, n_step=1, samples_per_insert=16.0)
+class MADDPGConfig(RecurrentReplayConfig):
+    """MADDPG's settings."""
+
+    critic: Literal["decentralised", "centralised", "state", "networked"] = setting(
+        "centralised",
+        "What a critic sees: decentralised (its own agent), centralised (all agents), state (the "
+        "global state and all actions) or networked (its neighbours).",
+        fixed=True,
+    )
+    neighbours: dict[str, list[str]] = setting(
+        {}, "For a networked critic: JSON from each agent to those it sees.", fixed=True
+    )
+    num_atoms: int = setting(
+        1, "The critic's bins; 1 learns the value itself.", minimum=1, fixed=True
+    )
+    value_limit: float | None = setting(
+        None,
+        "The bins span plus and minus this; by default, the returns seen.",
+        above=0,
+        fixed=True,
+    )
+    exploration_noise: float = setting(0.3, "The deviation added to continuous actions.", minimum=0)
+    action_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", minimum=0)
+    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
+
+
+@with_defaults(num_atoms=51, n_step=5)
+class MAD4PGConfig(MADDPGConfig):
+    """MAD4PG's settings."""
+
+
+class State(NamedTuple):
+    online: dict[str, Nest]  # "actor" and "critic", each by group
+    target: dict[str, Nest]
+    optimizer: optax.OptState
+    observation_moments: dict[str, Moments]
+    state_moments: Moments
+    returns: dict[str, ReturnRange]
+    updates: Array
+
+
+class MADDPG(System):
+    Config: ClassVar[type] = MADDPGConfig
+
+    def __init__(self, config: MADDPGConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec)
+        self._views = CriticViews(spec, config.critic, config.neighbours)
+        self._uses_state = config.critic == "state"
+        self.data = config.data_spec(num_envs=16, uses_state=self._uses_state, tracks_returns=True)
+        parts = {"actor": config.optimizer(), "critic": config.optimizer()}
+        self._optimizer = optax.multi_transform(parts, {name: name for name in parts})
+        self._actor = networks.transform(functools.partial(_actor, config))
+        self._critic = networks.transform(functools.partial(_critic, config))
+        self._critic_memory = networks.transform(functools.partial(_critic_memory, config))
+
+    def init(self, key: Array) -> State:
+        groups = self.spec.groups
+        online: Nest = {"actor": {}, "critic": {}}
+        seen = {
+            name: networks.one_step(teams.blank_observation(group))
+            for name, group in groups.items()
+        }
+        shared = jnp.zeros((1, 1, teams.global_state_size(self.spec) * self._uses_state))
+        features = {name: each.features for name, each in seen.items()}
+        actions = {
+            name: jnp.zeros((1, 1, group.size, group.action_size)) for name, group in groups.items()
+        }
+        for name, group in groups.items():
+            key, actor_key, memory_key, critic_key = jax.random.split(key, 4)
+            carry = self.initial_carry()[name][None]
+            online["actor"][name] = self._actor.init(actor_key, group, Inputs(*seen[name]), carry)
+            view = self._views.observations(name, features, shared), seen[name].present
+            memory = self._critic_memory.init(memory_key, view, carry)
+            summary, _ = self._critic_memory.apply(memory, view, carry)
+            head = self._critic.init(
+                critic_key, summary, self._views.actions(name, actions, actions)
+            )
+            online["critic"][name] = {"memory": memory, "head": head}
+        return State(
+            online,
+            online,
+            self._optimizer.init(online),
+            teams.initial_moments(self.spec),
+            Moments.initial(shared.shape[-1]),
+            {name: ReturnRange.initial() for name in groups},
+            jnp.int32(0),
+        )
+
+    def policy(self, state: State) -> Nest:
+        return {"actor": state.online["actor"], "observation_moments": state.observation_moments}
+
+    def initial_carry(self) -> dict[str, Array]:
+        return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
+
+    def act(
+        self,
+        params: Nest,
+        carry: Nest,
+        observation: dict[str, Observation],
+        key: Array,
+        context: Context,
+    ) -> tuple[dict[str, Action], Nest, Nest]:
+        actions, next_carry = {}, {}
+        for index, (name, group) in enumerate(self.spec.groups.items()):
+            features, legal, present = networks.one_step(observation[name])
+            inputs = Inputs(
+                self._normalize(params["observation_moments"][name], features), legal, present
+            )
+            outputs, next_carry[name] = self._actor.apply(
+                params["actor"][name], group, inputs, carry[name]
+            )
+            choice_key, noise_key, random_key = jax.random.split(jax.random.fold_in(key, index), 3)
+            *one_hots, continuous = _action_parts(
+                group, outputs[:, 0], legal[:, 0], None if context.evaluation else choice_key
+            )
+            if not context.evaluation:
+                continuous += self.config.exploration_noise * jax.random.normal(
+                    noise_key, continuous.shape
+                )
+                continuous = random_until_trained(jnp.clip(continuous, -1, 1), random_key, context)
+            choices = stack_choices(
+                [part.argmax(axis=-1) for part in one_hots], continuous.shape[:-1]
+            )
+            actions[name] = Action(choices, continuous)
+        return actions, next_carry, ()
+
+    def update(
+        self, state: State, batch: Batch, key: Array, context: Context
+    ) -> tuple[State, dict[str, Array], Array]:
+        config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
+        shared = teams.global_state(batch) if self._uses_state else batch.state
+        state = self._with_statistics_of(state, batch, shared)
+        shared = self._normalize(state.state_moments, shared)
+        inputs = {
+            name: Inputs(
+                self._normalize(state.observation_moments[name], seen.features)
+                * seen.present[..., None],
+                seen.legal,
+                networks.remembered(batch, name),
+            )
+            for name, seen in batch.observation.items()
+        }
+        carry = batch.carry if config.stored_state else jax.tree.map(jnp.zeros_like, batch.carry)
+
+        def choose(actors: Nest, later: bool) -> tuple[dict[str, Array], dict[str, Array]]:
+            """Returns each group's actions as vectors, zero for the absent, and the raw outputs."""
+            actions, raw = {}, {}
+            for index, (name, group) in enumerate(groups.items()):
+                actor = functools.partial(self._actor.apply, actors[name], group)
+                raw[name] = transitions.run(actor, inputs[name], carry[name], later)
+                _, legal, present = (transitions.later if later else transitions.now)(
+                    batch.observation[name]
+                )
+                parts = _action_parts(
+                    group, raw[name], legal, None if later else jax.random.fold_in(key, index)
+                )
+                actions[name] = jnp.concatenate(parts, axis=-1) * present[..., None]
+            return actions, raw
+
+        def summarize(critic: Nest, name: str, later: bool) -> Array:
+            features = {group: each.features for group, each in inputs.items()}
+            view = self._views.observations(name, features, shared), inputs[name].remember
+            memory = functools.partial(self._critic_memory.apply, critic["memory"])
+            return transitions.run(memory, view, jnp.zeros_like(carry[name]), later)
+
+        acted = transitions.now(batch.acted)
+        taken = {
+            n: _as_vector(g, transitions.now(batch.action[n])) * acted[n][..., None]
+            for n, g in groups.items()
+        }
+        next_actions, _ = choose(state.target["actor"], later=True)
+
+        def loss(params: Nest) -> Any:
+            chosen, raw = choose(params["actor"], later=False)
+            metrics, errors = [], {}
+            for name in groups:
+                critic, target = params["critic"][name], state.target["critic"][name]
+                head = ValueHead(config.num_atoms, state.returns[name].limit(config.value_limit))
+                reward, factor = transitions.sum_rewards(batch.reward[name], batch.discount[name])
+                later = self._critic.apply(
+                    target["head"],
+                    summarize(target, name, True),
+                    self._views.actions(name, next_actions, next_actions),
+                )
+                summary = summarize(critic, name, False)
+                outputs = self._critic.apply(
+                    critic["head"], summary, self._views.actions(name, taken, taken)
+                )
+                # Each agent improves its own action, with the others' as they were taken.
+                fixed = jax.lax.stop_gradient((critic["head"], summary))
+                value = head.value(
+                    self._critic.apply(*fixed, self._views.actions(name, chosen, taken))
+                )
+                penalty = config.action_penalty * jnp.mean(raw[name] ** 2, axis=-1)
+                errors[name] = head.value(outputs) - reward - factor * head.value(later)
+                metrics.append(
+                    {
+                        "critic_loss": transitions.mean(
+                            head.loss(outputs, reward, factor, later), acted[name]
+                        ),
+                        "actor_loss": transitions.mean(penalty - value, acted[name]),
+                        "q_mean": teams.masked_mean(head.value(outputs), acted[name]),
+                    }
+                )
+            means = teams.average(metrics)
+            return means["critic_loss"] + means["actor_loss"], (means, teams.join(errors))
+
+        online, optimizer, (metrics, errors) = descend(
+            self._optimizer, loss, state.online, state.optimizer
+        )
+        targets = config.move_targets(state.target, online, state.updates)
+        state = state._replace(
+            online=online, target=targets, optimizer=optimizer, updates=state.updates + 1
+        )
+        return state, metrics, sequence_priorities(errors, teams.join(acted))
+
+    def _normalize(self, moments: Moments, values: Array) -> Array:
+        return moments.normalize(values) if self.config.normalize_observations else values
+
+    def _with_statistics_of(self, state: State, batch: Batch, shared: Array) -> State:
+        returns = {
+            name: each.update(
+                batch.past_return[name], batch.reward[name], batch.acted[name], self.config.discount
+            )
+            for name, each in state.returns.items()
+        }
+        return state._replace(
+            observation_moments=teams.update_moments(state.observation_moments, batch),
+            state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
+            returns=returns,
+        )
+
+
+class MAD4PG(MADDPG):
+    Config = MAD4PGConfig
+
+
+def _action_parts(group: GroupSpec, outputs: Array, legal: Array, key: Array | None) -> list[Array]:
+    """Returns a one-hot for each discrete part, then the continuous part."""
+    choices = sum(group.discrete_sizes)
+    logits = split_parts(mask_illegal(outputs[..., :choices], legal), group.discrete_sizes)
+    keys = [None] * len(logits) if key is None else jax.random.split(key, len(logits))
+    return [*map(gumbel_softmax, logits, keys), jnp.tanh(outputs[..., choices:])]
+
+
+def _as_vector(group: GroupSpec, action: Action) -> Array:
+    one_hots = [
+        jax.nn.one_hot(action.discrete[..., i], n) for i, n in enumerate(group.discrete_sizes)
+    ]
+    return jnp.concatenate([*one_hots, action.continuous], axis=-1)
+
+
+def _actor(
+    config: MADDPGConfig, group: GroupSpec, inputs: Inputs, carry: Array
+) -> tuple[Array, Array]:
+    hidden = networks.mlp(
+        teams.with_agent_ids(inputs.features), config.hidden_sizes, "relu", "torso"
+    )
+    if config.recurrent:
+        hidden, carry = networks.gru(hidden, carry, inputs.remember)
+    return networks.linear(hidden, group.action_size, "head", gain=0.1), carry
+
+
+def _critic_memory(
+    config: MADDPGConfig, inputs: tuple[Array, Array], carry: Array
+) -> tuple[Array, Array]:
+    """Sums up the past observations, so that actions can be tried without unrolling again."""
+    view, remember = inputs
+    if not config.recurrent:
+        return view, carry
+    hidden, carry = networks.gru(
+        networks.mlp(view, config.hidden_sizes[:1], "relu", "torso"), carry, remember
+    )
+    return jnp.concatenate([view, hidden], axis=-1), carry
+
+
+def _critic(config: MADDPGConfig, summary: Array, actions: Array) -> Array:
+    hidden = networks.mlp(
+        jnp.concatenate([summary, actions], axis=-1), config.hidden_sizes, "relu", "torso"
+    )
+    return networks.linear(hidden, config.num_atoms, "head", gain=0.1)

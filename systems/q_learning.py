@@ -1,0 +1,320 @@
+"""Q-learning: MADQN, VDN (Sunehag et al. 2018), QMIX (Rashid et al. 2018) and R2D2 (Kapturowski
+et al. 2019). They are one algorithm with different defaults.
+"""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mava_like.batch import Action, Array, Batch, Nest, Observation, TeamSpec
+from mava_like.errors import UsageError
+from mava_like.learning import networks, teams
+from mava_like.learning.distributions import mask_illegal, select
+from mava_like.learning.mixers import monotonic_mix
+from mava_like.learning.networks import Inputs
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.off_policy import (
+    RecurrentReplayConfig,
+    Transitions,
+    descend,
+    sequence_priorities,
+)
+from mava_like.learning.returns import rescale_value, unscale_value
+from mava_like.settings import setting, with_defaults
+from mava_like.system import Context, System
+
+
+@dataclasses.dataclass(frozen=True)
+class MADQNConfig(RecurrentReplayConfig):
+    """MADQN's settings."""
+
+    mixer: Literal["none", "sum", "monotonic"] = setting(
+        "none", "How the agents' values make the team's: none, sum or monotonic.", fixed=True
+    )
+    mixer_size: int = setting(32, "The monotonic mixer's width.", minimum=1, fixed=True)
+    double_q: bool = setting(True, "The online network picks the action that the target values.")
+    dueling: bool = setting(True, "Learns a state's value and each action's advantage.", fixed=True)
+    fingerprints: bool = setting(False, "Agents see epsilon and the trainer step.", fixed=True)
+    rescale_values: bool = setting(False, "Learns squashed values.", fixed=True)
+    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
+    exploration: Literal["schedule", "per_executor"] = setting(
+        "schedule", "schedule, or per_executor for a fixed epsilon each, from 0.4 down to 0.4^8."
+    )
+    epsilon_start: float = setting(1.0, "The schedule's first epsilon.", minimum=0, maximum=1)
+    epsilon_end: float = setting(0.05, "The schedule's last epsilon.", minimum=0, maximum=1)
+    epsilon_steps: int = setting(50_000, "Executor steps between the two.", minimum=1)
+
+
+# Longer targets would charge an action with the teammates' later exploration.
+@with_defaults(mixer="sum", n_step=1)
+class VDNConfig(MADQNConfig):
+    """VDN's settings."""
+
+
+@with_defaults(mixer="monotonic", n_step=1)
+class QMIXConfig(MADQNConfig):
+    """QMIX's settings."""
+
+
+@with_defaults(
+    recurrent=True,
+    hidden_sizes=(64,),
+    n_step=5,
+    batch_size=32,
+    samples_per_insert=4.0,
+    updates_per_call=4,
+    target_update_rate=0.02,
+    prioritized=True,
+    priority_exponent=0.9,
+    importance_exponent=0.6,
+    rescale_values=True,
+    exploration="per_executor",
+)
+class R2D2Config(MADQNConfig):
+    """R2D2's settings."""
+
+
+class State(NamedTuple):
+    online: dict[str, Nest]  # "agents" and "mixer"
+    target: dict[str, Nest]
+    optimizer: optax.OptState
+    observation_moments: dict[str, Moments]
+    state_moments: Moments
+    updates: Array
+
+
+class MADQN(System):
+    Config: ClassVar[type] = MADQNConfig
+
+    def __init__(self, config: MADQNConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec)
+        for name, group in spec.groups.items():
+            if len(group.discrete_sizes) != 1 or group.continuous_size:
+                raise UsageError(
+                    f"--system: Q-learning needs a Discrete action space, and that of '{name}' is "
+                    "not one. ppo takes any action space."
+                )
+        self._mixes_by_state = config.mixer == "monotonic"
+        self.data = config.data_spec(num_envs=24, uses_state=self._mixes_by_state)
+        self._optimizer = config.optimizer()
+        self._network = networks.transform(functools.partial(_network, config))
+        self._mixer = networks.transform(functools.partial(monotonic_mix, size=config.mixer_size))
+
+    def init(self, key: Array) -> State:
+        moments = teams.initial_moments(self.spec)
+        seen = {name: teams.blank_observation(group) for name, group in self.spec.groups.items()}
+        carry = jax.tree.map(lambda x: x[None], self.initial_carry())
+        inputs = self._acting_inputs(moments, seen, carry, jnp.zeros((1, 2)))
+        agents_key, mixer_key = jax.random.split(key)
+        online = {"agents": self.init_agents(agents_key, inputs, carry["memory"]), "mixer": {}}
+        state = jnp.zeros(teams.global_state_size(self.spec) * self._mixes_by_state)
+        if self._mixes_by_state:
+            online["mixer"] = self._mixer.init(mixer_key, jnp.zeros(len(self.spec.agents)), state)
+        optimizer = self._optimizer.init(online)
+        return State(online, online, optimizer, moments, Moments.initial(len(state)), jnp.int32(0))
+
+    def policy(self, state: State) -> Nest:
+        return {"agents": state.online["agents"], "observation_moments": state.observation_moments}
+
+    def initial_carry(self) -> Nest:
+        memory = teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
+        return {
+            "memory": memory,
+            "last_action": {n: self._one_hot(n, jnp.full(len(m), -1)) for n, m in memory.items()},
+        }
+
+    def init_agents(self, key: Array, inputs: dict[str, Inputs], memory: Nest) -> Nest:
+        return {
+            name: self._network.init(jax.random.fold_in(key, index), inputs[name], memory[name])
+            for index, name in enumerate(inputs)
+        }
+
+    def q_values(
+        self, params: Nest, key: Array | None, inputs: dict[str, Inputs], memory: Nest
+    ) -> tuple[dict[str, Array], Nest]:
+        """Returns each group's `[B, T, N, actions]` values and the next memory. No key: evaluation."""
+        both = {
+            name: self._network.apply(params[name], inputs[name], memory[name]) for name in inputs
+        }
+        return {name: q for name, (q, _) in both.items()}, {
+            name: m for name, (_, m) in both.items()
+        }
+
+    def epsilon(self, context: Context) -> Array:
+        config = self.config
+        if config.exploration == "per_executor":
+            others = context.num_executors - 1
+            rank = jnp.where(others > 0, context.executor_index / jnp.maximum(others, 1), 0.25)
+            return 0.4 ** (1 + 7 * rank)
+        progress = jnp.minimum(context.executor_steps / config.epsilon_steps, 1)
+        return config.epsilon_start + progress * (config.epsilon_end - config.epsilon_start)
+
+    def act(
+        self,
+        params: Nest,
+        carry: Nest,
+        observation: dict[str, Observation],
+        key: Array,
+        context: Context,
+    ) -> tuple[dict[str, Action], Nest, Nest]:
+        epsilon, envs = self.epsilon(context), len(next(iter(observation.values())).present)
+        fingerprint = jnp.stack([epsilon, jnp.log1p(context.trainer_steps) / 10])
+        fingerprint = jnp.tile(fingerprint[: 2 * self.config.fingerprints], (envs, 1))
+        inputs = self._acting_inputs(params["observation_moments"], observation, carry, fingerprint)
+        values, memory = self.q_values(
+            params["agents"], None if context.evaluation else key, inputs, carry["memory"]
+        )
+        actions, last_action = {}, {}
+        for index, (name, seen) in enumerate(observation.items()):
+            scores = values[name][:, 0]
+            if not context.evaluation:
+                # The largest of some uniform draws is a uniform choice among the legal actions.
+                draws = jax.random.uniform(
+                    jax.random.fold_in(key, index), (*scores.shape[:-1], scores.shape[-1] + 1)
+                )
+                scores = jnp.where(draws[..., :1] < epsilon, draws[..., 1:], scores)
+            choice = jnp.argmax(mask_illegal(scores, seen.legal), axis=-1).astype(jnp.int32)
+            actions[name] = Action(choice[..., None], jnp.zeros((*choice.shape, 0)))
+            last_action[name] = self._one_hot(name, jnp.where(seen.present, choice, -1))
+        return actions, {"memory": memory, "last_action": last_action}, fingerprint
+
+    def update(
+        self, state: State, batch: Batch, key: Array, context: Context
+    ) -> tuple[State, dict[str, Array], Array]:
+        config, transitions = self.config, Transitions(batch, self.config)
+        shared = teams.global_state(batch) if self._mixes_by_state else batch.state
+        if config.normalize_observations:
+            state = state._replace(
+                observation_moments=teams.update_moments(state.observation_moments, batch),
+                state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
+            )
+            shared = state.state_moments.normalize(shared)
+        carry = batch.carry if config.stored_state else jax.tree.map(jnp.zeros_like, batch.carry)
+        inputs = self._training_inputs(state.observation_moments, batch, carry)
+
+        def values(params: Nest, later: bool) -> dict[str, Array]:
+            network = functools.partial(self.q_values, params["agents"], key)
+            return transitions.run(network, inputs, carry["memory"], later)
+
+        target = self._target(state, batch, transitions, values, transitions.later(shared))
+        acted = transitions.now(teams.join(batch.acted))
+        mask = acted if config.mixer == "none" else transitions.valid[..., None]
+
+        def loss(params: Nest) -> Any:
+            taken = {
+                n: select(q, transitions.now(batch.action[n].discrete[..., 0]))
+                for n, q in values(params, False).items()
+            }
+            value = self._mix(params, teams.join(taken), acted, transitions.now(shared))
+            total = transitions.mean(0.5 * (value - target) ** 2, mask)
+            return total, (total, value)
+
+        online, optimizer, (total, value) = descend(
+            self._optimizer, loss, state.online, state.optimizer
+        )
+        metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
+        if config.exploration == "schedule":
+            metrics["epsilon"] = self.epsilon(context)
+        targets = config.move_targets(state.target, online, state.updates)
+        state = state._replace(
+            online=online, target=targets, optimizer=optimizer, updates=state.updates + 1
+        )
+        return state, metrics, sequence_priorities(value - target, mask)
+
+    def _target(
+        self, state: State, batch: Batch, transitions: Transitions, values: Any, shared: Array
+    ) -> Array:
+        config, later = self.config, transitions.later(batch.observation)
+        valued = values(state.target, True)
+        chooser = values(state.online, True) if config.double_q else valued
+        best = {
+            name: select(valued[name], jnp.argmax(mask_illegal(chooser[name], seen.legal), axis=-1))
+            for name, seen in later.items()
+        }
+        present = teams.join({name: seen.present for name, seen in later.items()})
+        value = self._mix(state.target, teams.join(best), present, shared)
+        reward, discount = teams.join(batch.reward), teams.join(batch.discount)
+        if config.mixer != "none":  # The team goes on while any agent does.
+            anyone = teams.join({name: seen.present for name, seen in batch.observation.items()})
+            discount = anyone[:, 1:].any(axis=-1, keepdims=True).astype(jnp.float32)
+            reward = reward.mean(axis=-1, keepdims=True)
+        reward, factor = transitions.sum_rewards(reward, discount)
+        if config.rescale_values:
+            return rescale_value(reward + factor * unscale_value(value))
+        return reward + factor * value
+
+    def _mix(self, params: Nest, values: Array, counts: Array, shared: Array) -> Array:
+        values = jnp.where(counts, values, 0)
+        if self._mixes_by_state:
+            return self._mixer.apply(params["mixer"], values, shared)
+        return values.sum(axis=-1, keepdims=True) if self.config.mixer == "sum" else values
+
+    def _one_hot(self, name: str, action: Array) -> Array:
+        """Only a recurrent agent sees its last action. -1 stands for none."""
+        return jax.nn.one_hot(
+            action, self.spec.groups[name].discrete_sizes[0] * self.config.recurrent
+        )
+
+    def _features(
+        self, moments: Moments, features: Array, last_action: Array, fingerprint: Array
+    ) -> Array:
+        if self.config.normalize_observations:
+            features = moments.normalize(features)
+        fingerprint = fingerprint[:, None, None, : 2 * self.config.fingerprints]
+        fingerprint = jnp.broadcast_to(fingerprint, (*features.shape[:-1], fingerprint.shape[-1]))
+        return teams.with_agent_ids(jnp.concatenate([features, last_action, fingerprint], axis=-1))
+
+    def _acting_inputs(
+        self, moments: Nest, observation: Nest, carry: Nest, fingerprint: Array
+    ) -> dict[str, Inputs]:
+        inputs = {}
+        for name, (features, legal, present) in networks.one_step(observation).items():
+            last_action = carry["last_action"][name][:, None]
+            inputs[name] = Inputs(
+                self._features(moments[name], features, last_action, fingerprint), legal, present
+            )
+        return inputs
+
+    def _training_inputs(self, moments: Nest, batch: Batch, carry: Nest) -> dict[str, Inputs]:
+        # A fingerprint changes slowly, so that of the first trained step stands for the sequence.
+        fingerprint, inputs = batch.extras[:, self.data.burn_in], {}
+        for name, (features, legal, _) in batch.observation.items():
+            taken = self._one_hot(
+                name, jnp.where(batch.acted[name], batch.action[name].discrete[..., 0], -1)
+            )
+            last_action = jnp.concatenate([carry["last_action"][name][:, None], taken], axis=1)
+            features = self._features(moments[name], features, last_action, fingerprint)
+            inputs[name] = Inputs(features, legal, networks.remembered(batch, name))
+        return inputs
+
+
+class VDN(MADQN):
+    Config = VDNConfig
+
+
+class QMIX(MADQN):
+    Config = QMIXConfig
+
+
+class R2D2(MADQN):
+    Config = R2D2Config
+
+
+def _network(config: MADQNConfig, inputs: Inputs, memory: Array) -> tuple[Array, Array]:
+    hidden = networks.mlp(inputs.features, config.hidden_sizes, "relu", "torso")
+    if config.recurrent:
+        hidden, memory = networks.gru(hidden, memory, inputs.remember)
+    return q_head(config, hidden, inputs.legal), memory
+
+
+def q_head(config: MADQNConfig, hidden: Array, legal: Array) -> Array:
+    outputs = networks.linear(hidden, legal.shape[-1] + config.dueling, "q", gain=0.3)
+    if not config.dueling:
+        return outputs
+    value, advantages = outputs[..., :1], outputs[..., 1:]
+    mean = jnp.mean(advantages, axis=-1, keepdims=True, where=legal)
+    return value + advantages - mean

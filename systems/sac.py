@@ -1,0 +1,149 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mava_like.batch import Array, Nest, TeamSpec
+from mava_like.learning import networks, teams
+from mava_like.learning.distributions import bounded_log_std, squashed_gaussian
+from mava_like.learning.independent import IndependentLearners, Transition
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.off_policy import ReplayConfig, descend
+from mava_like.settings import setting, with_defaults
+
+
+@with_defaults(hidden_sizes=(128, 128), samples_per_insert=64.0, n_step=2)
+class SACConfig(ReplayConfig):
+    """SAC's settings."""
+
+    initial_temperature: float = setting(0.2, "The first weight of the entropy.", above=0)
+    target_entropy: float = setting(-1.0, "The entropy to hold, for each action dimension.")
+    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
+
+
+class State(NamedTuple):
+    actor: Nest
+    critics: Nest
+    target_critics: Nest
+    log_temperature: Array
+    actor_optimizer: optax.OptState
+    critic_optimizer: optax.OptState
+    moments: Moments
+    updates: Array
+
+
+class SAC(IndependentLearners):
+    Config = SACConfig
+
+    def __init__(self, config: SACConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec)
+        self._optimizer = config.optimizer()
+        self._actor = networks.transform(functools.partial(_actor, config))
+        self._critics = networks.transform(functools.partial(_critics, config))
+
+    def init_group(self, key: Array, features: Array, action: Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        actor = self._actor.init(actor_key, features, action)
+        critics = self._critics.init(critic_key, features, action)
+        log_temperature = jnp.float32(math.log(self.config.initial_temperature))
+        optimizers = map(self._optimizer.init, ((actor, log_temperature), critics))
+        moments = Moments.initial(features.shape[-1])
+        return State(
+            actor,
+            critics,
+            critics,
+            log_temperature,
+            *optimizers,
+            moments=moments,
+            updates=jnp.int32(0),
+        )
+
+    def group_policy(self, state: State) -> Nest:
+        return {"actor": state.actor, "moments": state.moments}
+
+    def act_group(
+        self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
+    ) -> tuple[Array, Nest]:
+        shape = *features.shape[:-1], size
+        noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
+        features = (
+            params["moments"].normalize(features)
+            if self.config.normalize_observations
+            else features
+        )
+        return self._actor.apply(params["actor"], features, noise)[0], carry
+
+    def update_group(
+        self, state: State, data: Transition, key: Array
+    ) -> tuple[State, dict[str, Array], Array]:
+        moments, temperature = state.moments, jnp.exp(state.log_temperature)
+        if self.config.normalize_observations:
+            moments, data = data.normalized(moments)
+        next_noise, noise = jax.random.normal(key, (2, *data.action.shape))
+        next_action, next_log_prob = self._actor.apply(state.actor, data.next_features, next_noise)
+        later = jnp.minimum(
+            *self._critics.apply(state.target_critics, data.next_features, next_action)
+        )
+        target = data.reward + data.factor * (later - temperature * next_log_prob)
+
+        def critic_loss(critics: Nest) -> Any:
+            first, second = self._critics.apply(critics, data.features, data.action)
+            loss = data.mean(0.5 * ((first - target) ** 2 + (second - target) ** 2))
+            return loss, (loss, first)
+
+        critics, critic_optimizer, (loss, value) = descend(
+            self._optimizer, critic_loss, state.critics, state.critic_optimizer
+        )
+
+        def actor_loss(params: Nest) -> Any:
+            actor, log_temperature = params
+            action, log_prob = self._actor.apply(actor, data.features, noise)
+            loss = data.mean(
+                temperature * log_prob
+                - jnp.minimum(*self._critics.apply(critics, data.features, action))
+            )
+            entropy = -jax.lax.stop_gradient(teams.masked_mean(log_prob, data.acted))
+            surplus = entropy - self.config.target_entropy * action.shape[-1]
+            return loss + log_temperature * surplus, {"actor_loss": loss, "entropy": entropy}
+
+        (actor, log_temperature), actor_optimizer, metrics = descend(
+            self._optimizer, actor_loss, (state.actor, state.log_temperature), state.actor_optimizer
+        )
+        targets = self.config.move_targets(state.target_critics, critics, state.updates)
+        state = State(
+            actor,
+            critics,
+            targets,
+            log_temperature,
+            actor_optimizer,
+            critic_optimizer,
+            moments,
+            state.updates + 1,
+        )
+        metrics |= {
+            "critic_loss": loss,
+            "temperature": temperature,
+            "q_mean": teams.masked_mean(value, data.acted),
+        }
+        return state, metrics, value - target
+
+
+def _actor(config: SACConfig, features: Array, noise: Array) -> tuple[Array, Array]:
+    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
+    mean, raw = jnp.split(
+        networks.linear(hidden, 2 * noise.shape[-1], "head", gain=0.1), 2, axis=-1
+    )
+    return squashed_gaussian(mean, bounded_log_std(raw + 0.5, -5.0, 2.0), noise)
+
+
+def _critics(config: SACConfig, features: Array, action: Array) -> list[Array]:
+    inputs = jnp.concatenate([features, action], axis=-1)
+    return [
+        networks.linear(networks.mlp(inputs, config.hidden_sizes, "relu", name), 1, name)[..., 0]
+        for name in ("first", "second")
+    ]
