@@ -87,6 +87,7 @@ def _add_workers(program: Program, plan: Plan) -> None:
         replay=replay,
         checkpointer=checkpointer,
         num_devices=settings.trainer_devices,
+        on_cpu=settings.trainer_device == "cpu",
         log_interval=settings.log_interval,
         eval_interval=settings.eval_interval,
         checkpoint_seconds=settings.checkpoint_seconds,

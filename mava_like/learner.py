@@ -1,5 +1,6 @@
 """Runs a system's updates: compiled, several to a call, with each batch split over devices."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,16 +17,18 @@ from mava_like.system import Context, System
 
 
 class Learner:
-    def __init__(self, system: System, seed: int, num_devices: int = 1) -> None:
+    def __init__(
+        self, system: System, seed: int, num_devices: int = 1, on_cpu: bool = False
+    ) -> None:
         self._system = system
         self._seed = seed
-        devices = jax.devices()
+        devices = jax.devices("cpu" if on_cpu else None)
         if len(devices) < num_devices:
             raise FatalError(f"--trainer_devices={num_devices}, but JAX sees only {devices}.")
         mesh = Mesh(np.array(devices[:num_devices]), ("batch",))
         self._everywhere = NamedSharding(mesh, PartitionSpec())
         self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
-        self._update = compiled(self._run_updates)
+        self._update = compiled(self._run_updates, num_devices)
         self.state: Nest = None
 
     def initialize(self, saved: Mapping[str, np.ndarray] | None = None) -> None:
@@ -67,6 +70,17 @@ class Learner:
         offsets = jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
         state, outputs = jax.lax.scan(update, state, (batches, offsets))
         return jax.lax.with_sharding_constraint(state, self._everywhere), outputs
+
+
+def provide_devices(num_devices: int, needs_gpu: bool) -> None:
+    """For a trainer in this process: simulates CPU devices if JAX has not started yet."""
+    if num_devices > 1:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", num_devices)
+    if needs_gpu and jax.default_backend() == "cpu":
+        raise UsageError("--trainer_device=gpu, but JAX finds no GPU.")
+    if len(jax.devices()) < num_devices:
+        raise UsageError(f"--trainer_devices={num_devices}, but JAX has only {jax.devices()}.")
 
 
 def require_finite(arrays: Mapping[str, np.ndarray], owner: str) -> None:

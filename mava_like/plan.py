@@ -17,6 +17,7 @@ from mava_like.config import DEFAULT_MAX_STEPS, Experiment
 from mava_like.envs.source import EnvSource, open_source
 from mava_like.errors import UsageError
 from mava_like.launchers import choose_launcher
+from mava_like.learner import provide_devices
 from mava_like.nodes.setup import Setup, sequence_layout, state_shapes
 from mava_like.replay.table import TableSpec
 from mava_like.system import DataSpec, System
@@ -67,6 +68,8 @@ def make_plan(experiment: Experiment) -> Plan:
     launcher = choose_launcher(experiment.launcher, experiment.ray_address)
     system, source = open_system(experiment)
     _check_data(system.data, experiment)
+    if launcher == "inline":
+        provide_devices(experiment.trainer_devices, experiment.trainer_device == "gpu")
     experiment = _fill_in(experiment, system, launcher)
     shapes = state_shapes(system)
     setup = Setup(system, source, sequence_layout(system, source, shapes), experiment.seed)

@@ -17,6 +17,8 @@ _LOG = logging.getLogger(__name__)
 # Imports take long when many nodes start on few cores, however short the stall limit is.
 MIN_START_SECONDS = 120.0
 _OBSERVE_SECONDS = 1.0
+# A report can be this old, so a node that seems to be starting may already have work to save.
+_REPORT_AGE_SECONDS = 1.0
 _ENDED = (Phase.CLOSED, Phase.FAILED)
 
 
@@ -60,6 +62,7 @@ class Supervisor:
         self._started = time.monotonic()
         self._finish_reason: str | None = None
         self._restarting = False
+        self._last_calm = self._started
         self.signal: int | None = None
         self.error: BaseException | None = None
 
@@ -106,6 +109,8 @@ class Supervisor:
             for slot in self._slots.values():
                 self._examine(backend, slot)
             self._finish_reason = self._finish_reason or self._reason_to_finish()
+            if not self._urgent:
+                self._last_calm = time.monotonic()
             if self._urgent or self._finish_reason:
                 self._stop_in_order()
             if time.monotonic() >= next_observation:
@@ -191,7 +196,8 @@ class Supervisor:
             phase = slot.report.phase
             if not order.now or phase is not Phase.STEPPING or not slot.patience_from:
                 slot.patience_from = now if order.now else 0.0
-            if order.now and order.urgent and phase in (Phase.STARTING, Phase.COMPILING):
+            has_no_work = phase in (Phase.STARTING, Phase.COMPILING)
+            if order.now and has_no_work and now - self._last_calm > _REPORT_AGE_SECONDS:
                 self._end(slot)
             elif order.now and now - slot.patience_from > slot.node.options.stop_seconds:
                 _LOG.warning("'%s' did not leave its step when told to stop, and was ended.", name)

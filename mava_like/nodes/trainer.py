@@ -34,6 +34,7 @@ class Trainer:
         checkpointer: Any,
         metrics: Any,
         num_devices: int,
+        on_cpu: bool,
         log_interval: int,
         eval_interval: int | None,
         checkpoint_seconds: float,
@@ -48,7 +49,7 @@ class Trainer:
         self._eval_interval = eval_interval
         self._checkpoint_seconds = checkpoint_seconds
         self._tally = Tally(counter)
-        self._learner = Learner(setup.system, derive_seed(setup.seed), num_devices)
+        self._learner = Learner(setup.system, derive_seed(setup.seed), num_devices, on_cpu)
         self._learner.initialize(self._checkpointer.restored_state())
         self._counts = self._tally.add()
         self._next_eval_step = self._first_eval_step()

@@ -36,7 +36,11 @@ class Checkpoint:
         return sorted(part for part in self.checksums if part.startswith(prefix))
 
     def read(self, part: str) -> dict[str, np.ndarray]:
-        return safetensors.numpy.load(_part_path(self.path, part).read_bytes())
+        path = _part_path(self.path, part)
+        try:
+            return safetensors.numpy.load(path.read_bytes())
+        except (OSError, safetensors.SafetensorError) as error:
+            raise FatalError(f"Cannot read the arrays in {path}: {error}") from None
 
 
 class CheckpointFolder:

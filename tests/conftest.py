@@ -1,0 +1,74 @@
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# Many tests compile the same functions, each in new processes.
+_CACHE = Path(tempfile.gettempdir()) / f"mava-like-test-cache-{os.getuid()}"
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+import jax
+
+from mava_like.launchers import is_installed
+
+jax.config.update("jax_num_cpu_devices", 2)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def _if_installed(launcher):
+    if not is_installed(launcher):
+        pytest.skip(f"{launcher} is not installed for this Python")
+    return launcher
+
+
+@pytest.fixture(params=["inline", "launchpad", "ray"])
+def launcher(request):
+    return _if_installed(request.param)
+
+
+@pytest.fixture(params=["launchpad", "ray"])
+def process_launcher(request):
+    return _if_installed(request.param)
+
+
+@pytest.fixture(params=["array", "reverb"], scope="session")
+def store(request):
+    if request.param == "array":
+        from mava_like.replay.array_store import ArrayStore
+
+        return ArrayStore
+    _if_installed("launchpad")
+    from mava_like.replay.reverb_store import ReverbStore
+
+    return ReverbStore
+
+
+@pytest.fixture
+def messages(caplog):
+    """The package's log, which does not reach the root logger."""
+    logger = logging.getLogger("mava_like")
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts commands, and ends what a failing test leaves running."""
+    from support import Command
+
+    commands = []
+
+    def start(*arguments, **options):
+        commands.append(Command(tmp_path, *arguments, **options))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        command.end()

@@ -1,0 +1,143 @@
+"""What several test files need: commands as real processes, and experience from a real executor."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import jax
+import numpy as np
+import psutil
+
+from mava_like import Counter, Experiment, VariableSource
+from mava_like.nodes.executor import Executor
+from mava_like.nodes.variables import Variable
+from mava_like.plan import make_plan
+from mava_like.replay.array_store import ArrayStore
+from mava_like.replay.service import Replay
+from mava_like.replay.table import TableSpec
+from mava_like.runs.metrics import read_records
+
+ROOT = Path(__file__).parent.parent
+TOYS = Path(__file__).with_name("toys.py")
+TOY_FLAGS = (f"--system={TOYS}:Ticker", f"--env={TOYS}:Clock")
+_TAG = "MAVA_LIKE_TEST_COMMAND"
+
+
+def toy_experiment(run_dir, **settings):
+    base = {"system": f"{TOYS}:Ticker", "env": f"{TOYS}:Clock", "launcher": "inline"}
+    return Experiment(run_dir=run_dir, **base | settings)
+
+
+def records(run_dir, source):
+    return [record for record in read_records(Path(run_dir)) if record["source"] == source]
+
+
+def status(run_dir):
+    path = Path(run_dir) / "status.json"
+    content = json.loads(path.read_text()) if path.exists() else {"counts": {}, "nodes": []}
+    return content | {"nodes": {node["name"]: node for node in content["nodes"]}}
+
+
+def eventually(condition, seconds=150.0):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.05)
+    return result
+
+
+class Command:
+    """`mava-like ARGUMENTS`, or a script, in a session of its own and a folder outside the checkout."""
+
+    def __init__(self, folder, *arguments, script=None, prefix=(), env=None):
+        self._tag = uuid.uuid4().hex
+        self._paths = [folder / f"{self._tag}.{stream}" for stream in ("out", "err")]
+        program = [str(script)] if script else ["-m", "mava_like"]
+        with self._paths[0].open("w") as out, self._paths[1].open("w") as err:
+            self.process = subprocess.Popen(
+                [*prefix, sys.executable, *program, *map(str, arguments)],
+                cwd=folder,
+                env={**os.environ, **(env or {}), _TAG: self._tag},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+
+    @property
+    def out(self):
+        return self._paths[0].read_text()
+
+    @property
+    def err(self):
+        return self._paths[1].read_text()
+
+    def wait_for(self, condition):
+        def check():
+            ended = self.process.poll() is not None
+            result = condition()
+            assert result or not ended, self.err
+            return result
+
+        return eventually(check)
+
+    def finish(self, expected=0, seconds=200):
+        assert self.process.wait(seconds) == expected, self.err
+        eventually(lambda: not self.processes(), 5)
+        return self
+
+    def processes(self):
+        """Every living process that this command started, directly or not."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.environ().get(_TAG) == self._tag:
+                    found.append(process)
+        return found
+
+    def end(self):
+        self.process.kill()
+        self.process.wait()
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+class _Discard:
+    def write(self, *arguments):
+        pass
+
+
+def collect(system, env, sequences, num_envs=2, store=ArrayStore, **settings):
+    """Returns the plan, the system's first state, and the first sequences that an executor writes."""
+    plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
+    setup = plan.setup
+    state = jax.jit(setup.system.init)(np.zeros(2, np.uint32))
+    source = VariableSource()
+    source.publish(Variable(setup.system.policy(state), 0))
+    # The sample is never finished, so its size must leave the executor wanted for long enough.
+    replay = Replay(TableSpec("queue", plan.table.item_bytes, 10_000, sequences), store=store)
+    executor = Executor(
+        setup,
+        variable_source=source,
+        replay=replay,
+        counter=Counter(),
+        metrics=_Discard(),
+        index=0,
+        num_executors=1,
+        num_envs=num_envs,
+        update_period=0,
+        log_interval=1000,
+        stall_seconds=60,
+        limits={},
+    )
+    while replay.size() < sequences:
+        executor.step()
+    items = replay.sample().items
+    replay.close()
+    return plan, state, setup.layout.unpack(items, np.ones(sequences, np.float32))
