@@ -8,7 +8,6 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +20,7 @@ from mava_like.learning.critics import ReturnRange, ValueHead
 from mava_like.learning.distributions import bounded_log_std, squashed_gaussian
 from mava_like.learning.independent import IndependentLearners, Transition
 from mava_like.learning.off_policy import ReplayConfig, descend
-from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm
+from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm, transform
 from mava_like.settings import setting, with_defaults
 
 
@@ -77,19 +76,15 @@ class FlashSAC(IndependentLearners):
             lambda steps: rate(steps * config.actor_update_period)
         )
         self._head = ValueHead(config.num_atoms, config.value_limit)
-        self._actor, self._critics = (
-            hk.without_apply_rng(hk.transform_with_state(functools.partial(network, config)))
-            for network in (_actor, _critics)
-        )
+        self._actor = transform(functools.partial(_actor, config))
+        self._critics = transform(functools.partial(_critics, config))
 
     def init_group(self, key: Array, features: Array, action: Array) -> State:
-        actor, critics = (
-            Network(to_unit_norm(weights), statistics)
-            for network, each in zip(
-                (self._actor, self._critics), jax.random.split(key), strict=True
-            )
-            for weights, statistics in [network.init(each, features, action, None)]
-        )
+        def initial(network: Any, key: Array) -> Network:
+            weights, statistics = network.init(key, features, action, None)
+            return Network(to_unit_norm(weights), statistics)
+
+        actor, critics = map(initial, (self._actor, self._critics), jax.random.split(key))
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
         return State(
             actor,

@@ -116,8 +116,8 @@ class PPO(System):
         state_size = teams.global_state_size(self.spec) if self.central_critic else 0
         for name, group in groups.items():
             key, actor_key, critic_key = jax.random.split(key, 3)
-            seen = networks.one_step(teams.blank_observation(group))
-            inputs = _Inputs(*seen, jnp.zeros((1, 1, state_size)))
+            features, legal, present = networks.one_step(teams.blank_observation(group))
+            inputs = _Inputs(features, legal, present, jnp.zeros((1, 1, state_size)))
             carry = self.initial_carry()[name][None]
             actor[name] = self._actor.init(actor_key, group, inputs, carry)
             _, torso, _ = self._actor.apply(actor[name], group, inputs, carry)

@@ -51,16 +51,15 @@ class SAC(IndependentLearners):
         actor = self._actor.init(actor_key, features, action)
         critics = self._critics.init(critic_key, features, action)
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
-        optimizers = map(self._optimizer.init, ((actor, log_temperature), critics))
-        moments = Moments.initial(features.shape[-1])
         return State(
             actor,
             critics,
             critics,
             log_temperature,
-            *optimizers,
-            moments=moments,
-            updates=jnp.int32(0),
+            self._optimizer.init((actor, log_temperature)),
+            self._optimizer.init(critics),
+            Moments.initial(features.shape[-1]),
+            jnp.int32(0),
         )
 
     def group_policy(self, state: State) -> Nest:

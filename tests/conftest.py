@@ -3,8 +3,11 @@ import os
 import tempfile
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
+
+from mava_like.launchers import is_installed
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 # Many tests compile the same functions, each in new processes.
@@ -12,10 +15,9 @@ _CACHE = Path(tempfile.gettempdir()) / f"mava-like-test-cache-{os.getuid()}"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
-import jax
-
-from mava_like.launchers import is_installed
-
+# Set here as well, since JAX has read its environment by now.
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 jax.config.update("jax_num_cpu_devices", 2)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

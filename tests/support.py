@@ -9,11 +9,11 @@ import time
 import uuid
 from pathlib import Path
 
-import jax
 import numpy as np
 import psutil
 
 from mava_like import Counter, Experiment, VariableSource
+from mava_like.compilation import compiled
 from mava_like.nodes.executor import Executor
 from mava_like.nodes.variables import Variable
 from mava_like.plan import make_plan
@@ -117,7 +117,7 @@ def collect(system, env, sequences, num_envs=2, store=ArrayStore, **settings):
     """Returns the plan, the system's first state, and the first sequences that an executor writes."""
     plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
     setup = plan.setup
-    state = jax.jit(setup.system.init)(np.zeros(2, np.uint32))
+    state = compiled(setup.system.init)(np.zeros(2, np.uint32))
     source = VariableSource()
     source.publish(Variable(setup.system.policy(state), 0))
     # The sample is never finished, so its size must leave the executor wanted for long enough.

@@ -151,7 +151,7 @@ def test_wrong_use_exits_with_2_and_no_traceback(start, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_flag_files_as_people_save_them(encoding, tmp_path):
-    text = "--system=MAPPO \r\n\r\n# a comment\r\n  --max_steps=1e6\r\n--hidden_sizes=32, 16\r\n--recurrent\r\n"
+    text = "--system=MAPPO \r\n\r\n# note\r\n  --max_steps=1e6\r\n--hidden_sizes=32, 16\r\n--recurrent\r\n"
     (tmp_path / "flags").write_bytes(text.encode(encoding))
     experiment, _ = flags.read_experiment(
         ["--flagfile", f"{tmp_path}/flags", "--env=two_step_game"]

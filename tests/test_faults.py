@@ -207,7 +207,8 @@ def test_a_signal_while_executors_wait_for_replay(launcher, start, tmp_path):
         "    def step(self): mava_like.sleep(3600)\n"
         "def main(experiment):\n"
         "    program = mava_like.build_program(experiment)\n"
-        "    program.replace('trainer', Sleepy, *program.nodes['trainer'].args, **program.nodes['trainer'].kwargs)\n"
+        "    node = program.nodes['trainer']\n"
+        "    program.replace('trainer', Sleepy, *node.args, **node.kwargs)\n"
         "    return mava_like.launch(program)\n"
         "mava_like.run_script(main, num_executors=1, stall_seconds=3, run_dir='run')\n"
     )
@@ -283,8 +284,8 @@ def test_a_kill_during_a_checkpoint_loses_only_that_one(start, tmp_path):
     for _ in range(2):
         run = Run(start, tmp_path, "inline", "--width=4e6", "--checkpoint_seconds=0")
         run.command.wait_for(
-            lambda: len(list(folder.glob("0*"))) and int(max(folder.glob("0*")).name) > reached + 1
-        )  # noqa: B023
+            lambda floor=reached + 1: any(int(path.name) > floor for path in folder.glob("0*"))
+        )
         while not (folder / ".partial" / "state.safetensors").exists():
             pass
         run.command.end()

@@ -58,6 +58,11 @@ def experience(name):
     return collect(name, Shifts, 32, env_kwargs={"continuous": continuous}, system_config=config)
 
 
+@functools.cache
+def one_device(name):
+    return Learner(experience(name)[0].setup.system, 0)
+
+
 def updated(learner, state, batch):
     learner.initialize(named_arrays(state))
     calls = learner._system.data.updates_per_call
@@ -81,7 +86,7 @@ def test_on_a_changing_team_with_masks(name):
     )
     assert played.agent_returns == {"early": 2, "cut": 3, "late": 2, "odd": 6}
 
-    learner = Learner(system, 0)
+    learner = one_device(name)
     after = updated(learner, state, batch)
     assert all(np.isfinite(array).all() for array in after.values())
     before = named_arrays(system.policy(state))
@@ -106,7 +111,19 @@ def test_on_a_changing_team_with_masks(name):
     for key, array in after.items():
         assert_allclose(scrambled[key], array, rtol=1e-5, atol=1e-7, err_msg=key)
 
-    # Two devices give the same update. Adam turns a rounding error in a gradient that should be
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("ppo", "flashsac") else pytest.param(name, marks=pytest.mark.slow)
+        for name in CASES
+    ],
+)
+def test_two_devices_give_the_same_update(name):
+    plan, state, batch = experience(name)
+    system = plan.setup.system
+    after = updated(one_device(name), state, batch)
+    # Adam turns a rounding error in a gradient that should be
     # zero into a whole step, so a few weights may differ by the learning rate; statistics may not.
     two = Learner(system, 0, num_devices=2)
     split = updated(two, state, batch)

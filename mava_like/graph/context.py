@@ -212,7 +212,7 @@ def stop_program(reason: str = "") -> None:
         context.changed.set()
 
 
-def wait_until(attempt: Callable[[], T]) -> T:
+def wait_until(attempt: Callable[[], T | None]) -> T:
     """Repeats `attempt`, usually a call that the service holds open, until its result is true."""
     context = current()
     while not (result := attempt()):

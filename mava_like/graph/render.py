@@ -4,11 +4,11 @@ from mava_like.graph.program import Node, Program
 
 
 def as_text(program: Program) -> str:
-    rows = [
+    rows = [("node", "class", "device", "calls")]
+    rows += [
         (name, _kind(program.nodes[name]), program.nodes[name].options.device, ", ".join(callees))
         for name, callees in program.check().items()
     ]
-    rows.insert(0, ("node", "class", "device", "calls"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([program.name, *lines])

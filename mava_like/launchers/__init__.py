@@ -13,7 +13,7 @@ from typing import Any
 from mava_like.console import show_log_messages
 from mava_like.errors import UsageError, suggestion
 from mava_like.graph.program import Program
-from mava_like.graph.status import LaunchResult
+from mava_like.graph.status import LaunchResult, Observer
 from mava_like.launchers.supervisor import Backend, Supervisor
 
 _LOG = logging.getLogger(__name__)
@@ -76,11 +76,15 @@ def supervise(
     open_backend: Callable[[], AbstractContextManager[Backend]],
 ) -> LaunchResult:
     """Runs the supervisor between the observers' start and finish."""
+
+    def finish(observer: Observer) -> None:
+        observer.finish(supervisor.status(ended=True))
+
     show_log_messages()
     with contextlib.ExitStack() as finishers:
         for observer in program.observers:
             observer.start(supervisor.status(ended=False).launcher)
-            finishers.callback(lambda o=observer: o.finish(supervisor.status(ended=True)))
+            finishers.callback(finish, observer)
         try:
             for path in filter(None, map(program.log_path, program.nodes)):
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -131,7 +131,7 @@ def _init(address: str, is_private: bool) -> None:
     import ray
 
     # Ray installs a SIGTERM handler that exits at once, but only when called on the main thread.
-    options = {"_node_ip_address": "127.0.0.1"} if is_private else {}
+    options: dict[str, Any] = {"_node_ip_address": "127.0.0.1"} if is_private else {}
     work = functools.partial(
         ray.init, address, log_to_driver=False, logging_level=logging.ERROR, **options
     )

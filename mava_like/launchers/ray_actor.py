@@ -36,8 +36,8 @@ class NodeActor:
         os.environ[LOGS_TO_FILE] = "1" if site.log_path else ""
         at_driver = ray.get_runtime_context().get_node_id() == site.driver
         # Inside Ray's own folder, which is cleared with the cluster however this process ends.
-        session = ray._private.worker._global_node.get_session_dir_path()
-        folder = Path(tempfile.mkdtemp(prefix="mava_like_", dir=session))
+        machine: Any = ray._private.worker._global_node
+        folder = Path(tempfile.mkdtemp(prefix="mava_like_", dir=machine.get_session_dir_path()))
         if at_driver and os.path.isdir(site.working_dir):
             os.chdir(site.working_dir)
         else:

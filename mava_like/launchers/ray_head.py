@@ -74,14 +74,14 @@ def _serve(folder: str) -> None:
     os.dup2(2, 1)
     import ray
 
-    started = ray.init(
+    ray.init(
         address="local",
         include_dashboard=False,
         log_to_driver=False,
         _node_ip_address="127.0.0.1",
         _temp_dir=folder,
     )
-    print(json.dumps(started.address_info["gcs_address"]), file=answer, flush=True)
+    print(json.dumps(ray.get_runtime_context().gcs_address), file=answer, flush=True)
     threading.Event().wait()
 
 

@@ -57,7 +57,7 @@ def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tupl
     with hk.name_scope(name):
         weights = hk.get_parameter("w", (size, 3 * size), init=initializer)
 
-    def step(hidden: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(hidden: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
         driven, keep = now
         recurrent = hidden @ weights
         gates = jax.nn.sigmoid(driven[:, : 2 * size] + recurrent[:, : 2 * size])

@@ -3,6 +3,9 @@
 `counted` marks the rows that batch norm takes its moments from. With None it uses running moments.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -10,6 +13,10 @@ import jax.numpy as jnp
 from mava_like.batch import Array, Nest
 
 _MOMENTUM = 0.01
+
+
+def transform(function: Callable[..., Any]) -> Any:
+    return hk.without_apply_rng(hk.transform_with_state(function))
 
 
 def linear(inputs: Array, size: int, name: str, bias: bool = False) -> Array:

@@ -23,7 +23,7 @@ class Metrics:
     def __init__(self, run_dir: Path, sinks: Sequence[Callable[[], Any]] = ()) -> None:
         self._file = MetricsFile(run_dir)
         self._tensorboard = TensorBoardSink(run_dir)
-        self._sinks = [self._file, self._tensorboard, *(make() for make in sinks)]
+        self._sinks: list[Any] = [self._file, self._tensorboard, *(make() for make in sinks)]
         self._failing: set[int] = set()
         self._origin = time.monotonic()
         self._latest: dict[str, dict[str, Any]] = {}

@@ -80,4 +80,5 @@ class SequenceLayout:
         seen = items[..., : self._seen_end].reshape(*leading, self.steps + 1, -1)
         happened = items[..., self._seen_end : self._happened_end].reshape(*leading, self.steps, -1)
         carry = self.carry.unpack(items[..., self._happened_end :])
-        return Batch(*self.seen.unpack(seen), *self.happened.unpack(happened), carry, weight)
+        fields = self.seen.unpack(seen)._asdict() | self.happened.unpack(happened)._asdict()
+        return Batch(**fields, carry=carry, weight=weight)

@@ -1,0 +1,103 @@
+"""Kills random nodes of a PPO run at random moments. The run must finish, learn and leave nothing."""
+
+import contextlib
+import random
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+from absl import app, flags
+from running import read_status
+
+import mava_like
+
+_LAUNCHER = flags.DEFINE_string("launcher", "auto", "launchpad or ray.")
+_KILLS = flags.DEFINE_integer("kills", 30, "Nodes to kill.")
+_SEED = flags.DEFINE_integer("seed", 0, "Seeds the victims, the moments and the run.")
+
+_LONGEST_PAUSE = 12.0
+_STEPS_AFTER_THE_LAST_KILL = 30_000
+
+
+class Finisher:
+    """Ends the run once a file appears."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def step(self) -> None:
+        if self._path.exists():
+            mava_like.stop_program("the chaos is over")
+        mava_like.sleep(0.5)
+
+
+def _kill_nodes(folder: Path, names: Sequence[str], seen: set[psutil.Process]) -> None:
+    chance, run_dir = random.Random(_SEED.value), folder / "run"
+
+    def restarts() -> int:
+        return sum(node["restarts"] for node in read_status(run_dir)["nodes"])
+
+    for number in range(1, _KILLS.value + 1):
+        name, victim = chance.choice(names), None
+        while victim is None:
+            time.sleep(0.2)
+            pid = next((n["pid"] for n in read_status(run_dir)["nodes"] if n["name"] == name), None)
+            ours = psutil.Process().children(recursive=True)
+            seen.update(ours)
+            victim = next((p for p in ours if p.pid == pid and _is_alive(p)), None)
+        time.sleep(chance.uniform(0, _LONGEST_PAUSE))
+        before = restarts()
+        victim.kill()
+        steps = read_status(run_dir)["counts"]["executor_steps"]
+        print(f"kill {number}: {name} at {steps:,} steps", flush=True)
+        while restarts() == before:
+            time.sleep(0.2)
+        time.sleep(3)  # Until the status shows the new processes.
+    goal = read_status(run_dir)["counts"]["executor_steps"] + _STEPS_AFTER_THE_LAST_KILL
+    while read_status(run_dir)["counts"]["executor_steps"] < goal:
+        time.sleep(0.5)
+    seen.update(psutil.Process().children(recursive=True))
+    (folder / "over").touch()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def main(_: Sequence[str]) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, seen = Path(temporary), set[psutil.Process]()
+        experiment = mava_like.Experiment(
+            "ppo",
+            "CartPole-v1",
+            launcher=_LAUNCHER.value,
+            run_dir=str(folder / "run"),
+            seed=_SEED.value,
+            num_executors=2,
+            max_steps=10**9,
+            checkpoint_seconds=2,
+            max_restarts=_KILLS.value,
+        )
+        program = mava_like.build_program(experiment)
+        names = list(program.nodes)
+        program.add("finisher", Finisher, folder / "over")
+        threading.Thread(target=_kill_nodes, args=(folder, names, seen), daemon=True).start()
+        result = mava_like.launch(program)
+        left = [process for process in seen if _is_alive(process)]
+        score = mava_like.load_policy(folder / "run").evaluate(episodes=50).mean_return
+    restarts = sum(node.restarts for node in result.nodes.values())
+    print(
+        f"{result.launcher}: {result.state} after {result.seconds:.0f} s, {restarts} restarts, "
+        f"return {score:.1f}, {len(left)} of {len(seen)} processes left"
+    )
+    sys.exit(0 if result.state == "finished" and score >= 475 and not left else 1)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,70 @@
+"""What the benchmarks share: a training run in the background, watched through its folder."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import psutil
+
+
+def slow_cartpole(seconds: float) -> gymnasium.Env[Any, Any]:
+    """CartPole that sleeps at each step, which sets a run's pace on any machine."""
+
+    def wait(reward: Any) -> Any:
+        time.sleep(seconds)
+        return reward
+
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), wait)
+
+
+def slow_cartpole_flags(seconds: float) -> list[str]:
+    return [f"--env={__file__}:slow_cartpole", f'--env_kwargs={{"seconds": {seconds}}}']
+
+
+def read_status(run_dir: Path) -> dict[str, Any]:
+    path = run_dir / "status.json"
+    return json.loads(path.read_text()) if path.exists() else {"counts": {}, "nodes": []}
+
+
+class Run:
+    def __init__(self, process: psutil.Popen, folder: Path) -> None:
+        self.process = process
+        self.dir = folder / "run"
+        self._log = folder / "console"
+
+    def status(self) -> dict[str, Any]:
+        if self.process.poll():
+            raise RuntimeError(f"The run failed:\n{self._log.read_text()}")
+        return read_status(self.dir)
+
+    def wait_for(self, condition: Callable[[dict[str, Any]], Any]) -> None:
+        while not condition(self.status()):
+            time.sleep(0.5)
+
+    def wait_for_every_executor(self) -> None:
+        self.wait_for(lambda status: min(executor_versions(status), default=0) > 0)
+
+
+def executor_versions(status: dict[str, Any]) -> list[int]:
+    nodes = [node for node in status["nodes"] if node["name"].startswith("executor/")]
+    return [node.get("policy_version", 0) for node in nodes]
+
+
+@contextlib.contextmanager
+def training(*flags: str) -> Iterator[Run]:
+    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/console", "w") as console:
+        command = [sys.executable, "-m", "mava_like", "train", f"--run_dir={folder}/run", *flags]
+        process = psutil.Popen(command, stdout=console, stderr=subprocess.STDOUT)
+        try:
+            yield Run(process, Path(folder))
+        finally:
+            if process.poll() is None:
+                process.terminate()
+            process.wait()
