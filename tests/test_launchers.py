@@ -26,7 +26,7 @@ from mava_like.launchers.ray import _connected
 @pytest.fixture(scope="module", autouse=True)
 def one_ray_for_all():
     """Starting a Ray for each test would take most of this file's time."""
-    with guardian.guard() as (mark, folder), _connected(None, mark, folder):
+    with guardian.guard() as (mark, folder), _connected(None, mark, folder, lambda: False):
         yield
 
 

@@ -234,7 +234,7 @@ def test_epsilon_follows_the_global_count_or_the_executor():
 
 @pytest.mark.parametrize("messages", [True, False])
 def test_dial_gradients_cross_agents_only_through_messages(messages):
-    plan, state, batch = collect("dial", "switch_riddle", 16, system_config={"messages": messages})
+    plan, state, batch = collect("dial", "switch_riddle", 200, system_config={"messages": messages})
     system = plan.setup.system
     (inputs,) = system._training_inputs(state.observation_moments, batch, batch.carry).values()
 
@@ -280,7 +280,7 @@ def test_a_time_limit_is_not_the_end(name, tmp_path):
     config |= (
         {"batch_size": 256}
         if name == "ppo"
-        else {"target_update_rate": 0.2, "min_replay_size": 100}
+        else {"target_update_rate": 0.2, "normalize_observations": False, "min_replay_size": 100}
     )
     mava_like.train(
         Experiment(

@@ -122,7 +122,9 @@ class NodeContext:
         with self.watched(False):
             while (left := deadline - time.monotonic()) > 0:
                 if self.order and call.node in self.order.gone:
-                    raise CallError(f"'{call.node}' has ended, so it cannot answer {call.method}()")
+                    if self.closing and not self.order.urgent:
+                        raise CallError(f"'{call.node}' has closed before {call.method}() came.")
+                    raise Stopped  # The program is ending, and `close` may still save something.
                 try:
                     return self._transport(call, left)
                 except NotReady:

@@ -6,17 +6,22 @@ import importlib.util
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 from mava_like.console import show_log_messages
 from mava_like.errors import UsageError, suggestion
+from mava_like.graph.context import Stopped
 from mava_like.graph.program import Program
 from mava_like.graph.status import LaunchResult, Observer
 from mava_like.launchers.supervisor import Backend, Supervisor
 
 _LOG = logging.getLogger(__name__)
+
+# `timeout` and similar wrappers deliver one signal twice: to the process, and to its group.
+_ECHO_SECONDS = 0.25
 
 # For each launcher, in the order that `auto` tries them: what it imports, and how to get that.
 _REQUIREMENTS = {
@@ -63,18 +68,20 @@ def launch(program: Program, launcher: str | None = None) -> LaunchResult:
     launcher = choose_launcher(launcher or program.launcher, program.ray_address)
 
     def open_backend() -> Any:
-        return importlib.import_module(f"{__name__}.{launcher}").open_backend(program)
+        module = importlib.import_module(f"{__name__}.{launcher}")
+        return module.open_backend(program, is_cancelled=lambda: supervisor.signal is not None)
 
     supervisor = Supervisor(program, launcher)
-    with _stop_on_signals(supervisor):
-        return supervise(program, supervisor, open_backend)
+    with _stop_on_signals(supervisor), contextlib.suppress(_SecondSignal):
+        supervise(program, supervisor, open_backend)
+    return supervisor.status(ended=True)
 
 
 def supervise(
     program: Program,
     supervisor: Supervisor,
     open_backend: Callable[[], AbstractContextManager[Backend]],
-) -> LaunchResult:
+) -> None:
     """Runs the supervisor between the observers' start and finish."""
 
     def finish(observer: Observer) -> None:
@@ -91,13 +98,14 @@ def supervise(
                 path.touch()
             with open_backend() as backend:
                 supervisor.run(backend)
+        except Stopped:
+            pass  # A signal came before there was any node to stop.
         except _SecondSignal:
             _LOG.warning("Ended at once, on a second signal.")
         except BaseException as error:
             supervisor.error = error
     if supervisor.error:
         raise supervisor.error
-    return supervisor.status(ended=True)
 
 
 class _SecondSignal(BaseException):
@@ -106,13 +114,15 @@ class _SecondSignal(BaseException):
 
 @contextlib.contextmanager
 def _stop_on_signals(supervisor: Supervisor) -> Iterator[None]:
-    numbers = [signal.SIGINT, signal.SIGTERM]
+    numbers, first_signal_time = [signal.SIGINT, signal.SIGTERM], 0.0
     if threading.current_thread() is not threading.main_thread():
         numbers = []
 
     def handle(number: int, frame: object) -> None:
+        nonlocal first_signal_time
         if supervisor.signal is None:
-            supervisor.signal = number
+            supervisor.signal, first_signal_time = number, time.monotonic()
+        if time.monotonic() - first_signal_time < _ECHO_SECONDS:
             return
         for each in numbers:  # A third signal must not interrupt the clean-up.
             signal.signal(each, signal.SIG_IGN)

@@ -16,7 +16,7 @@ import cloudpickle
 from mava_like import loopback
 from mava_like.errors import CallError
 from mava_like.graph.context import Call, NotReady
-from mava_like.launchers.remote import NodeServer
+from mava_like.launchers.node_server import NodeServer
 
 # courier links against libpython, which a Python from conda or uv has off the loader's path.
 with contextlib.suppress(OSError, TypeError):

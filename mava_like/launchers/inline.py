@@ -115,7 +115,7 @@ class _NodeLogs(logging.Handler):
 
 
 @contextlib.contextmanager
-def open_backend(program: Program) -> Iterator[InlineBackend]:
+def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator[InlineBackend]:
     logger, handler = logging.getLogger("mava_like"), _NodeLogs(program)
     logger.addHandler(handler)
     try:

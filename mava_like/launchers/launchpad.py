@@ -5,6 +5,7 @@ orphans them when it is killed, and keeps the signals for good.
 """
 
 import contextlib
+import copy
 import dataclasses
 import os
 import shutil
@@ -12,7 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class _Process:
 
 
 @contextlib.contextmanager
-def open_backend(program: Program) -> Iterator[RemoteBackend]:
+def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator[RemoteBackend]:
     has_gpu = bool(shutil.which("nvidia-smi") or shutil.which("rocm-smi"))
     for node in program.nodes.values():
         if node.options.device == "gpu" and not has_gpu:
@@ -133,8 +134,17 @@ def to_launchpad(program: Program) -> Any:
     """
     lp_program, nodes = launchpad_nodes.build(program)
     addresses = {name: node.courier_address for name, node in nodes.items()}
+    # The supervisor needs the edges and the options, but none of the nodes' code.
+    outline = copy.copy(program)
+    outline.nodes = {
+        name: Node(
+            name, list, (list(map(program.handle, callees)),), {}, program.nodes[name].options
+        )
+        for name, callees in program.check().items()
+    }
+    outline.max_restarts = 0
     lp_program.add_node(
-        lp.PyNode(lambda: _supervise_in_place(program, addresses)), label="supervisor"
+        lp.PyNode(lambda: _supervise_in_place(outline, addresses)), label="supervisor"
     )
     return lp_program
 
@@ -158,7 +168,6 @@ def _supervise_in_place(program: Program, addresses: Mapping[str, Any]) -> None:
         stop.wait()
         supervisor.signal = signal.SIGTERM
 
-    program.max_restarts = 0
     supervisor = Supervisor(program, "launchpad")
     threading.Thread(target=pass_on_stop, args=(lp.stop_event(),), daemon=True).start()
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from mava_like.graph.program import Node, Program
 from mava_like.launchers import courier_rpc
-from mava_like.launchers.remote import Assignment, NodeServer
+from mava_like.launchers.node_server import Assignment, NodeServer
 from mava_like.replay.service import Replay
 from mava_like.replay.table import Store, TableSpec
 

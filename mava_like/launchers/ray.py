@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from mava_like.graph.context import NotReady
 from mava_like.graph.program import Node, Program
 from mava_like.launchers import guardian, ray_head, user_code
 from mava_like.launchers.environment import process_environment, with_variables
-from mava_like.launchers.remote import Assignment, RemoteBackend
+from mava_like.launchers.node_server import Assignment
+from mava_like.launchers.remote import RemoteBackend
 
 
 class _Process:
@@ -51,10 +52,10 @@ class _Process:
 
 
 @contextlib.contextmanager
-def open_backend(program: Program) -> Iterator[RemoteBackend]:
+def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator[RemoteBackend]:
     with (
         guardian.guard() as (launch_mark, folder),
-        _connected(program.ray_address, launch_mark, folder),
+        _connected(program.ray_address, launch_mark, folder, is_cancelled),
     ):
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -85,11 +86,15 @@ def open_backend(program: Program) -> Iterator[RemoteBackend]:
             ).remote(Assignment.of(node, program), incarnation, prefix, site)
             return _Process(actor, mark)
 
-        yield RemoteBackend(program, start)
+        # Closed first: a request after the shutdown would make Ray start itself again.
+        with contextlib.closing(RemoteBackend(program, start)) as backend:
+            yield backend
 
 
 @contextlib.contextmanager
-def _connected(address: str | None, mark: str, folder: Path) -> Iterator[None]:
+def _connected(
+    address: str | None, mark: str, folder: Path, is_cancelled: Callable[[], bool]
+) -> Iterator[None]:
     """Connects to the cluster at `address`, to the Ray that the user has started, or to a new one."""
     if address and address.startswith("ray://"):
         raise UsageError(
@@ -105,13 +110,15 @@ def _connected(address: str | None, mark: str, folder: Path) -> Iterator[None]:
         if address:
             _check_reachable(address)
         else:
-            head, head_address = ray_head.start(mark, folder)
+            head = ray_head.start(mark, folder)
             stack.callback(head.wait)
             stack.callback(guardian.kill_marked, mark)
         import ray  # While the head starts.
 
         stack.callback(ray.shutdown)
-        _init(address or head_address(), is_private=not address)
+        _init(
+            address or ray_head.wait_for_address(head, folder, is_cancelled), is_private=not address
+        )
         yield
 
 

@@ -16,7 +16,7 @@ from mava_like.errors import CallError
 from mava_like.graph.context import Call, NotReady
 from mava_like.launchers import user_code
 from mava_like.launchers.environment import LOGS_TO_FILE
-from mava_like.launchers.remote import Assignment, NodeServer
+from mava_like.launchers.node_server import Assignment, NodeServer
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,19 +4,22 @@ Started by the launcher itself, Ray would share its process group: a signal to t
 Ray before the last checkpoint was written.
 """
 
-import json
 import os
 import secrets
 import select
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from mava_like.errors import FatalError
+from mava_like.graph.context import Stopped
 from mava_like.launchers import guardian
 
+_LOG = "head.log"
+_START_SECONDS = 120.0
 # One token for the process, because Ray reads it only once.
 _TOKEN = secrets.token_hex(32)
 
@@ -37,18 +40,18 @@ def private_environment() -> dict[str, str]:
     }
 
 
-def start(mark: str, folder: Path) -> tuple["subprocess.Popen[bytes]", Callable[[], str]]:
-    """Starts Ray. Returns its process, and a function that waits for its address."""
-    log_path = folder / "head.log"
+def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
     env = {
         **os.environ,
         guardian.MARK: mark,
         "SPT_NOENV": "1",  # Or a worker's new process title would overwrite its mark.
+        "RAY_worker_niceness": "0",  # Nodes compete as equals with other work on the machine.
+        # Out of memory is the kernel's business, as under the other launchers.
         "RAY_memory_monitor_refresh_ms": "0",
         "RAY_enable_metrics_collection": "0",
         "RAY_task_events_report_interval_ms": "0",
     }
-    with log_path.open("wb") as log:
+    with (folder / _LOG).open("wb") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", __name__, str(folder)],
             env=env,
@@ -58,15 +61,26 @@ def start(mark: str, folder: Path) -> tuple["subprocess.Popen[bytes]", Callable[
             start_new_session=True,
         )
 
-    def address() -> str:
-        assert process.stdout is not None
-        with process.stdout as output:
-            line = output.readline() if select.select([output], [], [], 120)[0] else b""
-        if not line:
-            raise FatalError(f"Ray did not start:\n{log_path.read_text(errors='replace')[-4000:]}")
-        return json.loads(line)
+    return process
 
-    return process, address
+
+def wait_for_address(
+    head: "subprocess.Popen[bytes]", folder: Path, is_cancelled: Callable[[], bool]
+) -> str:
+    assert head.stdout is not None
+    deadline = time.monotonic() + _START_SECONDS
+    with head.stdout as output:
+        while (
+            not (ready := select.select([output], [], [], 0.1)[0]) and time.monotonic() < deadline
+        ):
+            if is_cancelled():
+                raise Stopped
+        line = output.readline() if ready else b""
+    if not line:
+        raise FatalError(
+            f"Ray did not start:\n{(folder / _LOG).read_text(errors='replace')[-4000:]}"
+        )
+    return line.decode().strip()
 
 
 def _serve(folder: str) -> None:
@@ -81,7 +95,7 @@ def _serve(folder: str) -> None:
         _node_ip_address="127.0.0.1",
         _temp_dir=folder,
     )
-    print(json.dumps(ray.get_runtime_context().gcs_address), file=answer, flush=True)
+    print(ray.get_runtime_context().gcs_address, file=answer, flush=True)
     threading.Event().wait()
 
 

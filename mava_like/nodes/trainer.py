@@ -67,9 +67,9 @@ class Trainer:
             trainer_steps=self._setup.system.data.updates_per_call,
             trainer_walltime=time.monotonic() - began,
         )
+        self._log(steps_before, metrics, staged.data_version)
         has_room = self._publish()
         self._replay.finish_sample(staged.keys, None if priorities is None else priorities.ravel())
-        self._log(steps_before, metrics, staged.data_version)
         if time.monotonic() >= self._next_checkpoint:
             self._checkpointer.save(*self._snapshot())
             self._next_checkpoint = time.monotonic() + self._checkpoint_seconds

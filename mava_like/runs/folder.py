@@ -64,11 +64,11 @@ class RunFolder:
         self._path = path
         self._settings = settings
         self._counts = dict(counts)
-        self._lock = filelock.FileLock(path / _LOCK, timeout=0, thread_local=False)
         self._warned = False
 
     def start(self, launcher: str) -> None:
         read_config(self._path)
+        self._lock = filelock.FileLock(self._path / _LOCK, timeout=0, thread_local=False)
         try:
             self._path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
