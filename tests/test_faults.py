@@ -195,7 +195,8 @@ def test_a_signal_during_start_up_stops_cleanly(seconds, launcher, start, tmp_pa
     command = start("train", *flags, env={"JAX_ENABLE_COMPILATION_CACHE": "false"})
     time.sleep(seconds)
     os.killpg(command.process.pid, signal.SIGINT)
-    assert "Traceback" not in command.finish(130, seconds=5).err
+    # In one process, a compilation that is under way cannot be cut short.
+    assert "Traceback" not in command.finish(130, seconds=60 if launcher == "inline" else 5).err
 
 
 def test_a_signal_while_executors_wait_for_replay(launcher, start, tmp_path):
