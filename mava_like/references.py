@@ -65,6 +65,9 @@ def _import(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
+    script = sys.modules["__main__"]
+    if Path(getattr(script, "__file__", None) or "").resolve() == path:
+        return script  # Importing the running script would run it again.
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     importlib.invalidate_caches()

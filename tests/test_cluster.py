@@ -161,6 +161,8 @@ def test_a_cluster_trains_on_both_hosts_and_finishes_without_one(cluster, start,
         command.wait_for(executors_at_work), key=lambda node: node["host"] != "worker"
     )
     assert remote["host"] == "worker" != local["host"]
+    away = {name for name, node in status(run_dir)["nodes"].items() if node["host"] == "worker"}
+    assert away == {remote["name"], "evaluator"}
     assert (
         "made an environment"
         in (run_dir / "logs" / f"{remote['name'].replace('/', '_')}.log").read_text()

@@ -27,7 +27,7 @@ class Run:
     def __init__(self, start, tmp_path, launcher, *flags, name="run", prefix=()):
         self.dir, self.faults = tmp_path / name, tmp_path / "faults"
         self.faults.mkdir(exist_ok=True)
-        kwargs = {"faults": str(self.faults), "step_seconds": 0.002, "child": True}
+        kwargs = {"faults": str(self.faults), "step_seconds": 0.002, "child": launcher != "inline"}
         self.flags = (
             "train",
             *TOY_FLAGS,

@@ -40,6 +40,13 @@ def kill_marked(mark: str) -> None:
         time.sleep(0.02)
 
 
+def mark_for(launch_mark: str, node: str, incarnation: int) -> str:
+    """Returns the mark of a node's next life, after ending what its last life left running."""
+    if incarnation:
+        kill_marked(f"{launch_mark}{node}#{incarnation - 1}/")
+    return f"{launch_mark}{node}#{incarnation}/"
+
+
 def _has_mark(process: psutil.Process, mark: str) -> bool:
     try:
         return process.environ().get(MARK, "").startswith(mark)
@@ -50,7 +57,10 @@ def _has_mark(process: psutil.Process, mark: str) -> bool:
 @contextlib.contextmanager
 def guard() -> Iterator[tuple[str, Path]]:
     """Gives a launch its mark and a private temporary folder, and removes all of it afterwards."""
-    mark, folder = f"{uuid.uuid4().hex}/", tempfile.mkdtemp(prefix="mava")
+    # Ray puts its sockets there, and a socket's path may have only about 100 bytes.
+    is_too_long = len(tempfile.gettempdir()) > 20 and os.access("/tmp", os.W_OK)
+    folder = tempfile.mkdtemp(prefix="mava", dir="/tmp" if is_too_long else None)
+    mark = f"{uuid.uuid4().hex}/"
     guardian = subprocess.Popen(
         [sys.executable, __file__, mark, folder, str(os.getpid())],
         stdin=subprocess.PIPE,

@@ -41,9 +41,8 @@ class _ReservedAddress:
 
 
 class _Process:
-    def __init__(self, popen: "subprocess.Popen[bytes]", connection: Connection, mark: str) -> None:
+    def __init__(self, popen: "subprocess.Popen[bytes]", connection: Connection) -> None:
         self._popen = popen
-        self._mark = mark
         self.request = connection.request
 
     def cause_of_death(self) -> str | None:
@@ -59,7 +58,6 @@ class _Process:
         if self._popen.returncode is None:
             os.killpg(self._popen.pid, signal.SIGKILL)
             self._popen.wait()
-            guardian.kill_marked(self._mark)
 
 
 @contextlib.contextmanager
@@ -77,7 +75,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
         commands = _commands(nodes, ports, folder)
 
         def start(node: Node, incarnation: int) -> _Process:
-            mark = f"{launch_mark}{node.name}#{incarnation}/"
+            mark = guardian.mark_for(launch_mark, node.name, incarnation)
             log_path = program.log_path(node.name)
             env = {
                 **os.environ,
@@ -98,7 +96,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
                     stderr=log,
                     start_new_session=True,
                 )
-            return _Process(popen, Connection(f"localhost:{ports[node.name]}", program.id), mark)
+            return _Process(popen, Connection(f"localhost:{ports[node.name]}", program.id))
 
         yield RemoteBackend(program, start)
 

@@ -22,9 +22,8 @@ from mava_like.launchers.remote import RemoteBackend
 
 
 class _Process:
-    def __init__(self, actor: Any, mark: str) -> None:
+    def __init__(self, actor: Any) -> None:
         self._actor = actor
-        self._mark = mark
         self._cause: str | None = None
 
     def request(self, method: str, args: tuple[Any, ...], seconds: float) -> Any:
@@ -48,7 +47,6 @@ class _Process:
 
         self._cause = "It was ended."
         ray.kill(self._actor)
-        guardian.kill_marked(self._mark)
 
 
 @contextlib.contextmanager
@@ -71,7 +69,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
             machine, resources = placement.place(node)
             resources = dict(resources)
             gpus = resources.pop("GPU", 0)
-            mark = f"{launch_mark}{node.name}#{incarnation}/"
+            mark = guardian.mark_for(launch_mark, node.name, incarnation)
             env = process_environment(node.options, gpus > 0) | {guardian.MARK: mark}
             site = Site(placement.driver, os.getcwd(), program.log_path(node.name), user_files, env)
             callers = sum(node.name in callees for callees in edges.values())
@@ -82,9 +80,10 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
                 resources=resources,
                 # A thread for each call that may be held open, and some for the supervisor.
                 max_concurrency=2 * callers + 6,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(machine, soft=True),
+                # Ray ignores a soft affinity for an actor that reserves nothing.
+                scheduling_strategy=NodeAffinitySchedulingStrategy(machine, soft=False),
             ).remote(Assignment.of(node, program), incarnation, prefix, site)
-            return _Process(actor, mark)
+            return _Process(actor)
 
         # Closed first: a request after the shutdown would make Ray start itself again.
         with contextlib.closing(RemoteBackend(program, start)) as backend:
@@ -145,5 +144,9 @@ def _init(address: str, is_private: bool) -> None:
     try:
         context.current().submit(work).result()
     except Exception as error:
-        kind = FatalError if is_private else UsageError
-        raise kind(f"--ray_address: joining Ray at {address} failed: {error}") from error
+        if is_private:
+            raise FatalError(f"Joining the private Ray failed: {error}") from error
+        raise UsageError(
+            f"--ray_address: joining Ray at {address} failed: {error}\n"
+            "If the cluster uses a token, set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN."
+        ) from error

@@ -75,6 +75,8 @@ class Progress:
             if self._max_steps and steps >= self._max_steps
             else ""
         )
+        if "evaluation return" in str(status.reason):
+            more += " --stop_at_return=none"
         lines.append(f"To evaluate: {_command()} evaluate --run_dir={folder}")
         lines.append(f"To resume:   {_command()} train --run_dir={folder}{more}")
         _LOG.info("%s", "\n".join(lines))
