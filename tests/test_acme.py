@@ -105,7 +105,9 @@ def test_users_can_extend_and_launch_the_lp_program_themselves(start, tmp_path):
         "    program = mava_like.to_launchpad(mava_like.build_program(experiment))\n"
         "    assert isinstance(program, lp.Program)\n"
         "    (counter,) = program.groups['counter']\n"
-        "    program.add_node(lp.PyNode(watch, counter.create_handle()), label='watch')\n"
+        "    handle = counter.create_handle()\n"
+        "    handle.set_client_kwargs(call_timeout=1)\n"
+        "    program.add_node(lp.PyNode(watch, handle), label='watch')\n"
         "    lp.launch(program, 'local_mp', terminal='current_terminal')\n"
         "app.run(main)\n"
     )

@@ -33,7 +33,6 @@ class CourierNode(lp.CourierNode):
         transport = courier_rpc.transport(addresses, self._program_id)
         node = NodeServer(self._assignment, int(os.environ.get(INCARNATION, 0)), transport)
         server = courier_rpc.serve(node, _port(self.courier_address), self._program_id)
-        node.thread.start()
         while not node.host.constructed.wait(0.1) and not lp.wait_for_stop(0):
             pass
         courier_rpc.bind_by_name(server, node)

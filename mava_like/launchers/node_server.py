@@ -91,6 +91,7 @@ class NodeServer:
         logger.setLevel(logging.DEBUG)
         logger.addHandler(self._messages)
         logger.propagate = False
+        self._first_contact = threading.Lock()
         self.thread = threading.Thread(target=self._run, name=assignment.name, daemon=True)
 
     def answer(self, call: context.Call) -> Reply:
@@ -101,6 +102,9 @@ class NodeServer:
             return Reply(error=_travelling(error), trace=traceback.format_exc())
 
     def order(self, order: context.StopOrder | None) -> None:
+        # The node starts at its supervisor's first word, by when the run folder is ready.
+        if self._first_contact.acquire(blocking=False):
+            self.thread.start()
         if order:
             self.context.receive(order)
 

@@ -54,7 +54,6 @@ class NodeActor:
         self._server = NodeServer(
             assignment, incarnation, self._send, None if writes_directly else log_path
         )
-        self._server.thread.start()
 
     def request(self, method: str, *args: Any) -> Any:
         return getattr(self._server, method)(*args)

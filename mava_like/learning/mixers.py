@@ -10,14 +10,14 @@ from mava_like.learning.networks import linear, mlp
 def monotonic_mix(values: Array, state: Array, size: int) -> Array:
     """QMIX's mixer (Rashid et al. 2018), from `[..., N]` values to `[..., 1]`.
 
-    Hypernetworks on the state give its weights. Those are never negative, so each agent's best
-    action is also the team's best.
+    A hypernetwork on the state gives its weights. Those are never negative, so each agent's best
+    action is also the team's best. Unlike the paper's absolute values they are also bounded: free
+    to grow, they magnify the bias of the target's maximum until the values diverge.
     """
     agents = values.shape[-1]
-    hidden = mlp(state, [2 * size], "relu", "hyper")
-    first = jnp.abs(linear(hidden, agents * size, "first")).reshape(*values.shape, size)
-    mixed = jax.nn.elu(jnp.sum(values[..., None] * first, axis=-2) + linear(state, size, "bias"))
-    # Divided by the width, so that the mix starts out at about the scale of a sum.
-    second = jnp.abs(linear(hidden, size, "second")) / size
-    state_value = linear(mlp(state, [size], "relu", "state_value"), 1, "state_value")
-    return jnp.sum(mixed * second, axis=-1, keepdims=True) + state_value
+    hidden = mlp(state, [2 * size], "relu", "hyper", layer_norm=True)
+    first = 2 * jax.nn.sigmoid(linear(hidden, agents * size, "first"))
+    weighted = jnp.sum(values[..., None] * first.reshape(*values.shape, size), axis=-2)
+    mixed = jax.nn.elu(weighted + linear(hidden, size, "bias"))
+    second = jax.nn.softmax(linear(hidden, size, "second"))
+    return jnp.sum(mixed * second, axis=-1, keepdims=True) + linear(hidden, 1, "state_value")

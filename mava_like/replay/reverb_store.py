@@ -4,6 +4,8 @@ The server runs inside the replay node, and the other nodes reach it through tha
 process imports TensorFlow, and no caller meets Reverb's calls that cannot time out.
 """
 
+import tempfile
+
 import numpy as np
 import reverb
 
@@ -24,7 +26,10 @@ class ReverbStore:
     def __init__(self, spec: TableSpec, seed: int) -> None:
         self._reservation = loopback.reserve_port()
         port = self._reservation.getsockname()[1]
-        self._server = reverb.Server([_table(spec)], port=port)
+        # Left to itself, Reverb makes a folder for checkpoints and never removes it.
+        with tempfile.TemporaryDirectory() as unused:
+            checkpointer = reverb.checkpointers.DefaultCheckpointer(unused)
+            self._server = reverb.Server([_table(spec)], port, checkpointer)
         loopback.confine(port)
         self._client = reverb.Client(f"localhost:{port}")
         self._writer = self._client.writer(max_sequence_length=1, max_in_flight_items=1024)
