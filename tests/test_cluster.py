@@ -62,7 +62,11 @@ def test_another_host_cannot_connect_to_a_local_run(process_launcher, hosts, sta
 def cluster(hosts, tmp_path):
     """The worker host has its own name, and cannot see the folder of the user's files and runs."""
     head, worker = hosts
-    env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    env = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_worker_niceness": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
     ray = [
         sys.executable,
         "-m",
