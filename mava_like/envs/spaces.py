@@ -72,7 +72,7 @@ class ObservationCodec:
                     f"but its space has {width}."
                 )
             if offsets is not None:
-                np.put_along_axis(out[:, span], value.astype(int) + offsets, 1.0, axis=1)
+                out[:, span][np.arange(len(out))[:, None], value.astype(int) + offsets] = 1.0
             else:
                 out[:, span] = value / 255 if is_image else value
 
