@@ -28,7 +28,7 @@ from mava_like.systems.q_learning import MADQN, MADQNConfig, q_head
     sequence_stride=8,
     burn_in=0,
     batch_size=64,
-    samples_per_insert=2.0,
+    samples_per_insert=1.0,
     updates_per_call=4,
     replay_size=50_000,
     target_update_rate=0.05,
@@ -44,6 +44,7 @@ class DIALConfig(MADQNConfig):
 
 class DIAL(MADQN):
     Config = DIALConfig
+    num_envs = 96
 
     def __init__(self, config: DIALConfig, spec: TeamSpec) -> None:
         if not config.recurrent:

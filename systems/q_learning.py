@@ -89,6 +89,7 @@ class State(NamedTuple):
 
 class MADQN(System):
     Config: ClassVar[type] = MADQNConfig
+    num_envs: ClassVar[int] = 24
 
     def __init__(self, config: MADQNConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
@@ -99,7 +100,7 @@ class MADQN(System):
                     "not one. ppo takes any action space."
                 )
         self._mixes_by_state = config.mixer == "monotonic"
-        self.data = config.data_spec(num_envs=24, uses_state=self._mixes_by_state)
+        self.data = config.data_spec(self.num_envs, uses_state=self._mixes_by_state)
         self._optimizer = config.optimizer()
         self._network = networks.transform(functools.partial(_network, config))
         self._mixer = networks.transform(functools.partial(monotonic_mix, size=config.mixer_size))
