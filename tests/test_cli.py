@@ -171,23 +171,16 @@ def test_help_lists_the_systems_own_settings():
 
 def test_a_terminal_gets_a_live_display(tmp_path):
     ours, theirs = pty.openpty()
-    command = [
-        sys.executable,
-        "-m",
-        "mava_like",
-        "train",
-        *TOY_FLAGS,
-        "--launcher=inline",
-        "--max_seconds=5",
-    ]
-    with subprocess.Popen(
-        command, cwd=tmp_path, stderr=theirs, env={**os.environ, "TERM": "xterm", "COLUMNS": "200"}
-    ):
+    command = [sys.executable, "-m", "mava_like", "train", *TOY_FLAGS, "--launcher=inline"]
+    env = {**os.environ, "TERM": "xterm", "COLUMNS": "200"}
+    line = rb"steps \| [\d,]+/s \| return 5.0 .* policy lag .* left"
+    with subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=env) as process:
         os.close(theirs)
         shown = b""
+        while not re.search(line, shown):
+            shown += os.read(ours, 4096)
+        process.terminate()
         while b"To resume" not in shown:
             shown += os.read(ours, 4096)
     os.close(ours)
-    text = re.sub(rb"\x1b\[[\d;]*m", b"", shown)
-    assert re.search(rb"steps \| [\d,]+/s \| return 5.0 .* policy lag .* left", text)
-    assert b"\x1b[2K" in shown
+    assert b"\x1b[2K" in shown  # The line is erased and drawn again.
