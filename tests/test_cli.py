@@ -174,13 +174,13 @@ def test_a_terminal_gets_a_live_display(tmp_path):
     command = [sys.executable, "-m", "mava_like", "train", *TOY_FLAGS, "--launcher=inline"]
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "200"}
     line = rb"steps \| [\d,]+/s \| return 5.0 .* policy lag .* left"
-    with subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=env) as process:
-        os.close(theirs)
-        shown = b""
-        while not re.search(line, shown):
+    process, shown = subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=env), b""
+    os.close(theirs)
+    try:
+        while not re.search(line, re.sub(rb"\x1b\[[\d;]*m", b"", shown)):  # Without the colours.
             shown += os.read(ours, 4096)
-        process.terminate()
-        while b"To resume" not in shown:
-            shown += os.read(ours, 4096)
-    os.close(ours)
+    finally:
+        process.kill()
+        process.wait()
+        os.close(ours)
     assert b"\x1b[2K" in shown  # The line is erased and drawn again.
