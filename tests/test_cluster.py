@@ -181,3 +181,19 @@ def test_a_cluster_trains_on_both_hosts_and_finishes_without_one(cluster, start,
     eventually(
         lambda: not any(psutil.pid_exists(node["pid"]) for node in final["nodes"].values()), 10
     )
+
+
+def test_a_private_ray_makes_no_request_to_the_outside(hosts, start, tmp_path):
+    """The host has no route out, and its kernel counts every attempt to find one."""
+    here, _ = hosts
+
+    def attempts():
+        lines = subprocess.check_output([*here.prefix, "cat", "/proc/net/snmp"], text=True)
+        names, values = (line.split() for line in lines.splitlines()[:2])
+        return int(values[names.index("OutNoRoutes")])
+
+    flags = "--launcher=ray", "--num_executors=1", "--max_steps=500"
+    start("train", *TOY_FLAGS, *flags, prefix=here.prefix).finish()
+    assert attempts() == 0
+    assert not connects(here, "10.201.0.1", 80)
+    assert attempts() > 0

@@ -24,7 +24,6 @@ _START_SECONDS = 120.0
 _TOKEN = secrets.token_hex(32)
 
 QUIET_ENVIRONMENT = {
-    # Usage statistics would query cloud metadata addresses and report to Ray's makers.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
@@ -87,7 +86,11 @@ def _serve(folder: str) -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     import ray
+    from ray._private.node import Node
 
+    # Even with the dashboard and usage statistics off, Ray starts its API server, which asks cloud
+    # metadata addresses where it runs. Ray has no setting for that, and a run needs no such server.
+    setattr(Node, "start_api_server", lambda *args, **kwargs: None)  # noqa: B010
     ray.init(
         address="local",
         include_dashboard=False,
