@@ -18,7 +18,7 @@ from absl import app, flags
 from mava_like.runs.metrics import read_records
 
 _ONLY = flags.DEFINE_string("only", "", "Runs the rows whose name matches this regular expression.")
-_SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "A long row takes only the first.")
+_SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The seeds of each row.")
 _KEEP = flags.DEFINE_string("keep", None, "Keeps the run folders here.")
 
 _PAGE = Path(__file__).parent.parent / "docs" / "learning.md"
@@ -42,7 +42,6 @@ class Row:
     flags: tuple[str, ...] = ()
     margin: float = 0.0  # The run goes on until this far past the mark, against lucky evaluations.
     is_control: bool = False  # It must stay below the mark.
-    is_long: bool = False
     rival: str | None = None  # A system that gets the same wall time, in a line of its own.
 
     @property
@@ -99,7 +98,6 @@ ROWS = [
         10_000,
         5,
         margin=200,
-        is_long=True,
         rival="flashsac",
     ),
 ]
@@ -190,7 +188,7 @@ def main(_: Sequence[str]) -> None:
         for row in ROWS:
             if not re.search(_ONLY.value, row.name):
                 continue
-            seeds = _SEEDS.value[:1] if row.is_long else _SEEDS.value
+            seeds = _SEEDS.value
             stop = f"--stop_at_return={'none' if row.is_control else row.mark + row.margin}"
             results = [_run(row, seed, folder, stop) for seed in seeds]
             _write(_line(row, seeds, results))
