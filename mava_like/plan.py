@@ -23,8 +23,8 @@ from mava_like.replay.table import TableSpec
 from mava_like.system import DataSpec, System
 from mava_like.systems import find_system
 
-# Measured bookkeeping for one item, besides its own bytes.
-_ITEM_OVERHEAD_BYTES = {"launchpad": 1000}
+# Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
+_ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
 _ARRAY_OVERHEAD_BYTES = 40
 
 
