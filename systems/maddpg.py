@@ -173,7 +173,7 @@ class MADDPG(System):
             )
             for name, seen in batch.observation.items()
         }
-        carry = batch.carry if config.stored_state else jax.tree.map(jnp.zeros_like, batch.carry)
+        carry = config.first_carry(batch)
 
         def choose(actors: Nest, later: bool) -> tuple[dict[str, Array], dict[str, Array]]:
             """Returns each group's actions as vectors, zero for the absent, and the raw outputs."""

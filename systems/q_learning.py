@@ -194,7 +194,7 @@ class MADQN(System):
                 state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
             )
             shared = state.state_moments.normalize(shared)
-        carry = batch.carry if config.stored_state else jax.tree.map(jnp.zeros_like, batch.carry)
+        carry = config.first_carry(batch)
         inputs = self._training_inputs(state.observation_moments, batch, carry)
 
         def values(params: Nest, later: bool) -> dict[str, Array]:

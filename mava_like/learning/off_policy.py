@@ -98,6 +98,10 @@ class RecurrentReplayConfig(ReplayConfig):
             )
         return self.sequence_length, stride, self.burn_in
 
+    def first_carry(self, batch: Batch) -> Nest:
+        """Returns the recurrent state that the batch's sequences are unrolled from."""
+        return batch.carry if self.stored_state else jax.tree.map(jnp.zeros_like, batch.carry)
+
 
 class Transitions:
     """The n-step transitions of a batch, as `[B, L, ...]`.
