@@ -33,10 +33,10 @@ $(READY): setup.py $(wildcard requirements/*.txt)
 	@python3 tools/make_venv.py $(VENV) $(PYTHON)
 	@touch $@
 
-# Needs uv. dm_control is pinned for 3.10 alone, because it has no wheels for every Python.
+# Needs uv. The optional packages are pinned for 3.10 alone: not all have wheels for every Python.
 pins:
 	for version in 3.10 3.11 3.12 3.13; do \
-	  uv pip compile setup.py --extra dev $$(test $$version = 3.10 && echo --extra dm_control --extra mujoco) \
+	  uv pip compile setup.py --extra dev $$(test $$version = 3.10 && echo --extra dev_optional) \
 	    --python-version $$version --python-platform x86_64-manylinux_2_34 \
 	    --no-header --no-annotate --quiet -o requirements/python$$version.txt || exit 1; \
 	done

@@ -14,21 +14,37 @@ LAUNCHPAD_STACK = [
     "numpy<2",
 ]
 RAY = "ray>=2.60"
+EXTRAS = {
+    "atari": ["ale-py>=0.11"],
+    "dm_control": ["dm-control>=1.0.20"],
+    "envpool": ["envpool>=0.8.4"],
+    "mujoco": ["gymnasium[mujoco]"],
+    "ray": [RAY],
+    "video": ["imageio-ffmpeg>=0.5"],
+    "vizdoom": [
+        "vizdoom>=1.3; python_version > '3.10'",
+        "vizdoom>=1.3,<1.3.3; python_version == '3.10'",  # Later ones have no wheel for it.
+    ],
+    "wandb": ["wandb>=0.18"],
+}
 
 setup(
     # systems/ is installed inside the package, so that nothing called `systems` is left on the path.
     packages=[*find_packages(include=["mava_like", "mava_like.*"]), "mava_like.systems"],
     package_dir={"mava_like": "mava_like", "mava_like.systems": "systems"},
-    package_data={"mava_like": ["py.typed"]},
+    package_data={"mava_like": ["py.typed"], "mava_like.report": ["page.html"]},
     install_requires=[
         "absl-py>=2.0",
         "cloudpickle>=3.0",
         "dm-haiku>=0.0.17",
         "dm-tree>=0.1.8",
         "filelock>=3.12",
+        "flatbuffers>=23.0",  # For jax.export.
         "greenlet>=3.0",
         "gymnasium>=1.1",
         "jax>=0.6.2",
+        "jinja2>=3.1",
+        "matplotlib>=3.7",
         "numpy>=1.26",
         "optax>=0.2.5",
         "pettingzoo>=1.25",
@@ -42,11 +58,10 @@ setup(
         f"{RAY}; {NO_LAUNCHPAD}",
     ],
     extras_require={
-        "ray": [RAY],
-        "dm_control": ["dm-control>=1.0.20"],
-        "mujoco": ["gymnasium[mujoco]"],
+        **EXTRAS,
         "dev": [
             RAY,
+            *EXTRAS["video"],
             "dm-env",
             "hypothesis",
             "import-linter",
@@ -55,6 +70,14 @@ setup(
             "pytest-timeout",
             "pytest-xdist",
             "ruff",
+        ],
+        # Tests that need one of these are skipped without it.
+        "dev_optional": [
+            *(requirement for extra in EXTRAS.values() for requirement in extra),
+            "box2d",
+            "gymnasium-robotics",
+            "lbforaging",
+            "rware",
         ],
     },
 )

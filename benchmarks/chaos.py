@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 from absl import app, flags
-from running import read_status
 
 import mava_like
+from mava_like.runs.folder import read_status
 
 _LAUNCHER = flags.DEFINE_string("launcher", "auto", "launchpad or ray.")
 _KILLS = flags.DEFINE_integer("kills", 30, "Nodes to kill.")

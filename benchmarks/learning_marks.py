@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from absl import app, flags
+from running import read_table, replace_table
 
 from mava_like.runs.metrics import read_records
 
@@ -22,7 +23,6 @@ _SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The seeds of each row.")
 _KEEP = flags.DEFINE_string("keep", None, "Keeps the run folders here.")
 
 _PAGE = Path(__file__).parent.parent / "docs" / "learning.md"
-_BEGIN, _END = "<!-- table -->", "<!-- end of table -->"
 _HEADER = (
     "| Row | Launcher | Mark | Seeds | Steps to the mark | Return on fresh episodes | Seconds | Met |\n"
     "|---|---|---|---|---|---|---|---|"
@@ -56,6 +56,7 @@ ROWS = [
         Row("ppo", "CartPole-v1", 475, 200_000, 10_000, 50, launcher, margin=15)
         for launcher in ("launchpad", "inline")
     ),
+    Row("appo", "CartPole-v1", 475, 200_000, 10_000, 50, "launchpad", margin=15),
     Row("mappo", SPREAD, -19, 1_000_000, 50_000, 256, "launchpad", margin=1),
     Row("madqn", "CartPole-v1", 475, 300_000, 10_000, 50, "launchpad", margin=15),
     Row(
@@ -172,13 +173,10 @@ def _write(line: str) -> None:
     def key(line: str) -> tuple[str, ...]:
         return tuple(line.split(" | ")[:2])
 
-    before, _, rest = _PAGE.read_text().partition(_BEGIN)
-    table, _, after = rest.partition(_END)
-    lines = {key(old): old for old in [*table.strip().splitlines()[2:], line]}
+    lines = {key(old): old for old in [*read_table(_PAGE)[2:], line]}
     order = [(f"| `{row.name}`", row.launcher) for row in ROWS]
     ordered = sorted(lines, key=lambda name: order.index(name) if name in order else len(order))
-    body = "\n".join(lines[name] for name in ordered)
-    _PAGE.write_text(f"{before}{_BEGIN}\n{_HEADER}\n{body}\n{_END}{after}")
+    replace_table(_PAGE, [_HEADER, *(lines[name] for name in ordered)])
 
 
 def main(_: Sequence[str]) -> None:

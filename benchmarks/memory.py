@@ -1,27 +1,17 @@
 """Memory (PSS of all processes) and open files: over a long run, and as executors and replay grow."""
 
-import contextlib
 import time
 from collections.abc import Sequence
 
 import psutil
 from absl import app, flags
-from running import Run, slow_cartpole_flags, training
+from running import megabytes, of_all, slow_cartpole_flags, training
 
 _LAUNCHER = flags.DEFINE_string("launcher", "auto", "The launcher to measure.")
 _MINUTES = flags.DEFINE_float("minutes", 20, "The length of the long run; 0 skips it.")
 _SCALING = flags.DEFINE_boolean(
     "scaling", True, "Also measures ten times the executors and replay."
 )
-
-
-def _usage(run: Run) -> tuple[float, int]:
-    megabytes, files = 0.0, 0
-    for process in [run.process, *run.process.children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
-            megabytes += process.memory_full_info().pss / 1e6
-            files += process.num_fds()
-    return megabytes, files
 
 
 def _long_run() -> None:
@@ -35,10 +25,11 @@ def _long_run() -> None:
         began = time.monotonic()
         for share in (0.05, 0.25, 0.5, 0.75, 1.0):
             time.sleep(max(began + share * 60 * _MINUTES.value - time.monotonic(), 0))
-            counts, (megabytes, files) = run.status()["counts"], _usage(run)
+            counts, files = run.status()["counts"], of_all(run.process, psutil.Process.num_fds)
             print(
-                f"minute {share * _MINUTES.value:g}: {megabytes:,.0f} MB, {files} open files, "
-                f"{counts['trainer_steps']:,} versions, {counts['get_variables_calls']:,} fetches",
+                f"minute {share * _MINUTES.value:g}: {megabytes(run.process):,.0f} MB, "
+                f"{files:.0f} open files, {counts['trainer_steps']:,} versions, "
+                f"{counts['get_variables_calls']:,} fetches",
                 flush=True,
             )
 
@@ -54,7 +45,7 @@ def _with_full_replay(executors: int, replay_size: int) -> None:
         run.wait_for_every_executor()
         run.wait_for(lambda status: status["counts"]["executor_steps"] > 1.1 * replay_size)
         print(
-            f"{executors} executors, replay of {replay_size:,}: {_usage(run)[0]:,.0f} MB",
+            f"{executors} executors, replay of {replay_size:,}: {megabytes(run.process):,.0f} MB",
             flush=True,
         )
 

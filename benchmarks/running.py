@@ -1,17 +1,20 @@
 """What the benchmarks share: a training run in the background, watched through its folder."""
 
 import contextlib
-import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import psutil
+
+from mava_like.runs.folder import read_status
+
+_BEGIN, _END = "<!-- table -->", "<!-- end of table -->"
 
 
 def slow_cartpole(seconds: float) -> gymnasium.Env[Any, Any]:
@@ -28,9 +31,27 @@ def slow_cartpole_flags(seconds: float) -> list[str]:
     return [f"--env={__file__}:slow_cartpole", f'--env_kwargs={{"seconds": {seconds}}}']
 
 
-def read_status(run_dir: Path) -> dict[str, Any]:
-    path = run_dir / "status.json"
-    return json.loads(path.read_text()) if path.exists() else {"counts": {}, "nodes": []}
+def read_table(page: Path) -> list[str]:
+    return page.read_text().partition(_BEGIN)[2].partition(_END)[0].strip().splitlines()
+
+
+def replace_table(page: Path, lines: Sequence[str]) -> None:
+    """Writes the lines between a docs page's two marks."""
+    before, _, rest = page.read_text().partition(_BEGIN)
+    page.write_text("\n".join([before + _BEGIN, *lines, _END + rest.partition(_END)[2]]))
+
+
+def of_all(process: psutil.Process, measure: Callable[[psutil.Process], float]) -> float:
+    """Adds up a measure over a process and all that it started."""
+    total = 0.0
+    for each in [process, *process.children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            total += measure(each)
+    return total
+
+
+def megabytes(process: psutil.Process) -> float:
+    return of_all(process, lambda each: each.memory_full_info().pss / 1e6)
 
 
 class Run:

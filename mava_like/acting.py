@@ -2,92 +2,85 @@
 
 import dataclasses
 import functools
+import logging
+import math
 from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Action, Array, Nest, Observation
+from mava_like.batch import Action, Array, Nest, Observation, TeamSpec
 from mava_like.compilation import compiled
-from mava_like.envs.team import EnvBatch, Step
-from mava_like.errors import FatalError
+from mava_like.envs.team import EnvBatch
+from mava_like.stepping import (
+    ActorState,
+    Decision,
+    Query,
+    ReturnTracker,
+    check_finite,
+    context_numbers,
+)
 from mava_like.system import Context, System
 
-
-def context_numbers(counts: Mapping[str, float], index: int = 0, executors: int = 1) -> np.ndarray:
-    """Returns the numeric fields of a `Context` as one array."""
-    steps = counts.get("executor_steps", 0), counts.get("trainer_steps", 0)
-    return np.array([*steps, index, executors], np.float32)
+_LOG = logging.getLogger(__name__)
 
 
-class Actor:
-    """Holds the recurrent state and the random stream of `num_envs` environments."""
+def as_floats(spec: TeamSpec, observation: dict[str, Observation]) -> dict[str, Observation]:
+    """On the device: turns the bytes in which observations with images travel into features."""
+    converted = dict(observation)
+    for name, group in spec.groups.items():
+        if (pixels := group.num_pixels) and observation[name].features.dtype == np.uint8:
+            raw = observation[name].features
+            others = raw[..., pixels:].reshape(*raw.shape[:-1], group.feature_size - pixels, 4)
+            parts = [raw[..., :pixels] / 255, jax.lax.bitcast_convert_type(others, jnp.float32)]
+            converted[name] = observation[name]._replace(features=jnp.concatenate(parts, axis=-1))
+    return converted
+
+
+def decide(system: System, evaluation: bool, params: Nest, query: Query) -> Decision:
+    """One policy call, as a pure function."""
+
+    def restart(initial: Array, current: Array) -> Array:
+        return jnp.where(query.first.reshape(-1, *[1] * (current.ndim - 1)), initial, current)
+
+    carry = of_all = jax.tree.map(restart, system.initial_carry(), query.carry)
+    if system.spec.turn_based:  # Each agent has a carry, which rests while the others move.
+        present = jnp.concatenate([seen.present for seen in query.observation.values()], axis=1)
+        movers = jnp.arange(len(present)), jnp.argmax(present, axis=1)
+        carry = jax.tree.map(lambda x: x[movers], of_all)
+    context = Context(*query.numbers, evaluation)  # type: ignore[call-arg]
+    observation = as_floats(system.spec, query.observation)
+    actions, next_carry, extras = system.act(params, carry, observation, query.key_data, context)
+    if system.spec.turn_based:
+        next_carry = jax.tree.map(lambda x, new: x.at[movers].set(new), of_all, next_carry)
+    return Decision(actions, carry, extras, next_carry)
+
+
+def to_host(array: Array) -> np.ndarray:
+    """Many arrays are empty, and fetching those would cost as much as any other."""
+    return np.asarray(array) if array.size else np.empty(array.shape, array.dtype)
+
+
+def blank_carry(system: System, num_envs: int) -> Nest:
+    shapes = jax.eval_shape(system.initial_carry)
+    leading = (num_envs, len(system.spec.agents)) if system.spec.turn_based else (num_envs,)
+    return jax.tree.map(lambda x: np.zeros((*leading, *x.shape), x.dtype), shapes)
+
+
+class Actor(ActorState):
+    """Acts for `num_envs` environments in this process."""
 
     def __init__(self, system: System, num_envs: int, seed: int, evaluation: bool) -> None:
-        shapes = jax.eval_shape(system.initial_carry)
-        self._carry = jax.tree.map(lambda x: np.zeros((num_envs, *x.shape), x.dtype), shapes)
-        self._act = compiled(functools.partial(_act, system, evaluation))
-        self.reseed(seed)
-
-    def reseed(self, seed: int) -> None:
-        self._seed, self._calls = seed, 0
+        super().__init__(blank_carry(system, num_envs), seed)
+        self._decide = compiled(functools.partial(decide, system, evaluation), "act")
 
     def act(
         self, params: Nest, observation: dict[str, Observation], first: Array, numbers: Array
-    ) -> tuple[dict[str, Action], Nest, Nest]:
-        """Returns the actions, the carry that they were chosen with, and the extras."""
-        self._calls += 1
-        key_data = np.array([self._seed, self._calls % 2**32], np.uint32)
-        *outputs, self._carry = self._act(
-            params, self._carry, observation, first, key_data, numbers
-        )
-        actions, carry, extras = jax.tree.map(np.asarray, outputs)
-        return actions, carry, extras
-
-
-def _act(
-    system: System,
-    evaluation: bool,
-    params: Nest,
-    carry: Nest,
-    observation: dict[str, Observation],
-    first: Array,
-    key_data: Array,
-    numbers: Array,
-) -> tuple[Nest, ...]:
-    def restart(initial: Array, current: Array) -> Array:
-        return jnp.where(first.reshape(-1, *[1] * (current.ndim - 1)), initial, current)
-
-    carry = jax.tree.map(restart, system.initial_carry(), carry)
-    context = Context(*numbers, evaluation)  # type: ignore[call-arg]
-    actions, next_carry, extras = system.act(params, carry, observation, key_data, context)
-    return actions, carry, extras, next_carry
-
-
-def check_finite(step: Step) -> None:
-    """Ends the run on NaN or infinity from an environment, before anything is learned from it."""
-    fields = {"reward": list(step.reward.values())}
-    for seen in (step.seen, step.final) if step.final else (step.seen,):
-        fields.setdefault("observation", []).extend(o.features for o in seen.observation.values())
-        fields.setdefault("global state", []).append(seen.state)
-    for name, arrays in fields.items():
-        if not all(np.isfinite(array).all() for array in arrays if array.size):
-            raise FatalError(f"The environment's {name} holds NaN or infinity.")
-
-
-class ReturnTracker:
-    """Adds up each agent's reward over the running episodes."""
-
-    def __init__(self, num_envs: int, num_agents: int) -> None:
-        self._sums = np.zeros((num_envs, num_agents))
-
-    def add(self, step: Step) -> np.ndarray:
-        """Returns `[episodes, agents]` returns of the episodes that this step ended."""
-        self._sums += np.concatenate(list(step.reward.values()), axis=1)
-        finished = self._sums[step.last]
-        self._sums[step.last] = 0
-        return finished
+    ) -> dict[str, Action]:
+        decision = self._decide(params, self.query(observation, first, numbers))
+        self.carry = decision.next_carry
+        return jax.tree.map(to_host, decision.actions)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,9 +99,11 @@ class Player:
 
     MAX_ENVS = 32
 
-    def __init__(self, system: System, envs: EnvBatch) -> None:
-        self._agents = system.spec.agents
+    def __init__(self, system: System, envs: EnvBatch, max_episode_steps: float = math.inf) -> None:
+        self._max_episode_steps = max_episode_steps
+        self._spec = system.spec
         self._envs = envs
+        self._has_warned = False
         self._actor = Actor(system, envs.num_envs, 0, evaluation=True)
 
     def play(
@@ -119,23 +114,40 @@ class Player:
         seed: int,
         after_step: Callable[[], None] = lambda: None,
     ) -> Evaluation:
-        count = self._envs.num_envs
+        count, agents = self._envs.num_envs, self._spec.agents
         # Each environment has a quota: taking the first to finish would favour short episodes.
         wanted = episodes // count + (np.arange(count) < episodes % count)
         params, numbers = jax.device_put((params, context_numbers(counts)))
         self._actor.reseed(seed)
-        tracker, returns, steps = ReturnTracker(count, len(self._agents)), [], 0
+        tracker, returns, steps = ReturnTracker(count, len(agents)), [], 0
         seen, first = self._envs.reset(seed), np.ones(count, bool)
+        lengths = np.zeros(count, int)
         while wanted.any():
-            step = self._envs.step(self._actor.act(params, seen.observation, first, numbers)[0])
-            check_finite(step)
+            step = self._envs.step(self._actor.act(params, seen.observation, first, numbers))
+            check_finite(step, self._spec)
             seen, first = step.seen, step.first
             counted = wanted > 0
             steps += int(np.sum(step.valid & counted))
             returns.append(tracker.add(step)[counted[step.last]])
             wanted -= step.last & counted
+            lengths = np.where(step.last, 0, lengths + counted)
+            if (cut_off := (wanted > 0) & (lengths >= self._max_episode_steps)).any():
+                self._warn_of_cut()
+                returns.append(tracker.take(cut_off))
+                wanted -= cut_off
+                # Environments cannot be reset one by one, so the others begin their episodes again.
+                tracker.take(~cut_off)
+                seen, first = self._envs.reset(seed + steps), np.ones(count, bool)
+                lengths[:] = 0
             after_step()
         by_agent = np.concatenate(returns)
         team = by_agent.mean(axis=1)
-        agent_returns = dict(zip(self._agents, by_agent.mean(axis=0).tolist(), strict=True))
+        agent_returns = dict(zip(agents, by_agent.mean(axis=0).tolist(), strict=True))
         return Evaluation(episodes, float(team.mean()), float(team.std()), agent_returns, steps)
+
+    def _warn_of_cut(self) -> None:
+        if not self._has_warned:
+            _LOG.warning(
+                "An episode was cut off at --eval_episode_steps=%d.", self._max_episode_steps
+            )
+        self._has_warned = True

@@ -5,10 +5,24 @@ B counts sequences (or environments), T steps and N a group's agents.
 """
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 Array = Any  # NumPy on the host, JAX inside a system.
 Nest = Any  # Dicts, tuples and named tuples of arrays.
+
+
+@dataclasses.dataclass(frozen=True)
+class Image:
+    """Where an image lies among the features."""
+
+    begin: int
+    shape: tuple[int, int, int]
+    channels_first: bool
+
+    @property
+    def span(self) -> slice:
+        return slice(self.begin, self.begin + math.prod(self.shape))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +33,11 @@ class GroupSpec:
     feature_size: int
     discrete_sizes: tuple[int, ...]  # The number of choices in each discrete part of the action.
     continuous_size: int
+    images: tuple[Image, ...] = ()  # They come first among the features, scaled to 0..1.
+
+    @property
+    def num_pixels(self) -> int:
+        return self.images[-1].span.stop if self.images else 0
 
     @property
     def size(self) -> int:
@@ -36,14 +55,21 @@ class TeamSpec:
 
     groups: dict[str, GroupSpec]
     state_size: int  # Of the environment's own global state; 0 if it has none.
+    turn_based: bool = False  # Then one agent is present at a time, and a sequence has its moves.
 
     @property
     def agents(self) -> tuple[str, ...]:
         return tuple(agent for group in self.groups.values() for agent in group.agents)
 
+    @property
+    def has_images(self) -> bool:
+        return any(group.images for group in self.groups.values())
+
 
 class Observation(NamedTuple):
-    features: Array  # [..., N, feature_size] float32
+    # [..., N, feature_size] float32. With images, the framework holds them as bytes until they are
+    # on the device: one for each pixel, then four for each other feature.
+    features: Array
     legal: Array  # [..., N, sum(discrete_sizes)] bool; each part has a legal choice.
     # [..., N] bool. True at the last observation of an agent that a time limit cut off, so that
     # values bootstrap from it. False once it has terminated or left, and before it joins.

@@ -12,8 +12,6 @@ from mava_like.settings import setting
 
 MAX_EXECUTORS = 1024
 DEFAULT_MAX_STEPS = 1_000_000
-# These have no flag.
-PYTHON_ONLY = ("system_config", "sinks", "limits")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,12 +21,13 @@ class Experiment:
     system: Any = setting("ppo", "A system's name, or your own as file.py:Name.", fixed=True)
     env: Any = setting(
         None,
-        "A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, a built-in task, "
+        "A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, vizdoom/SCENARIO, ALE/GAME, "
+        "envpool/TASK, a built-in task, "
         "or a class or factory as file.py:name or module:name.",
         fixed=True,
     )
     env_kwargs: dict[str, Any] = setting({}, "JSON, passed to the environment.")
-    system_config: dict[str, Any] = setting({}, "Fields of the system's config.")
+    system_config: dict[str, Any] = setting({}, "Fields of the system's config.", has_flag=False)
     shared_weights: bool = setting(True, "Agents with equal spaces share a network.", fixed=True)
     agent_net_keys: dict[str, str] = setting(
         {}, "JSON from agent to network name; overrides shared_weights.", fixed=True
@@ -47,6 +46,16 @@ class Experiment:
     variable_update_period: int = setting(
         16, "Policy calls between an executor's fetches; 0 waits for the newest at each.", minimum=0
     )
+    inference: Literal["local", "central"] = setting(
+        "local",
+        "local: each executor runs the policy. central: one node does, on the trainer's kind of device.",
+    )
+    trainer_threads: int | None = setting(
+        None,
+        "The trainer's threads; by default, the cores that the executors leave.",
+        minimum=1,
+        maximum=1024,
+    )
     trainer_devices: int = setting(
         1, "Devices that each batch is split over.", minimum=1, maximum=64
     )
@@ -61,19 +70,26 @@ class Experiment:
     )
     max_seconds: float | None = setting(None, "Seconds of this launch.", above=0)
     stop_at_return: float | None = setting(None, "Ends the run at this evaluation return.")
-    limits: dict[str, float] = setting({}, "Ends the run when any of these counts is reached.")
+    limits: dict[str, float] = setting(
+        {}, "Ends the run when any of these counts is reached.", has_flag=False
+    )
 
     eval_interval: int | None = setting(
         None, "Executor steps between evaluations; without it, they come at leisure.", minimum=1
     )
     eval_episodes: int = setting(10, "Episodes in one evaluation.", minimum=1)
+    eval_episode_steps: int = setting(
+        30_000, "An evaluation cuts an episode off after this many steps.", minimum=1
+    )
     log_interval: int | None = setting(
         None, "Trainer steps between trainer records: 1 on-policy, 100 with replay.", minimum=1
     )
     executor_log_interval: int = setting(
         2000, "Executor steps between executor records.", minimum=1
     )
-    sinks: tuple[Any, ...] = setting((), "Each makes an object whose write() gets every record.")
+    sinks: tuple[Any, ...] = setting(
+        (), "More places for the records: csv, wandb, or your own as file.py:name."
+    )
 
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", minimum=0)
     keep_checkpoints: int = setting(3, "Checkpoints to keep, besides the best.", minimum=1)
@@ -88,7 +104,7 @@ class Experiment:
         if saved is None:
             raise UsageError(f"--run_dir: {run_dir} holds no run.")
         # A run may go on at another place, where its cluster or its launcher is not to be had.
-        inherited = {field.name for field in dataclasses.fields(cls)} - {"ray_address", "sinks"}
+        inherited = {field.name for field in dataclasses.fields(cls)} - {"ray_address"}
         values = {name: value for name, value in saved.items() if name in inherited}
         if changes.get("ray_address") or not is_installed(values["launcher"]):
             values["launcher"] = "auto"

@@ -1,7 +1,21 @@
 """The exceptions that cross module boundaries."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
+
+# What installs a module that an environment misses, where its own message would not say.
+_PROVIDERS = {
+    "mujoco": "'mava-like[mujoco]'",
+    "box2d": "'gymnasium[box2d]'",
+    "pygame": "pygame-ce",
+    "gymnasium_robotics": "gymnasium-robotics",
+    "lbforaging": "lbforaging",
+    "rware": "rware",
+    **dict.fromkeys(("chess", "rlcard", "pyspiel", "shimmy"), "'pettingzoo[classic]'"),
+    **dict.fromkeys(("pymunk", "scipy"), "'pettingzoo[sisl]'"),
+}
 
 
 class UsageError(ValueError):
@@ -37,3 +51,22 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Imports a module that one of the package's extras brings."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"This needs {module.partition('.')[0]} ({error}). "
+            f"Get it with: pip install 'mava-like[{extra}]'"
+        ) from error
+
+
+def install_hint(error: BaseException | None) -> str:
+    """Returns a sentence with the command that installs the module whose lack caused `error`."""
+    while error and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__ or error.__context__
+    provider = _PROVIDERS.get(str(getattr(error, "name", "")).lower())
+    return f"\nGet it with: pip install {provider}" if provider else ""

@@ -1,5 +1,10 @@
 """From an experiment to the training graph. This is the only place that wires nodes."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from mava_like import budget
 from mava_like.config import Experiment
 from mava_like.console import show_log_messages
 from mava_like.graph.program import Program
@@ -8,7 +13,8 @@ from mava_like.launchers import launch
 from mava_like.nodes.checkpointer import Checkpointer
 from mava_like.nodes.counter import COUNT_NAMES, Counter
 from mava_like.nodes.evaluator import Evaluator
-from mava_like.nodes.executor import Executor
+from mava_like.nodes.executor import CentralPolicy, Executor, PolicyClient
+from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.setup import derive_seed
 from mava_like.nodes.trainer import Trainer
@@ -16,8 +22,10 @@ from mava_like.nodes.variables import VariableSource
 from mava_like.plan import Plan, make_plan, name_of
 from mava_like.replay.service import Replay
 from mava_like.resume import counts_to_resume_from
+from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.folder import RunFolder
 from mava_like.runs.progress import Progress
+from mava_like.runs.sinks import find_sink
 
 
 def train(experiment: Experiment) -> LaunchResult:
@@ -41,11 +49,22 @@ def build_program(experiment: Experiment) -> Program:
         log_dir=plan.run_dir / "logs",
     )
     _add_services(program, plan, int(counts.get("trainer_steps", 0)))
-    _add_workers(program, plan)
+    _add_workers(program, plan, _add_policy(program, plan))
     opening = _opening_lines(program, plan, counts)
     program.observers += [
-        RunFolder(plan.run_dir, plan.saved_settings(), dict.fromkeys(COUNT_NAMES, 0) | counts),
-        Progress(plan.run_dir, opening, settings.max_steps, settings.max_seconds),
+        RunFolder(
+            program.check,
+            plan.run_dir,
+            plan.saved_settings(),
+            dict.fromkeys(COUNT_NAMES, 0) | counts,
+        ),
+        Progress(
+            plan.run_dir,
+            opening,
+            settings.max_steps,
+            settings.max_seconds,
+            Bottleneck(budget.remedies(plan)),
+        ),
     ]
     return program
 
@@ -56,8 +75,9 @@ def _limits(settings: Experiment) -> dict[str, float]:
 
 def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     settings = plan.experiment
+    sinks = [find_sink(sink, plan.run_dir) for sink in settings.sinks]
     counter = program.add("counter", Counter, _limits(settings))
-    metrics = program.add("metrics", Metrics, plan.run_dir, settings.sinks)
+    metrics = program.add("metrics", Metrics, plan.run_dir, sinks)
     program.add("variable_source", VariableSource, counter)
     replay = program.add("replay", Replay, plan.table, derive_seed(settings.seed, 1, trainer_steps))
     program.add(
@@ -75,17 +95,33 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
         program.configure(name, restart="program", threads=1)
 
 
-def _add_workers(program: Program, plan: Plan) -> None:
+def _add_policy(program: Program, plan: Plan) -> Callable[[], PolicyClient]:
+    """Returns what gives an executor its policy, after adding the inference node if there is one."""
     settings = plan.experiment
-    shared = {name: program.handle(name) for name in ("variable_source", "counter", "metrics")}
-    replay, checkpointer = program.handle("replay"), program.handle("checkpointer")
+    weights = program.handle("variable_source"), settings.variable_update_period
+    arguments = plan.system, *weights, settings.stall_seconds
+    if settings.inference == "local":
+        return functools.partial(LocalPolicy, *arguments)
+    lanes = plan.lanes_per_executor * (settings.num_executors or 1)
+    inference = program.add("inference", Inference, *arguments, lanes)
+    program.configure("inference", restart="node", **budget.inference_options(plan))
+    return functools.partial(CentralPolicy, inference)
+
+
+def _add_workers(program: Program, plan: Plan, make_policy: Callable[[], PolicyClient]) -> None:
+    settings = plan.experiment
+    services = {name: program.handle(name) for name in program.nodes}
+
+    def handles(*names: str) -> dict[str, Any]:
+        return {name: services[name] for name in ("counter", "metrics", *names)}
+
     program.add(
         "trainer",
         Trainer,
+        plan.system,
         plan.setup,
-        **shared,
-        replay=replay,
-        checkpointer=checkpointer,
+        **handles("variable_source", "replay", "checkpointer"),
+        services=services,
         num_devices=settings.trainer_devices,
         on_cpu=settings.trainer_device == "cpu",
         log_interval=settings.log_interval,
@@ -96,10 +132,11 @@ def _add_workers(program: Program, plan: Plan) -> None:
     program.add(
         "evaluator",
         Evaluator,
+        plan.system,
         plan.setup,
-        **shared,
-        checkpointer=checkpointer,
+        **handles("variable_source", "checkpointer"),
         episodes=settings.eval_episodes,
+        max_episode_steps=settings.eval_episode_steps,
         by_interval=settings.eval_interval is not None,
         stop_at_return=settings.stop_at_return,
     )
@@ -109,14 +146,13 @@ def _add_workers(program: Program, plan: Plan) -> None:
             name,
             Executor,
             plan.setup,
-            **shared,
-            replay=replay,
+            **handles("replay"),
+            make_policy=make_policy,
             index=index,
             num_executors=len(executors),
             num_envs=settings.envs_per_executor,
-            update_period=settings.variable_update_period,
+            num_lanes=plan.lanes_per_executor,
             log_interval=settings.executor_log_interval,
-            stall_seconds=settings.stall_seconds,
             limits=_limits(settings),
         )
     for name in (*executors, "evaluator"):
@@ -126,10 +162,9 @@ def _add_workers(program: Program, plan: Plan) -> None:
     program.configure(
         "trainer",
         restart="program",
-        device=settings.trainer_device,
-        num_devices=settings.trainer_devices,
         stop_after=executors,
         stop_seconds=settings.stall_seconds,  # An update is never cut short: it holds the work.
+        **budget.trainer_options(plan),
     )
 
 

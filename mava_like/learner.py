@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mava_like.acting import context_numbers
+from mava_like.acting import as_floats
 from mava_like.batch import Array, Batch, Nest
 from mava_like.compilation import compiled
 from mava_like.errors import FatalError, UsageError
+from mava_like.stepping import context_numbers
 from mava_like.system import Context, System
 
 
@@ -28,14 +29,14 @@ class Learner:
         mesh = Mesh(np.array(devices[:num_devices]), ("batch",))
         self._everywhere = NamedSharding(mesh, PartitionSpec())
         self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
-        self._update = compiled(self._run_updates, num_devices)
+        self._update = compiled(self._run_updates)
         self.state: Nest = None
 
     def initialize(self, saved: Mapping[str, np.ndarray] | None = None) -> None:
         """Starts from fresh state, or from arrays that `named_arrays` gave."""
         key = np.array([self._seed, 0], np.uint32)
         if saved is None:
-            state = compiled(self._system.init)(key)
+            state = compiled(self._system.init, "once")(key)
         else:
             state = from_named_arrays(jax.eval_shape(self._system.init, key), saved)
         # By way of NumPy, which drops weak types. With them, the update would compile twice.
@@ -44,6 +45,10 @@ class Learner:
     def stage(self, batches: Batch) -> Batch:
         """Moves `[updates_per_call, B, ...]` batches to the devices."""
         return jax.device_put(batches, self._split)
+
+    def prepare(self, batches: Batch) -> None:
+        """Compiles the update for staged batches like these."""
+        self._update.prepare(self.state, batches, np.zeros(2, np.uint32), context_numbers({}))
 
     def update(
         self, batches: Batch, counts: Mapping[str, float]
@@ -64,12 +69,28 @@ class Learner:
             batch, offset = inputs
             key = first_key.at[1].add(offset)
             context = Context(numbers[0], numbers[1] + offset, numbers[2], numbers[3], False)
+            batch = batch._replace(observation=as_floats(self._system.spec, batch.observation))
+            batch, about_lag = _without_stale_steps(
+                batch, context, self._system.data.max_policy_lag
+            )
             state, metrics, priorities = self._system.update(state, batch, key, context)
-            return state, (metrics, priorities)
+            return state, (metrics | about_lag, priorities)
 
-        offsets = jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
-        state, outputs = jax.lax.scan(update, state, (batches, offsets))
+        inputs = batches, jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
+        if self._system.data.updates_per_call > 1:
+            state, outputs = jax.lax.scan(update, state, inputs)
+        else:  # A loop of one turn would only lengthen the compilation.
+            state, outputs = update(state, jax.tree.map(lambda x: x[0], inputs))
+            outputs = jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
         return jax.lax.with_sharding_constraint(state, self._everywhere), outputs
+
+
+def _without_stale_steps(batch: Batch, context: Context, max_lag: int) -> tuple[Batch, Nest]:
+    if not max_lag:
+        return batch, {}
+    stale = batch.valid & (context.trainer_steps - batch.version > max_lag)
+    acted = {name: acted & ~stale[..., None] for name, acted in batch.acted.items()}
+    return batch._replace(acted=acted), {"stale_fraction": jnp.mean(stale)}
 
 
 def provide_devices(num_devices: int, needs_gpu: bool) -> None:

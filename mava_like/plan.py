@@ -3,34 +3,32 @@
 import dataclasses
 import datetime
 import math
-import os
 import re
 import uuid
 from pathlib import Path
 from typing import Any
 
-import psutil
+import jax
 
-from mava_like import references, settings
+from mava_like import limits, machine, references, settings
+from mava_like.acting import blank_carry
 from mava_like.batch import Nest
 from mava_like.config import DEFAULT_MAX_STEPS, Experiment
 from mava_like.envs.source import EnvSource, open_source
 from mava_like.errors import UsageError
 from mava_like.launchers import choose_launcher
 from mava_like.learner import provide_devices
-from mava_like.nodes.setup import Setup, sequence_layout, state_shapes
+from mava_like.nodes.setup import Setup
 from mava_like.replay.table import TableSpec
+from mava_like.shapes import sequence_layout, state_shapes
 from mava_like.system import DataSpec, System
 from mava_like.systems import find_system
-
-# Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
-_ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
-_ARRAY_OVERHEAD_BYTES = 40
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     experiment: Experiment  # With no setting left open.
+    system: System
     setup: Setup
     state_shapes: Nest
     table: TableSpec
@@ -40,10 +38,16 @@ class Plan:
     def run_dir(self) -> Path:
         return Path(str(self.experiment.run_dir))
 
+    @property
+    def lanes_per_executor(self) -> int:
+        central = self.experiment.inference == "central"
+        return 2 if central and self.experiment.envs_per_executor != 1 else 1
+
     def saved_settings(self) -> dict[str, Any]:
         """The settings as config.json holds them."""
         values = settings.values_of(self.experiment)
-        del values["sinks"], values["run_dir"]
+        del values["run_dir"]
+        values["sinks"] = [name_of(sink) for sink in values["sinks"] if isinstance(sink, str)]
         return values | {name: name_of(values[name]) for name in ("system", "env")}
 
 
@@ -53,13 +57,13 @@ def name_of(target: Any) -> str:
 
 
 def open_system(experiment: Experiment) -> tuple[System, EnvSource]:
-    if experiment.env is None:
-        raise UsageError("--env is needed, for example --env=CartPole-v1.")
     system_class = find_system(experiment.system)
-    config: Any = settings.build(system_class.Config, experiment.system_config)
+    settings.build(system_class.Config, experiment.system_config)  # Before the slower checks.
     source = open_source(
         experiment.env, experiment.env_kwargs, experiment.agent_net_keys, experiment.shared_weights
     )
+    values = system_class.defaults_for(source.team.spec) | experiment.system_config
+    config: Any = settings.build(system_class.Config, values)
     return system_class(config, source.team.spec), source
 
 
@@ -72,9 +76,14 @@ def make_plan(experiment: Experiment) -> Plan:
         provide_devices(experiment.trainer_devices, experiment.trainer_device == "gpu")
     experiment = _fill_in(experiment, system, launcher)
     shapes = state_shapes(system)
-    setup = Setup(system, source, sequence_layout(system, source, shapes), experiment.seed)
+    policy = jax.eval_shape(system.policy, shapes)
+    limits.check_weights(shapes, policy)
+    layout = sequence_layout(system, source.team, policy)
+    setup = Setup(source, system.data, layout, blank_carry(system, 1), experiment.seed)
     table = _table(system.data, setup.layout.item_bytes, experiment)
-    return Plan(experiment, setup, shapes, table, _replay_bytes(table, launcher))
+    limits.check_messages(table, experiment)
+    limits.check_executors(experiment)
+    return Plan(experiment, system, setup, shapes, table, limits.replay_bytes(table, launcher))
 
 
 def _check_data(data: DataSpec, experiment: Experiment) -> None:
@@ -93,12 +102,15 @@ def _check_data(data: DataSpec, experiment: Experiment) -> None:
 
 def _fill_in(experiment: Experiment, system: System, launcher: str) -> Experiment:
     on_policy = system.data.kind == "queue"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = machine.cores()
     # On-policy, the trainer and the executors take turns. With replay, the trainer needs a core.
-    suited = min(cores or 1, 8) if on_policy else min(max((cores or 1) - 2, 1), 2)
+    suited = min(cores, 8) if on_policy else min(max(cores - 2, 1), 2)
     executors = experiment.num_executors or (1 if launcher == "inline" else suited)
-    limits = experiment.max_steps, experiment.max_seconds, experiment.stop_at_return
-    unlimited = limits == (None, None, None) and not experiment.limits
+    envs = experiment.envs_per_executor or math.ceil(system.data.num_envs / executors)
+    if experiment.inference == "central" and envs > 1:
+        envs += envs % 2  # Its two halves have one shape, so that they can join any batch.
+    ends = experiment.max_steps, experiment.max_seconds, experiment.stop_at_return
+    unlimited = ends == (None, None, None) and not experiment.limits
     is_builtin = isinstance(experiment.system, str) and ":" not in experiment.system
     return dataclasses.replace(
         experiment,
@@ -107,8 +119,7 @@ def _fill_in(experiment: Experiment, system: System, launcher: str) -> Experimen
         launcher=launcher,
         run_dir=str(Path(experiment.run_dir or _new_run_dir(experiment)).expanduser().absolute()),
         num_executors=executors,
-        envs_per_executor=experiment.envs_per_executor
-        or math.ceil(system.data.num_envs / executors),
+        envs_per_executor=envs,
         max_steps=DEFAULT_MAX_STEPS if unlimited else experiment.max_steps,
         log_interval=experiment.log_interval or (1 if on_policy else 100),
         checkpoint_replay=experiment.checkpoint_replay and not on_policy,
@@ -129,7 +140,9 @@ def _table(data: DataSpec, item_bytes: int, experiment: Experiment) -> TableSpec
     if data.kind == "queue":
         # Every executor may begin one more block just before the batch is complete.
         in_flight = (experiment.num_executors or 1) * (experiment.envs_per_executor or 1)
-        return TableSpec("queue", item_bytes, sample_size + 2 * in_flight, sample_size)
+        ahead = _samples_ahead(data, math.ceil(in_flight / data.batch_size))
+        capacity = (1 + ahead) * sample_size + 2 * in_flight
+        return TableSpec("queue", item_bytes, capacity, sample_size, samples_ahead=ahead)
     return TableSpec(
         data.kind,
         item_bytes,
@@ -142,22 +155,12 @@ def _table(data: DataSpec, item_bytes: int, experiment: Experiment) -> TableSpec
     )
 
 
-def _replay_bytes(table: TableSpec, launcher: str) -> int:
-    copies = 2 if table.exportable and launcher == "launchpad" else 1
-    overhead = _ITEM_OVERHEAD_BYTES.get(launcher, _ARRAY_OVERHEAD_BYTES)
-    needed = table.capacity * (copies * table.item_bytes + overhead)
-    if needed > (memory := _memory_limit()):
-        flag = "--batch_size" if table.kind == "queue" else "--replay_size"
+def _samples_ahead(data: DataSpec, batches_in_flight: int) -> int:
+    """One sample ahead keeps both sides busy. More would only make the data older."""
+    if data.max_policy_lag and batches_in_flight > data.max_policy_lag:
         raise UsageError(
-            f"Replay would take {needed / 1e9:,.1f} GB, but this machine has "
-            f"{memory / 1e9:,.1f} GB. Lower {flag}."
+            f"The environments' rollouts fill {batches_in_flight} batches at a time, so many would "
+            f"be older than --max_policy_lag={data.max_policy_lag}. Raise that or --batch_size, "
+            "or lower --envs_per_executor."
         )
-    return needed
-
-
-def _memory_limit() -> int:
-    total = psutil.virtual_memory().total
-    try:
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):  # Not in a container, or it has no limit.
-        return total
+    return int(data.max_policy_lag > 0)

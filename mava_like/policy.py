@@ -7,25 +7,29 @@ from typing import Any
 import jax
 import numpy as np
 
-from mava_like.acting import Actor, Evaluation, Player, context_numbers
+from mava_like.acting import Actor, Evaluation, Player
 from mava_like.config import Experiment
-from mava_like.envs.team import SINGLE_AGENT
+from mava_like.envs.source import EnvSource
 from mava_like.errors import UsageError
 from mava_like.learner import from_named_arrays
-from mava_like.nodes.setup import state_shapes
 from mava_like.plan import open_system
 from mava_like.runs.checkpoints import POLICY, CheckpointFolder
+from mava_like.runs.outputs import replacing
+from mava_like.shapes import state_shapes
+from mava_like.stepping import context_numbers
+from mava_like.video import filming
 
 
 class Policy:
     """Acts in one environment on its raw observations, without exploration."""
 
     def __init__(self, experiment: Experiment, arrays: Mapping[str, Any], counts: Any) -> None:
-        self._system, self._source = open_system(experiment)
-        shapes = jax.eval_shape(self._system.policy, state_shapes(self._system))
-        self._params = jax.device_put(from_named_arrays(shapes, arrays))
-        self._counts = counts
-        self._actor = Actor(self._system, 1, experiment.seed, evaluation=True)
+        self.system, self.source = open_system(experiment)
+        shapes = jax.eval_shape(self.system.policy, state_shapes(self.system))
+        self.params = jax.device_put(from_named_arrays(shapes, arrays))
+        self.counts = counts
+        self._max_episode_steps = experiment.eval_episode_steps
+        self._actor = Actor(self.system, 1, experiment.seed, evaluation=True)
         self.reset()
 
     def reset(self) -> None:
@@ -33,28 +37,37 @@ class Policy:
         self._first = np.ones(1, bool)
 
     def act(self, observation: Any, info: Any = None) -> Any:
-        """Returns an action. For a team, observation, info and action are dicts by agent."""
-        team, is_team = self._source.team, self._source.is_parallel
-        if not is_team:
-            observation, info = {SINGLE_AGENT: observation}, {SINGLE_AGENT: info}
-        seen = team.blank(1, with_state=False)
-        for agent, raw in observation.items():
-            team.write(seen, slice(1), agent, raw, info.get(agent) if info else None)
-        numbers = context_numbers(self._counts)
-        decoded = team.decode(
-            self._actor.act(self._params, seen.observation, self._first, numbers)[0]
-        )
-        self._first = np.zeros(1, bool)
-        actions = {agent: team.pick(decoded, 0, agent) for agent in observation}
-        return actions if is_team else actions[SINGLE_AGENT]
+        """Returns an action, given an observation and an info as the environment gave them.
 
-    def evaluate(self, episodes: int = 10, seed: int = 0) -> Evaluation:
-        """Plays whole episodes of the run's environment."""
+        For PettingZoo, all three are dicts by agent. In a turn-based game they hold the mover alone.
+        """
+        team, infos = self.source.team, self.source.split_info(info)
+        by_agent, seen = self.source.split(observation), team.blank(1, with_state=False)
+        if team.spec.turn_based and len(by_agent) != 1:
+            raise UsageError("In a turn-based game, act() takes {mover: observation}.")
+        for agent, raw in by_agent.items():
+            team.write(seen, slice(1), agent, raw, infos.get(agent))
+        numbers = context_numbers(self.counts)
+        decoded = team.decode(self._actor.act(self.params, seen.observation, self._first, numbers))
+        self._first = np.zeros(1, bool)
+        return self.source.join({agent: team.pick(decoded, 0, agent) for agent in by_agent})
+
+    def evaluate(
+        self, episodes: int = 10, seed: int = 0, video: str | Path | None = None
+    ) -> Evaluation:
+        """Plays whole episodes of the run's environment. With `video`, records them to that file."""
         if episodes < 1:
             raise UsageError(f"--episodes must be at least 1, but got {episodes}.")
-        envs = self._source.make_batch(min(episodes, Player.MAX_ENVS))
+        if video is None:
+            return self._play(self.source, min(episodes, Player.MAX_ENVS), episodes, seed)
+        with replacing(video, "video") as path, filming(self.source, path) as filmed:
+            return self._play(filmed, 1, episodes, seed)
+
+    def _play(self, source: EnvSource, num_envs: int, episodes: int, seed: int) -> Evaluation:
+        envs = source.make_batch(num_envs)
         try:
-            return Player(self._system, envs).play(self._params, self._counts, episodes, seed)
+            player = Player(self.system, envs, self._max_episode_steps)
+            return player.play(self.params, self.counts, episodes, seed)
         finally:
             envs.close()
 

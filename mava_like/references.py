@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from mava_like.errors import UsageError, suggestion
+from mava_like.errors import UsageError, install_hint, suggestion
 
 
 def names_a_file(reference: str) -> bool:
@@ -45,23 +46,47 @@ def is_installed(module: ModuleType) -> bool:
 
 def load(reference: str, flag: str) -> Any:
     location, _, name = absolute(reference).rpartition(":")
-    if names_a_file(reference) and not Path(location).is_file():
-        raise UsageError(f"--{flag}: there is no file {location}.")
-    try:
-        module = _import_file(Path(location)) if names_a_file(reference) else _import(location)
-    except Exception as error:
-        message = f"--{flag}: importing {location} failed: {type(error).__name__}: {error}"
-        raise UsageError(message) from error
+    module = import_module(location, flag)
     if not hasattr(module, name):
         raise UsageError(f"--{flag}: {location} has no '{name}'.{suggestion(name, dir(module))}")
     return getattr(module, name)
+
+
+def import_module(location: str, flag: str) -> ModuleType:
+    """Imports a file, by its absolute path, or a module."""
+    path = Path(location) if location.endswith(".py") else None
+    if path and not path.is_file():
+        siblings = [each.name for each in path.parent.glob("*.py")]
+        raise UsageError(f"--{flag}: there is no file {location}.{suggestion(path.name, siblings)}")
+    try:
+        return _import_file(path) if path else _import(location)
+    except Exception as error:
+        raise UsageError(
+            f"--{flag}: importing {location} failed: {type(error).__name__}: {error}"
+            + (install_hint(error) or _similar_module(error))
+        ) from error
+
+
+def _similar_module(error: Exception) -> str:
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return ""
+    package, dot, _ = error.name.rpartition(".")
+    folders = getattr(sys.modules.get(package), "__path__", []) if package else None
+    hint = suggestion(error.name, [package + dot + m.name for m in pkgutil.iter_modules(folders)])
+    return f".{hint}" if hint else ""
 
 
 def _import(name: str) -> ModuleType:
     # The console script, unlike `python -m`, does not look in the working directory.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    return importlib.import_module(name)
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:  # A package may only offer it, as in `from package import name`.
+        package, _, last = name.rpartition(".")
+        if isinstance(offered := getattr(sys.modules.get(package), last, None), ModuleType):
+            return offered
+        raise
 
 
 def _import_file(path: Path) -> ModuleType:

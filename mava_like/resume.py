@@ -28,7 +28,7 @@ def counts_to_resume_from(plan: Plan) -> dict[str, float]:
     now = json.loads(json.dumps(plan.saved_settings(), default=lambda v: f"<{type(v).__name__}>"))
     changes = _changes(saved, now) | _changes(saved["system_config"], now["system_config"])
     changes.pop("system_config", None)
-    fields = (*dataclasses.fields(plan.experiment), *dataclasses.fields(plan.setup.system.config))
+    fields = (*dataclasses.fields(plan.experiment), *dataclasses.fields(plan.system.config))
     for field in fields:
         if field.metadata.get("fixed") and field.name in changes:
             raise UsageError(

@@ -6,6 +6,7 @@ import json
 import math
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -26,6 +27,7 @@ def setting(
     above: float | None = None,
     maximum: float | None = None,
     fixed: bool = False,
+    has_flag: bool = True,
 ) -> Any:
     """Declares a config field. A `fixed` one cannot change when a run is resumed."""
     metadata = {
@@ -34,6 +36,7 @@ def setting(
         "above": above,
         "maximum": maximum,
         "fixed": fixed,
+        "has_flag": has_flag,
     }
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
@@ -100,7 +103,11 @@ def _convert(hint: Any, value: Any) -> Any:
         raise ValueError(f"is one of {', '.join(map(str, arguments))}")
     if origin is tuple:
         if isinstance(value, str):
-            value = value.strip("[]() ").replace(",", " ").split()
+            # Only numbers may be parted by spaces: a path may have some.
+            parts = re.split(
+                r"[,\s]" if arguments[0] in (int, float) else ",", value.strip("[]() ")
+            )
+            value = [part.strip() for part in parts if part.strip()]
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(arguments[0], item) for item in items)
     if origin is dict or hint is dict:

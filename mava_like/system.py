@@ -28,6 +28,9 @@ class DataSpec:
         uses_state: Whether to record the environment's global state.
         return_discount: If given, `Batch.past_return` has each episode's rewards so far, with the
             older ones discounted by this. It tells a system the scale of returns.
+        max_policy_lag: With 0, executors fill a queue only while the next batch lacks data. With
+            more, they go on while the trainer learns, and start out of step. Steps of weights that
+            are more trainer steps old than this reach `update` as not `acted`.
     """
 
     kind: Literal["queue", "uniform", "prioritized"]
@@ -44,6 +47,7 @@ class DataSpec:
     num_envs: int = 8
     uses_state: bool = False
     return_discount: float | None = None
+    max_policy_lag: int = 0
 
 
 class Context(NamedTuple):
@@ -69,6 +73,11 @@ class System(abc.ABC):
     def __init__(self, config: Any, spec: TeamSpec) -> None:
         self.config = config
         self.spec = spec
+
+    @classmethod
+    def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
+        """Returns settings that suit this kind of team better than the config's own defaults."""
+        return {}
 
     @abc.abstractmethod
     def init(self, key: Array) -> Nest:

@@ -10,6 +10,7 @@ from mava_like.system import System
 BUILT_IN = {
     "ppo": "ppo:PPO",
     "mappo": "ppo:MAPPO",
+    "appo": "appo:APPO",
     "madqn": "q_learning:MADQN",
     "vdn": "q_learning:VDN",
     "qmix": "q_learning:QMIX",

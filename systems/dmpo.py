@@ -101,11 +101,7 @@ class DMPO(IndependentLearners):
     def act_group(
         self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
     ) -> tuple[Array, Nest]:
-        features = (
-            params["moments"].normalize(features)
-            if self.config.normalize_observations
-            else features
-        )
+        features = params["moments"].normalize(features, self.config.normalize_observations)
         mean, std = self._actor.apply(params["actor"], features, size)
         return mean if key is None else mean + std * jax.random.normal(key, mean.shape), carry
 

@@ -137,7 +137,11 @@ class MADDPG(System):
         for index, (name, group) in enumerate(self.spec.groups.items()):
             features, legal, present = networks.one_step(observation[name])
             inputs = Inputs(
-                self._normalize(params["observation_moments"][name], features), legal, present
+                params["observation_moments"][name].normalize(
+                    features, self.config.normalize_observations
+                ),
+                legal,
+                present,
             )
             outputs, next_carry[name] = self._actor.apply(
                 params["actor"][name], group, inputs, carry[name]
@@ -163,10 +167,12 @@ class MADDPG(System):
         config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
         shared = teams.global_state(batch) if self._uses_state else batch.state
         state = self._with_statistics_of(state, batch, shared)
-        shared = self._normalize(state.state_moments, shared)
+        shared = state.state_moments.normalize(shared, self.config.normalize_observations)
         inputs = {
             name: Inputs(
-                self._normalize(state.observation_moments[name], seen.features)
+                state.observation_moments[name].normalize(
+                    seen.features, self.config.normalize_observations
+                )
                 * seen.present[..., None],
                 seen.legal,
                 networks.remembered(batch, name),
@@ -247,9 +253,6 @@ class MADDPG(System):
         )
         return state, metrics, sequence_priorities(errors, teams.join(acted))
 
-    def _normalize(self, moments: Moments, values: Array) -> Array:
-        return moments.normalize(values) if self.config.normalize_observations else values
-
     def _with_statistics_of(self, state: State, batch: Batch, shared: Array) -> State:
         returns = {
             name: each.update(
@@ -258,7 +261,7 @@ class MADDPG(System):
             for name, each in state.returns.items()
         }
         return state._replace(
-            observation_moments=teams.update_moments(state.observation_moments, batch),
+            observation_moments=teams.update_moments(self.spec, state.observation_moments, batch),
             state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
             returns=returns,
         )

@@ -7,6 +7,8 @@ are computed by the trainer, so executors run only the actor.
 
 import dataclasses
 import functools
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import haiku as hk
@@ -18,13 +20,17 @@ from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, 
 from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
 from mava_like.learning.distributions import ActionDistribution
+from mava_like.learning.images import encode_images
 from mava_like.learning.networks import Activation, at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.returns import generalized_advantages
+from mava_like.learning.shuffling import random_orders
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, DataSpec, System
 
 _MAX_IMPORTANCE = 2.0
+# Clipping does not bound the loss of a bad action that has become far more likely. This does.
+_MAX_LOG_RATIO = 3.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +62,19 @@ class MAPPOConfig(PPOConfig):
     """MAPPO's settings."""
 
 
+_FOR_IMAGES = {
+    "learning_rate": 1e-4,
+    "batch_size": 1024,
+    "hidden_sizes": (512,),
+    "activation": "elu",
+    "recurrent_size": 512,
+    "shared_torso": True,
+    "clip_epsilon": 0.1,
+    "value_cost": 1.0,
+    "max_gradient_norm": 4.0,
+}
+
+
 class State(NamedTuple):
     actor: dict[str, Nest]
     critic: dict[str, Nest]
@@ -65,7 +84,7 @@ class State(NamedTuple):
     return_moments: dict[str, Moments]
 
 
-class _Inputs(NamedTuple):
+class Inputs(NamedTuple):
     """What one group's networks take, as `[B, T, N, ...]`."""
 
     features: Array
@@ -74,11 +93,11 @@ class _Inputs(NamedTuple):
     state: Array
 
 
-class _Targets(NamedTuple):
+class Targets(NamedTuple):
     action: Action
     acted: Array
-    log_prob: Array  # Under the policy at the start of the update.
-    weighted_advantage: Array
+    log_prob: Array  # Under the policy that the ratio is clipped around.
+    advantage: Array
     value: Array
 
 
@@ -89,10 +108,10 @@ class PPO(System):
     def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
         minibatch_size = min(config.minibatch_size, config.batch_size)
-        _require_multiple("batch_size", config.batch_size, "rollout_length", config.rollout_length)
-        _require_multiple("batch_size", config.batch_size, "minibatch_size", minibatch_size)
+        require_multiple("batch_size", config.batch_size, "rollout_length", config.rollout_length)
+        require_multiple("batch_size", config.batch_size, "minibatch_size", minibatch_size)
         if config.recurrent:
-            _require_multiple(
+            require_multiple(
                 "minibatch_size", minibatch_size, "rollout_length", config.rollout_length
             )
         self._minibatches = config.batch_size // minibatch_size
@@ -106,10 +125,14 @@ class PPO(System):
         )
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(config.max_gradient_norm),
-            optax.adam(config.learning_rate, eps=1e-5),
+            optax.adam(config.learning_rate, eps=1e-6 if spec.has_images else 1e-5),
         )
         self._actor = networks.transform(functools.partial(_actor, config))
         self._critic = networks.transform(functools.partial(_critic, config))
+
+    @classmethod
+    def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
+        return _FOR_IMAGES if spec.has_images else {}
 
     def init(self, key: Array) -> State:
         groups, actor, critic = self.spec.groups, {}, {}
@@ -117,11 +140,11 @@ class PPO(System):
         for name, group in groups.items():
             key, actor_key, critic_key = jax.random.split(key, 3)
             features, legal, present = networks.one_step(teams.blank_observation(group))
-            inputs = _Inputs(features, legal, present, jnp.zeros((1, 1, state_size)))
+            inputs = Inputs(features, legal, present, jnp.zeros((1, 1, state_size)))
             carry = self.initial_carry()[name][None]
             actor[name] = self._actor.init(actor_key, group, inputs, carry)
             _, torso, _ = self._actor.apply(actor[name], group, inputs, carry)
-            critic[name] = self._critic.init(critic_key, inputs, torso)
+            critic[name] = self._critic.init(critic_key, group, inputs, torso)
         return State(
             actor,
             critic,
@@ -148,9 +171,11 @@ class PPO(System):
         actions, next_carry, log_probs = {}, {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
             features, legal, present = networks.one_step(observation[name])
-            features = self._normalize(params["observation_moments"][name], features)
+            features = params["observation_moments"][name].normalize(
+                features, self.config.normalize_observations
+            )
             distribution, _, next_carry[name] = self._actor.apply(
-                params["actor"][name], group, _Inputs(features, legal, present, None), carry[name]
+                params["actor"][name], group, Inputs(features, legal, present, None), carry[name]
             )
             distribution = at_time(distribution, 0)
             sampled = distribution.sample(jax.random.fold_in(key, index))
@@ -161,111 +186,136 @@ class PPO(System):
     def update(
         self, state: State, batch: Batch, key: Array, context: Context
     ) -> tuple[State, dict[str, Array], None]:
-        shared = teams.global_state(batch) if self.central_critic else batch.state
-        state = self._with_moments_of(state, batch, shared)
+        state = self.with_moments_of(state, batch)
         steps, return_moments = {}, {}
         for name in self.spec.groups:
-            features, legal, _ = batch.observation[name]
-            inputs = _Inputs(
-                self._normalize(state.observation_moments[name], features),
-                legal,
-                networks.remembered(batch, name),
-                self._normalize(state.state_moments, shared),
-            )
+            inputs = self.training_inputs(state, batch, name)
             targets, return_moments[name] = self._targets(state, batch, name, inputs)
             steps[name] = at_time(inputs, slice(-1)), targets
-        data, rows = (steps, batch.carry), len(batch.valid)
-        if (
-            not self.config.recurrent
-        ):  # Then each step is a sequence of its own, and can be shuffled.
+        data = steps, batch.carry
+        if not self.config.recurrent:  # Each step is a sequence of its own, and can be shuffled.
             rows = batch.valid.size
             steps = jax.tree.map(lambda x: x.reshape(rows, 1, *x.shape[2:]), steps)
             data = steps, jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:])), batch.carry)
+        state = state._replace(return_moments=return_moments)
+        return *self.run_epochs(state, data, key, self._loss), None
 
-        def gradient_step(learned: Any, indices: Array) -> Any:
-            params, optimizer = learned
-            minibatch = jax.tree.map(lambda x: x[indices], data)
-            gradients, metrics = jax.grad(self._loss, has_aux=True)(params, *minibatch)
-            updates, optimizer = self._optimizer.update(gradients, optimizer)
-            return (optax.apply_updates(params, updates), optimizer), metrics
+    def run_epochs(
+        self, state: State, data: Nest, key: Array, loss: Callable[..., Any]
+    ) -> tuple[State, dict[str, Array]]:
+        """Descends on `loss(params, state, rows of data) -> (value, (metrics, return moments))`."""
 
-        keys = jax.random.split(key, self.config.num_epochs)
-        orders = jax.vmap(lambda key: jax.random.permutation(key, rows))(keys)
-        ((actor, critic), optimizer), metrics = jax.lax.scan(
-            gradient_step,
-            ((state.actor, state.critic), state.optimizer),
+        def gradient_step(state: State, minibatch: Nest) -> Any:
+            params = state.actor, state.critic
+            gradients, (metrics, moments) = jax.grad(loss, has_aux=True)(params, state, minibatch)
+            updates, optimizer = self._optimizer.update(gradients, state.optimizer)
+            actor, critic = optax.apply_updates(params, updates)
+            learned = {"actor": actor, "critic": critic, "optimizer": optimizer}
+            return state._replace(**learned, return_moments=moments), metrics
+
+        if self._minibatches == self.config.num_epochs == 1:  # Then nothing needs copying.
+            return gradient_step(state, data)
+        rows = len(jax.tree.leaves(data)[0])
+        orders = random_orders(key, self.config.num_epochs, rows)
+        state, metrics = jax.lax.scan(
+            lambda state, picked: gradient_step(state, jax.tree.map(lambda x: x[picked], data)),
+            state,
             orders.reshape(-1, rows // self._minibatches),
         )
-        state = state._replace(
-            actor=actor, critic=critic, optimizer=optimizer, return_moments=return_moments
-        )
-        return state, jax.tree.map(jnp.mean, metrics), None
+        return state, jax.tree.map(jnp.mean, metrics)
 
-    def _normalize(self, moments: Moments, values: Array) -> Array:
-        return moments.normalize(values) if self.config.normalize_observations else values
-
-    def _with_moments_of(self, state: State, batch: Batch, shared: Array) -> State:
+    def with_moments_of(self, state: State, batch: Batch) -> State:
         if not self.config.normalize_observations:
             return state
-        moments = teams.update_moments(state.observation_moments, batch)
+        moments = teams.update_moments(self.spec, state.observation_moments, batch)
         if self.central_critic:
-            state = state._replace(
-                state_moments=state.state_moments.update(shared[:, :-1], batch.valid)
-            )
+            shared = teams.global_state(batch)[:, :-1]
+            state = state._replace(state_moments=state.state_moments.update(shared, batch.valid))
         return state._replace(observation_moments=moments)
 
-    def _forward(self, params: Nest, name: str, inputs: _Inputs, carry: Array) -> Any:
-        actor, critic = params
-        distribution, torso, _ = self._actor.apply(
-            actor[name], self.spec.groups[name], inputs, carry
+    def training_inputs(self, state: State, batch: Batch, name: str) -> Inputs:
+        features, legal, _ = batch.observation[name]
+        shared = teams.global_state(batch) if self.central_critic else batch.state
+        return Inputs(
+            state.observation_moments[name].normalize(features, self.config.normalize_observations),
+            legal,
+            networks.remembered(batch, name),
+            state.state_moments.normalize(shared, self.config.normalize_observations),
         )
-        return distribution, self._critic.apply(critic[name], inputs, torso)
 
-    def _targets(
-        self, state: State, batch: Batch, name: str, inputs: _Inputs
-    ) -> tuple[_Targets, Moments]:
-        config, acted, moments = self.config, batch.acted[name], state.return_moments[name]
-        distribution, values = self._forward(
-            (state.actor, state.critic), name, inputs, batch.carry[name]
-        )
-        values = moments.denormalize(values)
-        discount = config.discount * batch.discount[name]
-        advantage = generalized_advantages(
-            batch.reward[name], discount, values, acted, config.gae_lambda
-        )
-        returns = advantage + values[:, :-1]
-        if config.normalize_returns:
+    def forward(
+        self, params: Nest, name: str, inputs: Inputs, carry: Array
+    ) -> tuple[ActionDistribution, Array]:
+        (actor, critic), group = params, self.spec.groups[name]
+        distribution, torso, _ = self._actor.apply(actor[name], group, inputs, carry)
+        return distribution, self._critic.apply(critic[name], group, inputs, torso)
+
+    def standardized(
+        self,
+        moments: Moments,
+        batch: Batch,
+        name: str,
+        log_prob: Array,
+        advantage: Array,
+        returns: Array,
+    ) -> tuple[Targets, Moments]:
+        """Returns targets in standard units, and the moments of returns with these merged in."""
+        acted = batch.acted[name]
+        if self.config.normalize_returns:
             moments = moments.update(returns, acted)
         advantage = Moments.initial().update(advantage, acted).normalize(advantage)
-        log_prob = at_time(distribution, slice(-1)).log_prob(batch.action[name])
-        importance = jnp.exp(jnp.minimum(log_prob - batch.extras[name], jnp.log(_MAX_IMPORTANCE)))
         value = (returns - moments.mean) / moments.deviation
-        return _Targets(batch.action[name], acted, log_prob, importance * advantage, value), moments
+        return Targets(batch.action[name], acted, log_prob, advantage, value), moments
 
-    def _loss(self, params: Nest, steps: Nest, carry: Nest) -> tuple[Array, dict[str, Array]]:
-        config, by_group = self.config, []
-        for name, (inputs, targets) in steps.items():
-            distribution, value = self._forward(params, name, inputs, carry[name])
-            log_ratio = jnp.where(
-                targets.acted, distribution.log_prob(targets.action) - targets.log_prob, 0
-            )
-            ratio, advantage = jnp.exp(log_ratio), targets.weighted_advantage
-            clipped = jnp.clip(ratio, 1 - config.clip_epsilon, 1 + config.clip_epsilon)
-            terms = {
-                "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage),
-                "value_loss": 0.5 * (value - targets.value) ** 2,
-                "entropy": distribution.entropy(),
-                "approx_kl": ratio - 1 - log_ratio,
-                "clip_fraction": (ratio != clipped).astype(jnp.float32),
-            }
-            by_group.append({key: teams.masked_mean(x, targets.acted) for key, x in terms.items()})
-        metrics = teams.average(by_group)
+    def loss_terms(
+        self, distribution: ActionDistribution, value: Array, targets: Targets
+    ) -> dict[str, Array]:
+        log_ratio = distribution.log_prob(targets.action) - targets.log_prob
+        log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, _MAX_LOG_RATIO), 0)
+        ratio, advantage, reach = jnp.exp(log_ratio), targets.advantage, self.config.clip_epsilon
+        clipped = jnp.clip(ratio, 1 - reach, 1 + reach)
+        terms = {
+            "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage),
+            "value_loss": 0.5 * (value - targets.value) ** 2,
+            "entropy": distribution.entropy(),
+            "approx_kl": ratio - 1 - log_ratio,
+            "clip_fraction": (ratio != clipped).astype(jnp.float32),
+        }
+        return {key: teams.masked_mean(x, targets.acted) for key, x in terms.items()}
+
+    def total_loss(self, terms: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         loss = (
-            metrics["policy_loss"]
-            + config.value_cost * metrics["value_loss"]
-            - config.entropy_cost * metrics["entropy"]
+            terms["policy_loss"]
+            + self.config.value_cost * terms["value_loss"]
+            - self.config.entropy_cost * terms["entropy"]
         )
-        return loss, {"loss": loss, **metrics}
+        return loss, {"loss": loss, **terms}
+
+    def _targets(
+        self, state: State, batch: Batch, name: str, inputs: Inputs
+    ) -> tuple[Targets, Moments]:
+        config, moments = self.config, state.return_moments[name]
+        params = state.actor, state.critic
+        distribution, values = self.forward(params, name, inputs, batch.carry[name])
+        values, discount = moments.denormalize(values), config.discount * batch.discount[name]
+        advantage = generalized_advantages(
+            batch.reward[name], discount, values, batch.acted[name], config.gae_lambda
+        )
+        log_prob = at_time(distribution, slice(-1)).log_prob(batch.action[name])
+        targets, moments = self.standardized(
+            moments, batch, name, log_prob, advantage, advantage + values[:, :-1]
+        )
+        importance = jnp.exp(jnp.minimum(log_prob - batch.extras[name], jnp.log(_MAX_IMPORTANCE)))
+        return targets._replace(advantage=importance * targets.advantage), moments
+
+    def _loss(self, params: Nest, state: State, minibatch: Nest) -> tuple[Array, Any]:
+        steps, carry = minibatch
+        by_group = [
+            self.loss_terms(*self.forward(params, name, inputs, carry[name]), targets)
+            for name, (inputs, targets) in steps.items()
+        ]
+        loss, metrics = self.total_loss(teams.average(by_group))
+        return loss, (metrics, state.return_moments)
 
 
 class MAPPO(PPO):
@@ -276,15 +326,16 @@ class MAPPO(PPO):
 
 
 def _actor(
-    config: PPOConfig, group: GroupSpec, inputs: _Inputs, carry: Array
+    config: PPOConfig, group: GroupSpec, inputs: Inputs, carry: Array
 ) -> tuple[ActionDistribution, Array, Array]:
-    torso = networks.mlp(
-        teams.with_agent_ids(inputs.features), config.hidden_sizes, config.activation, "torso"
-    )
+    features = teams.with_agent_ids(encode_images(inputs.features, group.images))
+    # Through a head that starts small, the policy's gradient would hardly reach the convolutions.
+    torso_gain, head_gain = (1.0, 1.0) if group.images else (math.sqrt(2), 0.01)
+    torso = networks.mlp(features, config.hidden_sizes, config.activation, "torso", gain=torso_gain)
     if config.recurrent:
         torso, carry = networks.gru(torso, carry, inputs.remember)
     choices = sum(group.discrete_sizes)
-    outputs = networks.linear(torso, choices + group.continuous_size, "head", gain=0.01)
+    outputs = networks.linear(torso, choices + group.continuous_size, "head", head_gain)
     log_std = hk.get_parameter(
         "log_std", (group.continuous_size,), init=hk.initializers.Constant(-0.5)
     )
@@ -294,20 +345,20 @@ def _actor(
     return distribution, torso, carry
 
 
-def _critic(config: PPOConfig, inputs: _Inputs, actor_torso: Array) -> Array:
+def _critic(config: PPOConfig, group: GroupSpec, inputs: Inputs, actor_torso: Array) -> Array:
     if config.shared_torso:
         parts = [actor_torso]
     else:
-        parts = [teams.with_agent_ids(inputs.features)]
+        parts = [teams.with_agent_ids(encode_images(inputs.features, group.images))]
         if config.recurrent:  # It reads the actor's memory, and so needs no carry of its own.
             parts.append(jax.lax.stop_gradient(actor_torso))
     parts.append(teams.for_each_agent(inputs.state, actor_torso.shape[-2]))
     hidden = jnp.concatenate(parts, axis=-1)
     if inputs.state.shape[-1] or not config.shared_torso:
         hidden = networks.mlp(hidden, config.hidden_sizes, config.activation, "torso")
-    return networks.linear(hidden, 1, "value", gain=0.1)[..., 0]
+    return networks.linear(hidden, 1, "value", gain=1.0 if group.images else 0.1)[..., 0]
 
 
-def _require_multiple(name: str, value: int, unit_name: str, unit: int) -> None:
+def require_multiple(name: str, value: int, unit_name: str, unit: int) -> None:
     if value % unit:
         raise UsageError(f"--{name}={value} must be a multiple of --{unit_name}={unit}.")

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mava_like.batch import Action, Array, Batch, Nest, Observation, TeamSpec
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
 from mava_like.learning.distributions import mask_illegal, select
+from mava_like.learning.images import encode_images
 from mava_like.learning.mixers import monotonic_mix
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
@@ -130,7 +131,9 @@ class MADQN(System):
 
     def init_agents(self, key: Array, inputs: dict[str, Inputs], memory: Nest) -> Nest:
         return {
-            name: self._network.init(jax.random.fold_in(key, index), inputs[name], memory[name])
+            name: self._network.init(
+                jax.random.fold_in(key, index), self.spec.groups[name], inputs[name], memory[name]
+            )
             for index, name in enumerate(inputs)
         }
 
@@ -139,7 +142,8 @@ class MADQN(System):
     ) -> tuple[dict[str, Array], Nest]:
         """Returns each group's `[B, T, N, actions]` values and the next memory. No key: evaluation."""
         both = {
-            name: self._network.apply(params[name], inputs[name], memory[name]) for name in inputs
+            name: self._network.apply(params[name], group, inputs[name], memory[name])
+            for name, group in self.spec.groups.items()
         }
         return {name: q for name, (q, _) in both.items()}, {
             name: m for name, (_, m) in both.items()
@@ -190,7 +194,9 @@ class MADQN(System):
         shared = teams.global_state(batch) if self._mixes_by_state else batch.state
         if config.normalize_observations:
             state = state._replace(
-                observation_moments=teams.update_moments(state.observation_moments, batch),
+                observation_moments=teams.update_moments(
+                    self.spec, state.observation_moments, batch
+                ),
                 state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
             )
             shared = state.state_moments.normalize(shared)
@@ -263,8 +269,7 @@ class MADQN(System):
     def _features(
         self, moments: Moments, features: Array, last_action: Array, fingerprint: Array
     ) -> Array:
-        if self.config.normalize_observations:
-            features = moments.normalize(features)
+        features = moments.normalize(features, self.config.normalize_observations)
         fingerprint = fingerprint[:, None, None, : 2 * self.config.fingerprints]
         fingerprint = jnp.broadcast_to(fingerprint, (*features.shape[:-1], fingerprint.shape[-1]))
         return teams.with_agent_ids(jnp.concatenate([features, last_action, fingerprint], axis=-1))
@@ -305,8 +310,11 @@ class R2D2(MADQN):
     Config = R2D2Config
 
 
-def _network(config: MADQNConfig, inputs: Inputs, memory: Array) -> tuple[Array, Array]:
-    hidden = networks.mlp(inputs.features, config.hidden_sizes, "relu", "torso")
+def _network(
+    config: MADQNConfig, group: GroupSpec, inputs: Inputs, memory: Array
+) -> tuple[Array, Array]:
+    features = encode_images(inputs.features, group.images)
+    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     if config.recurrent:
         hidden, memory = networks.gru(hidden, memory, inputs.remember)
     return q_head(config, hidden, inputs.legal), memory

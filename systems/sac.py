@@ -70,11 +70,7 @@ class SAC(IndependentLearners):
     ) -> tuple[Array, Nest]:
         shape = *features.shape[:-1], size
         noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
-        features = (
-            params["moments"].normalize(features)
-            if self.config.normalize_observations
-            else features
-        )
+        features = params["moments"].normalize(features, self.config.normalize_observations)
         return self._actor.apply(params["actor"], features, noise)[0], carry
 
     def update_group(

@@ -1,7 +1,7 @@
 """What several test files need: commands as real processes, and experience from a real executor."""
 
 import contextlib
-import json
+import importlib.util
 import os
 import subprocess
 import sys
@@ -11,21 +11,30 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 
 from mava_like import Counter, Experiment, VariableSource
 from mava_like.compilation import compiled
-from mava_like.nodes.executor import Executor
+from mava_like.nodes.executor import CentralPolicy, Executor
+from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.variables import Variable
 from mava_like.plan import make_plan
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay
 from mava_like.replay.table import TableSpec
+from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import read_records
 
 ROOT = Path(__file__).parent.parent
 TOYS = Path(__file__).with_name("toys.py")
 TOY_FLAGS = (f"--system={TOYS}:Ticker", f"--env={TOYS}:Clock")
 _TAG = "MAVA_LIKE_TEST_COMMAND"
+
+
+def needs(module):
+    """Skips the test without importing the module, which the product may have to prepare for."""
+    if not importlib.util.find_spec(module):
+        pytest.skip(f"{module} is not installed")
 
 
 def toy_experiment(run_dir, **settings):
@@ -38,8 +47,7 @@ def records(run_dir, source):
 
 
 def status(run_dir):
-    path = Path(run_dir) / "status.json"
-    content = json.loads(path.read_text()) if path.exists() else {"counts": {}, "nodes": []}
+    content = read_status(Path(run_dir))
     return content | {"nodes": {node["name"]: node for node in content["nodes"]}}
 
 
@@ -113,27 +121,29 @@ class _Discard:
         pass
 
 
-def collect(system, env, sequences, num_envs=2, store=ArrayStore, **settings):
+def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False, **settings):
     """Returns the plan, the system's first state, and the first sequences that an executor writes."""
     plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
     setup = plan.setup
-    state = compiled(setup.system.init)(np.zeros(2, np.uint32))
+    state = compiled(plan.system.init)(np.zeros(2, np.uint32))
     source = VariableSource()
-    source.publish(Variable(setup.system.policy(state), 0))
+    source.publish(Variable(plan.system.policy(state), 0))
     # The sample is never finished, so its size must leave the executor wanted for long enough.
     replay = Replay(TableSpec("queue", plan.table.item_bytes, 10_000, sequences), store=store)
+    policy = plan.system, source, 0, 60
     executor = Executor(
         setup,
-        variable_source=source,
+        make_policy=lambda: (
+            CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)
+        ),
         replay=replay,
         counter=Counter(),
         metrics=_Discard(),
         index=0,
         num_executors=1,
         num_envs=num_envs,
-        update_period=0,
+        num_lanes=1,
         log_interval=1000,
-        stall_seconds=60,
         limits={},
     )
     while replay.size() < sequences:

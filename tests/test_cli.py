@@ -13,7 +13,8 @@ from support import ROOT, TOY_FLAGS, records, status
 
 import mava_like
 from mava_like import UsageError
-from mava_like.cli import commands, flags
+from mava_like.cli import training
+from mava_like.cli.experiment_flags import read_experiment
 from mava_like.errors import HelpRequested
 from mava_like.plan import make_plan
 from mava_like.systems import BUILT_IN
@@ -32,9 +33,7 @@ def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
         f"--run_dir={run_dir}",
     ).finish()
     assert command.out == ""
-    ours = (
-        r"Training |Launcher: |\d:\d\d:\d\d \| |Finished |[\d,]+ steps, |To evaluate: |To resume: "
-    )
+    ours = r"Training |Launcher: |\d:\d\d:\d\d \| |Finished |[\d,]+ steps, |Bottleneck: |To evaluate: |To resume: "
     assert all(re.match(ours, line) for line in command.err.splitlines()), command.err
     assert f"evaluate --run_dir='{run_dir}'" in command.err
     returns = [record["mean_return"] for record in records(run_dir, "executor")]
@@ -86,12 +85,12 @@ def test_the_script_with_a_node_of_its_own(start, tmp_path):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeypatch):
-    if name == "dmpo":
-        pytest.importorskip("dm_control")
+    if module := {"dmpo": "dm_control", "appo": "vizdoom"}.get(name):
+        pytest.importorskip(module)
     plans = []
 
     def plan_only(main, **defaults):
-        plans.append(make_plan(flags.read_experiment(["--seed=4"], defaults)[0]))
+        plans.append(make_plan(read_experiment(["--seed=4"], defaults)[0]))
 
     monkeypatch.setattr(mava_like, "run_script", plan_only, raising=False)
     runpy.run_path(str(ROOT / "launch" / f"train_{name}.py"), run_name="__main__")
@@ -102,17 +101,17 @@ def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeyp
     "path", sorted((ROOT / "launch" / "paper").iterdir()), ids=lambda path: path.stem
 )
 def test_the_papers_flag_files(path):
-    experiment, _ = flags.read_experiment([f"--flagfile={path}", "--env=Pendulum-v1"])
+    experiment, _ = read_experiment([f"--flagfile={path}", "--env=Pendulum-v1"])
     assert make_plan(experiment).experiment.system == path.stem
 
 
 def test_graph_prints_the_program_and_writes_nothing(tmp_path, capsys):
-    commands.graph([*TOY_FLAGS, "--num_executors=3", f"--run_dir={tmp_path}/run"])
+    training.graph([*TOY_FLAGS, "--num_executors=3", f"--run_dir={tmp_path}/run"])
     assert re.search(
-        r"executor/2 +Executor +cpu +variable_source, counter, metrics, replay",
+        r"executor/2 +Executor +cpu +counter, metrics, replay, variable_source",
         capsys.readouterr().out,
     )
-    commands.graph([*TOY_FLAGS, "--format=mermaid"])
+    training.graph([*TOY_FLAGS, "--format=mermaid"])
     assert capsys.readouterr().out.startswith("flowchart LR")
     assert not list(tmp_path.iterdir())
 
@@ -132,12 +131,26 @@ def test_graph_prints_the_program_and_writes_nothing(tmp_path, capsys):
         ('--env_kwargs={"a":1}', "--env_kwargs=.*unexpected keyword"),
         ("--launcher=rey", "Did you mean ray"),
         ("--flagfile=missing", "cannot read"),
+        ("--env=pettingzoo.classic.tictacto_v3", "Did you mean pettingzoo.classic.tictactoe_v3"),
+        ("--env=vizdom/basic", "Did you mean vizdoom/basic"),
+        ("--env=json:JSONEncoder", "is no Gymnasium, PettingZoo or dm_env"),
+        ("--system=sac", "--system: sac needs continuous actions.*Try ppo"),
+        ("--sinks=cvs", "Did you mean csv"),
+        ("--num_executors=1025", "--num_executors must be at most 1,024"),
+        ("--hidden_sizes=1e5,1e5", "limit is 2 GB. Lower --hidden_sizes"),
+        ("--batch_size=1073741824", "limit is 2 GB. Lower --batch_size"),
         ("stray", "Unexpected argument"),
     ],
 )
 def test_mistakes_name_the_flag(argument, message):
     with pytest.raises(UsageError, match=message):
-        commands.graph(["--env=CartPole-v1", argument])
+        training.graph(["--env=CartPole-v1", argument])
+
+
+def test_a_missing_extra_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vizdoom", None)
+    with pytest.raises(UsageError, match=r"pip install 'mava-like\[vizdoom\]'"):
+        training.graph(["--env=vizdoom/basic"])
 
 
 def test_wrong_use_exits_with_2_and_no_traceback(start, tmp_path):
@@ -153,9 +166,7 @@ def test_wrong_use_exits_with_2_and_no_traceback(start, tmp_path):
 def test_flag_files_as_people_save_them(encoding, tmp_path):
     text = "--system=MAPPO \r\n\r\n# note\r\n  --max_steps=1e6\r\n--hidden_sizes=32, 16\r\n--recurrent\r\n"
     (tmp_path / "flags").write_bytes(text.encode(encoding))
-    experiment, _ = flags.read_experiment(
-        ["--flagfile", f"{tmp_path}/flags", "--env=two_step_game"]
-    )
+    experiment, _ = read_experiment(["--flagfile", f"{tmp_path}/flags", "--env=two_step_game"])
     settings = make_plan(experiment).experiment
     assert (settings.system, settings.max_steps) == ("mappo", 10**6)
     assert (settings.system_config["hidden_sizes"], settings.system_config["recurrent"]) == (
@@ -166,7 +177,7 @@ def test_flag_files_as_people_save_them(encoding, tmp_path):
 
 def test_help_lists_the_systems_own_settings():
     with pytest.raises(HelpRequested, match=r"(?s)--max_steps.*--burn_in=4"):
-        commands.train(["--system=r2d2", "--help"])
+        training.train(["--system=r2d2", "--help"])
 
 
 def test_a_terminal_gets_a_live_display(tmp_path):

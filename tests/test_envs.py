@@ -74,7 +74,7 @@ def test_agents_that_leave_and_join_keep_masked_slots():
     plan, _, batch = collect(
         "ppo", Shifts, 2, system_config={"rollout_length": 7, "batch_size": 14}
     )
-    assert {name: g.agents for name, g in plan.setup.system.spec.groups.items()} == {
+    assert {name: g.agents for name, g in plan.system.spec.groups.items()} == {
         "early": ("early", "cut", "late"),
         "odd": ("odd",),
     }

@@ -12,16 +12,17 @@ from toys import Constant, Shifts
 
 import mava_like
 from mava_like import Experiment, UsageError
-from mava_like.acting import Actor, Player, context_numbers
+from mava_like.acting import Actor, Player
 from mava_like.learner import Learner, named_arrays
 from mava_like.learning import teams
 from mava_like.learning.networks import at_time, remembered
 from mava_like.plan import make_plan
 from mava_like.runs.checkpoints import CheckpointFolder
+from mava_like.stepping import context_numbers
 from mava_like.system import Context
 from mava_like.systems import BUILT_IN
 from mava_like.systems.dial import regularize
-from mava_like.systems.ppo import _Inputs
+from mava_like.systems.ppo import Inputs
 
 ON_POLICY = {
     "hidden_sizes": [8],
@@ -37,6 +38,7 @@ SEQUENCES = REPLAY | MEMORY | {"sequence_length": 4, "sequence_stride": 2, "burn
 CASES = {
     "ppo": (ON_POLICY | {"shared_torso": True}, True),
     "mappo": (ON_POLICY | MEMORY, False),
+    "appo": (ON_POLICY | MEMORY | {"vtrace": True}, False),
     "madqn": (REPLAY | {"fingerprints": True, "dueling": False, "prioritized": True}, False),
     "vdn": (REPLAY | {"double_q": False}, False),
     "qmix": (SEQUENCES | {"stored_state": False}, False),
@@ -60,7 +62,7 @@ def experience(name):
 
 @functools.cache
 def one_device(name):
-    return Learner(experience(name)[0].setup.system, 0)
+    return Learner(experience(name)[0].system, 0)
 
 
 def updated(learner, state, batch):
@@ -80,7 +82,7 @@ def test_every_system_has_a_case():
 def test_on_a_changing_team_with_masks(name):
     """`Shifts` itself rejects illegal actions, and actions for the absent."""
     plan, state, batch = experience(name)
-    system = plan.setup.system
+    system = plan.system
     played = Player(system, plan.setup.source.make_batch(2)).play(
         system.policy(state), COUNTS, 4, 0
     )
@@ -121,7 +123,7 @@ def test_on_a_changing_team_with_masks(name):
 )
 def test_two_devices_give_the_same_update(name):
     plan, state, batch = experience(name)
-    system = plan.setup.system
+    system = plan.system
     after = updated(one_device(name), state, batch)
     # Adam turns a rounding error in a gradient that should be
     # zero into a whole step, so a few weights may differ by the learning rate; statistics may not.
@@ -145,7 +147,7 @@ def test_two_devices_give_the_same_update(name):
 @pytest.mark.parametrize("name", ["mappo", "r2d2", "dial", "maddpg"])
 def test_recurrent_state_does_not_outlive_its_episode(name):
     plan, state, batch = experience(name)
-    system, carries = plan.setup.system, []
+    system, carries = plan.system, []
     actor = Actor(system, 2, 0, evaluation=True)
     for earlier in (3, 9):
         for sequence in (earlier, 0):
@@ -162,9 +164,9 @@ def test_recurrent_state_does_not_outlive_its_episode(name):
 def test_ppo_trains_on_the_recurrent_state_that_acted_across_resets():
     config = CASES["mappo"][0] | {"normalize_observations": False}
     plan, state, batch = collect("mappo", Shifts, 32, system_config=config)
-    system = plan.setup.system
+    system = plan.system
     seen = batch.observation["early"]
-    inputs = _Inputs(seen.features, seen.legal, remembered(batch, "early"), None)
+    inputs = Inputs(seen.features, seen.legal, remembered(batch, "early"), None)
     made, _, _ = system._actor.apply(
         state.actor["early"], system.spec.groups["early"], inputs, batch.carry["early"]
     )
@@ -191,7 +193,7 @@ def with_constant_values(name, values, **config):
     action = batch.action["agent_0"]._replace(discrete=np.zeros((2, 1, 2, 1), np.int32))
     reward = {"agent_0": np.array([[[1.0, 1.0]], [[7.0, 7.0]]], np.float32)}
     batch = batch._replace(action={"agent_0": action}, reward=reward, weight=np.array([1.0, 0.5]))
-    return plan.setup.system, state, batch
+    return plan.system, state, batch
 
 
 def h(x):
@@ -223,7 +225,7 @@ def test_an_illegal_action_is_no_target():
 
 def test_epsilon_follows_the_global_count_or_the_executor():
     def epsilon(name, *numbers):
-        system = make_plan(Experiment(system=name, env="CartPole-v1")).setup.system
+        system = make_plan(Experiment(system=name, env="CartPole-v1")).system
         return system.epsilon(Context(*np.float32(numbers), evaluation=False))
 
     assert epsilon("madqn", 25_000, 0, 0, 1) == pytest.approx(0.525)
@@ -235,7 +237,7 @@ def test_epsilon_follows_the_global_count_or_the_executor():
 @pytest.mark.parametrize("messages", [True, False])
 def test_dial_gradients_cross_agents_only_through_messages(messages):
     plan, state, batch = collect("dial", "switch_riddle", 200, system_config={"messages": messages})
-    system = plan.setup.system
+    system = plan.system
     (inputs,) = system._training_inputs(state.observation_moments, batch, batch.carry).values()
 
     def second_days_value(features):
@@ -257,7 +259,7 @@ def test_dial_gradients_cross_agents_only_through_messages(messages):
 
 def test_flashsac_holds_its_noise_for_zeta_distributed_times():
     plan, state, _ = experience("flashsac")
-    system = plan.setup.system
+    system = plan.system
     actor, noises = Actor(system, 500, 0, evaluation=False), []
     seen = {
         name: jax.tree.map(lambda x: np.repeat(x, 500, 0), teams.blank_observation(g))

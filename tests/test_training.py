@@ -29,7 +29,10 @@ def latest(run_dir):
 
 
 def without_times(run_dir):
-    return [{k: v for k, v in record.items() if k != "seconds"} for record in read_records(run_dir)]
+    return [
+        {k: v for k, v in record.items() if k != "seconds" and "_share" not in k}
+        for record in read_records(run_dir)
+    ]
 
 
 def test_a_run_under_each_launcher(launcher, tmp_path):
@@ -72,6 +75,10 @@ def test_a_run_under_each_launcher(launcher, tmp_path):
     trainer = records(tmp_path, "trainer")
     assert [r["trainer_steps"] for r in trainer] == list(range(7, counts["trainer_steps"] + 1, 7))
     assert all(r["ticks"] == r["trainer_steps"] and 0 <= r["policy_lag"] <= 2 for r in trainer)
+    for record in read_records(tmp_path):
+        assert record["working_share"] + record["waiting_share"] == pytest.approx(1)
+    assert 0 < trainer[0]["working_share/replay"] < 1
+    assert all(0 <= node["working_share"] < 1 for node in final["nodes"].values())
     executor = records(tmp_path, "executor")
     assert [(r["executor_steps"] // 1000, r["mean_return"]) for r in executor] == [
         (1, 5),

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 from mava_like import Action, DataSpec, System, setting
 
@@ -147,6 +147,48 @@ class Shifts(ParallelEnv):
         return observations, {agent: {"action_mask": mask} for agent, mask in self._masks.items()}
 
 
+class Relay(AECEnv):
+    """Seven moves in a fixed order, with `a` twice in a row. Each shows its number and pays it to all.
+
+    `c` has other spaces, and terminates after its only move. The others end with the game.
+    """
+
+    metadata = {"name": "relay"}  # noqa: RUF012
+    ORDER = "abcaaba"
+
+    def __init__(self, truncate=False):
+        self.possible_agents, self._truncate = ["a", "b", "c"], truncate
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 8, (2 if agent == "c" else 1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self._move, self.agent_selection = self.possible_agents[:], 1, "a"
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in "12")
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in "12")
+        self.infos = {agent: {} for agent in self.agents}
+
+    def observe(self, agent):
+        return np.full(self.observation_space(agent).shape, self._move, np.float32)
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover] or self.truncations[mover]:
+            return self._was_dead_step(action)
+        self.rewards = dict.fromkeys(self.agents, self._move)
+        self._move += 1
+        self.terminations[mover] = mover == "c"
+        if self._move > len(self.ORDER):
+            ended = self.truncations if self._truncate else self.terminations
+            ended.update(dict.fromkeys(self.agents, True))
+        else:
+            self.agent_selection = self.ORDER[self._move - 1]
+        return self._deads_step_first()
+
+
 @dataclasses.dataclass(frozen=True)
 class TickerConfig:
     """The ticker's settings."""
@@ -158,6 +200,7 @@ class TickerConfig:
     width: int = setting(1, "The number of weights.")
     min_size: int = setting(8, "Sequences before training.")
     capacity: int = setting(4096, "Sequences in replay.")
+    max_policy_lag: int = setting(0, "Above 0, executors go on while the trainer learns.")
 
 
 class Ticker(System):
@@ -177,6 +220,7 @@ class Ticker(System):
             min_size=config.min_size,
             samples_per_insert=1.0,
             num_envs=8,
+            max_policy_lag=config.max_policy_lag,
         )
 
     def init(self, key):

@@ -6,15 +6,14 @@ import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from absl import flags
 
 from mava_like import settings
-from mava_like.config import PYTHON_ONLY, Experiment
 from mava_like.errors import HelpRequested, UsageError, suggestion
-from mava_like.runs.folder import read_config
-from mava_like.systems import find_system
+
+T = TypeVar("T")
 
 HELP_FLAGS = frozenset(("-h", "-help", "--help", "--helpshort", "--helpfull"))
 
@@ -47,6 +46,7 @@ def parse(
     arguments: Sequence[str],
     values: flags.FlagValues | None = None,
     known_only: bool = False,
+    positional: list[str] | None = None,
 ) -> list[dict[str, Any]]:
     """Returns, for each class, the fields that the arguments give, as text or booleans."""
     values = flags.FlagValues() if values is None else values
@@ -65,7 +65,9 @@ def parse(
         raise UsageError(f"There is no flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise UsageError(str(error)) from None
-    if extra and not known_only:
+    if positional is not None:
+        positional += extra
+    elif extra and not known_only:
         raise UsageError(f"Unexpected argument {extra[0]!r}. Flags look like --name=value.")
     return [
         {f.name: values[f.name].value for f in _flag_fields(each) if values[f.name].present}
@@ -73,36 +75,12 @@ def parse(
     ]
 
 
-def read_experiment(
-    arguments: Sequence[str],
-    defaults: Mapping[str, Any] | None = None,
-    values: flags.FlagValues | None = None,
-    more: Sequence[type] = (),
-) -> tuple[Experiment, list[dict[str, Any]]]:
-    """Reads `train`'s flags, and those of `more`. Flags beat a saved run, which beats `defaults`."""
-    arguments = expand_flag_files(arguments)
-    (given,) = parse([Experiment], arguments, known_only=True)
-    base = dict(defaults or {})
-    run_dir = given.get("run_dir", base.get("run_dir"))
-    if run_dir and read_config(Path(run_dir).expanduser()):
-        saved = Experiment.from_run(run_dir, ray_address=given.get("ray_address"))
-        nameless = {
-            n: base[n] for n in ("system", "env", "sinks") if not isinstance(base.get(n, ""), str)
-        }
-        base = settings.values_of(saved) | nameless
-    default_system = base.get("system", Experiment.system)
-    system_class = find_system(given.get("system", default_system))
-    if "system" in given and str(default_system).lower() != given["system"].lower():
-        fields = {field.name for field in dataclasses.fields(system_class.Config)}
-        base["system_config"] = {
-            k: v for k, v in base.get("system_config", {}).items() if k in fields
-        }
-    classes = [Experiment, system_class.Config, *more]
+def read(config_class: type[T], arguments: Sequence[str], positional: list[str] | None = None) -> T:
+    """Reads a command's flags. Its other arguments, if it takes any, are added to `positional`."""
     if HELP_FLAGS.intersection(arguments):
-        raise HelpRequested(help_text(classes, {**base, **base.get("system_config", {})}))
-    given, system_given, *others = parse(classes, arguments, values)
-    given["system_config"] = {**base.get("system_config", {}), **system_given}
-    return settings.build(Experiment, base | given), others
+        raise HelpRequested(help_text([config_class]))
+    (given,) = parse([config_class], expand_flag_files(arguments), positional=positional)
+    return settings.build(config_class, given)
 
 
 def help_text(config_classes: Sequence[type], defaults: Mapping[str, Any] | None = None) -> str:
@@ -123,4 +101,6 @@ def help_text(config_classes: Sequence[type], defaults: Mapping[str, Any] | None
 
 
 def _flag_fields(config_class: type) -> list["dataclasses.Field[Any]"]:
-    return [field for field in dataclasses.fields(config_class) if field.name not in PYTHON_ONLY]
+    return [
+        field for field in dataclasses.fields(config_class) if field.metadata.get("has_flag", True)
+    ]

@@ -1,5 +1,6 @@
 """Entry points. They turn errors and signals into messages and exit statuses."""
 
+import importlib
 import os
 import signal
 import sys
@@ -10,15 +11,19 @@ from mava_like import __version__
 from mava_like.console import show_log_messages
 from mava_like.errors import FatalError, HelpRequested, NodeError, UsageError, suggestion
 
+# For each command, the module that holds it, and what it does.
 _COMMANDS = {
-    "train": "Trains a system on an environment, or resumes the run in --run_dir.",
-    "evaluate": "Plays a saved policy.",
-    "graph": "Prints the program that `train` would run, and starts nothing.",
+    "check": ("checking", "Describes an environment, and says what is wrong with it."),
+    "train": ("training", "Trains a system on an environment, or resumes the run in --run_dir."),
+    "graph": ("training", "Prints the program that `train` would run, and starts nothing."),
+    "evaluate": ("policies", "Plays a saved policy, and can record a video."),
+    "report": ("reporting", "Writes one HTML page on one run or several."),
+    "export": ("policies", "Writes a policy that runs without this package."),
 }
 _USAGE = "\n".join(
     [
         "Usage: mava-like COMMAND [--flag=value ...]\n",
-        *(f"  {name:10}{text}" for name, text in _COMMANDS.items()),
+        *(f"  {name:10}{text}" for name, (_, text) in _COMMANDS.items()),
         "\n`mava-like COMMAND --help` lists a command's flags. To begin:\n",
         "  mava-like train --system=ppo --env=CartPole-v1",
     ]
@@ -41,13 +46,14 @@ def run_script(main: Callable[[Any], Any], **defaults: Any) -> NoReturn:
         from absl import flags as absl_flags
 
         from mava_like.cli import flags
+        from mava_like.cli.experiment_flags import read_experiment
 
         if flags.HELP_FLAGS.intersection(sys.argv):
             print(sys.modules["__main__"].__doc__ or "", absl_flags.FLAGS.main_module_help())
         values = absl_flags.FlagValues()
         for flag in absl_flags.FLAGS.get_key_flags_for_module(sys.argv[0]):
             values[flag.name] = flag
-        experiment, _ = flags.read_experiment(sys.argv[1:], defaults, values)
+        experiment, _ = read_experiment(sys.argv[1:], defaults, values)
         absl_flags.FLAGS.mark_as_parsed()
         return getattr(main(experiment), "exit_code", 0)
 
@@ -63,9 +69,9 @@ def _run_command(arguments: list[str]) -> int:
         return 0
     if name not in _COMMANDS:
         raise UsageError(f"There is no command '{name}'.{suggestion(name, _COMMANDS)}\n\n{_USAGE}")
-    from mava_like.cli import commands
-
-    return getattr(commands, name)(arguments[1:])
+    return getattr(importlib.import_module(f"{__package__}.{_COMMANDS[name][0]}"), name)(
+        arguments[1:]
+    )
 
 
 def _exit_with(run: Callable[[], int]) -> NoReturn:

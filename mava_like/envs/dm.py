@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from mava_like.errors import UsageError, suggestion
+from mava_like.errors import UsageError, import_extra, suggestion
 
 
 class FromDmEnv(gymnasium.Env):
@@ -31,6 +31,10 @@ class FromDmEnv(gymnasium.Env):
         truncated = bool(timestep.last()) and not terminated
         return timestep.observation, float(timestep.reward or 0), terminated, truncated, {}
 
+    def render(self) -> Any:
+        physics = getattr(self._env, "physics", None)
+        return physics.render(camera_id=0) if physics else None
+
     def close(self) -> None:
         self._env.close()
 
@@ -51,12 +55,7 @@ def _space(spec: Any) -> spaces.Space[Any]:
 def load_control_task(name: str, /, **task_kwargs: Any) -> Any:
     """Loads `DOMAIN-TASK` from the dm_control suite."""
     os.environ.setdefault("MUJOCO_GL", "disable")  # Training needs no screen.
-    try:
-        from dm_control import suite
-    except ImportError as error:
-        raise UsageError(
-            f"--env=dm_control/{name} needs dm_control: pip install 'mava-like[dm_control]'"
-        ) from error
+    suite = import_extra("dm_control.suite", "dm_control")
     known = [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
     if name not in known:
         raise UsageError(f"--env: dm_control has no task '{name}'.{suggestion(name, known)}")

@@ -1,5 +1,6 @@
 """PettingZoo parallel environments, whose agents may leave and join."""
 
+import abc
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def describe(env: Any) -> tuple[dict[Any, AgentSpaces], Any]:
     }
     try:
         state = env.state()
-    except (NotImplementedError, AttributeError):
+    except (NotImplementedError, AttributeError, TypeError):
         return agents, None
     # Arrays are measured, because many environments declare no `state_space`.
     if isinstance(state, np.ndarray | list) and np.asarray(state).dtype != np.uint8:
@@ -27,13 +28,35 @@ def describe(env: Any) -> tuple[dict[Any, AgentSpaces], Any]:
     return agents, getattr(env, "state_space", None)
 
 
-class ParallelBatch:
+def without_checks(env: Any) -> Any:
+    """Removes PettingZoo's checks of call order and action bounds, which cannot fail here.
+
+    They forward every attribute through Python, which can be a third of a step's time.
+    """
+    from pettingzoo.utils import conversions, wrappers
+
+    checks = wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper
+    if type(env) is conversions.aec_to_parallel_wrapper:
+        env.aec_env = without_checks(env.aec_env)
+        # The conversion asks for each agent's observation before its move, and drops it.
+        env.aec_env.last = _nothing_last
+    while type(env) in checks:
+        env = env.env
+    return env
+
+
+def _nothing_last() -> tuple[None, ...]:
+    return (None,) * 5
+
+
+class PettingZooBatch(abc.ABC):
+    """What parallel and turn-based environments share."""
+
     def __init__(self, envs: list[Any], team: Team, with_state: bool) -> None:
         self.num_envs = len(envs)
-        self._envs = envs
+        self._envs = [without_checks(env) for env in envs]
         self._team = team
         self._with_state = with_state and team.state is not None
-        self._live: list[list[Any]] = [[] for _ in envs]
 
     def reset(self, seed: int) -> Seen:
         seen = self._team.blank(self.num_envs, self._with_state)
@@ -41,10 +64,19 @@ class ParallelBatch:
             self._reset(index, seen, seed + index)
         return seen
 
-    def step(self, actions: dict[str, Action]) -> Step:
+    @abc.abstractmethod
+    def step(self, actions: dict[str, Action]) -> Step: ...
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    @abc.abstractmethod
+    def _reset(self, index: int, seen: Seen, seed: int | None) -> None: ...
+
+    def _blank_step(self, valid: np.ndarray) -> Step:
         team, count = self._team, self.num_envs
-        valid = np.array([bool(live) for live in self._live])
-        step = Step(
+        return Step(
             seen=team.blank(count, self._with_state),
             first=~valid,
             reward=team.per_agent(count, np.float32),
@@ -53,17 +85,33 @@ class ParallelBatch:
             valid=valid,
             last=np.zeros(count, bool),
         )
-        decoded = team.decode(actions)
-        for index in range(count):
-            if valid[index]:
+
+    def _set(self, by_group: dict[str, np.ndarray], index: int, agent: Any, value: Any) -> None:
+        group, slot = self._team.slots[agent]
+        by_group[group][index, slot] = value
+
+    def _see(self, index: int, seen: Seen, agents: list[Any], raw: Any, infos: Any) -> None:
+        row = slice(index, index + 1)
+        for agent in agents:
+            self._team.write(seen, row, agent, raw[agent], infos.get(agent) if infos else None)
+        if self._with_state and self._team.state and agents:
+            self._team.state.encode(self._envs[index].state(), seen.state[row])
+
+
+class ParallelBatch(PettingZooBatch):
+    def __init__(self, envs: list[Any], team: Team, with_state: bool) -> None:
+        super().__init__(envs, team, with_state)
+        self._live: list[list[Any]] = [[] for _ in envs]
+
+    def step(self, actions: dict[str, Action]) -> Step:
+        step = self._blank_step(valid=np.array([bool(live) for live in self._live]))
+        decoded = self._team.decode(actions)
+        for index, live in enumerate(self._live):
+            if live:
                 self._step(index, decoded, step)
             else:
                 self._reset(index, step.seen, None)
         return step
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
 
     def _reset(self, index: int, seen: Seen, seed: int | None) -> None:
         env = self._envs[index]
@@ -74,27 +122,18 @@ class ParallelBatch:
         self._see(index, seen, self._live[index], raw, infos)
 
     def _step(self, index: int, decoded: dict[str, Any], step: Step) -> None:
-        env, team, movers = self._envs[index], self._team, self._live[index]
+        env, movers = self._envs[index], self._live[index]
         raw, rewards, terminated, truncated, infos = env.step(
-            {agent: team.pick(decoded, index, agent) for agent in movers}
+            {agent: self._team.pick(decoded, index, agent) for agent in movers}
         )
         going_on = [agent for agent in raw if not terminated.get(agent)]
         live = [agent for agent in going_on if agent in env.agents and not truncated.get(agent)]
         present = live + [agent for agent in going_on if truncated.get(agent) and agent in movers]
         for agent, reward in rewards.items():
-            group, slot = team.slots[agent]
-            step.reward[group][index, slot] = reward
+            self._set(step.reward, index, agent, reward)
         for agent in movers:
-            group, slot = team.slots[agent]
-            step.acted[group][index, slot] = True
-            step.discount[group][index, slot] = agent in present
+            self._set(step.acted, index, agent, True)
+            self._set(step.discount, index, agent, agent in present)
         self._see(index, step.seen, present, raw, infos)
         self._live[index] = live
         step.last[index] = not live
-
-    def _see(self, index: int, seen: Seen, agents: list[Any], raw: Any, infos: Any) -> None:
-        row = slice(index, index + 1)
-        for agent in agents:
-            self._team.write(seen, row, agent, raw[agent], infos.get(agent) if infos else None)
-        if self._with_state and self._team.state and agents:
-            self._team.state.encode(self._envs[index].state(), seen.state[row])

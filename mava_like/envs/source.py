@@ -1,71 +1,91 @@
-"""From what `--env` says to batches of environments."""
+"""From a factory of any kind of environment to batches of it."""
 
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from mava_like import references
-from mava_like.envs import dm, parallel, tasks
+from mava_like.envs import dm, names, parallel, pools, tuples
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, EnvBatch, Team
+from mava_like.envs.turns import TurnBatch
 from mava_like.envs.vector import VectorBatch
-from mava_like.errors import UsageError, suggestion
+from mava_like.errors import UsageError, install_hint
+
+Kind = Literal[
+    "Gymnasium",
+    "Gymnasium, batched",
+    "Gymnasium, a tuple entry for each agent",
+    "PettingZoo parallel",
+    "PettingZoo turn-based",
+    "dm_env",
+]
+_TUPLES: Kind = "Gymnasium, a tuple entry for each agent"
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvSource:
     """Makes batches of one environment. It travels to the nodes."""
 
+    kind: Kind
     team: Team
-    make_one: Callable[[], Any]
-    make_vector: Callable[..., VectorEnv] | None  # Takes `num_envs`.
-    is_parallel: bool
+    make: Callable[..., Any]  # A batched one takes `num_envs`.
+
+    @property
+    def is_team(self) -> bool:
+        return self.kind not in ("Gymnasium", "Gymnasium, batched", "dm_env")
+
+    def split(self, raw: Any) -> dict[Any, Any]:
+        """From the environment's own form of observations to a dict by agent."""
+        if not self.is_team:
+            return {SINGLE_AGENT: raw}
+        agents = self.team.agent_spaces
+        if self.kind == _TUPLES:
+            return dict(zip(agents, raw, strict=True))
+        if not isinstance(raw, Mapping) or not set(map(str, raw)) <= set(map(str, agents)):
+            raise UsageError(f"Observations must come as a dict by agent, of {list(agents)}.")
+        return dict(raw)
+
+    def split_info(self, info: Any) -> dict[Any, Any]:
+        if self.kind == _TUPLES:
+            return tuples.split_info(self.team.agent_spaces, info)
+        return (info or {}) if self.is_team else {SINGLE_AGENT: info}
+
+    def join(self, by_agent: Mapping[Any, Any]) -> Any:
+        """Undoes `split`."""
+        if self.kind == _TUPLES:
+            return tuple(by_agent[agent] for agent in self.team.agent_spaces)
+        return dict(by_agent) if self.is_team else by_agent[SINGLE_AGENT]
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
-        if self.is_parallel:
-            envs = [self.make_one() for _ in range(num_envs)]
-            return parallel.ParallelBatch(envs, self.team, with_state)
-        if self.make_vector:
-            return VectorBatch(self.make_vector(num_envs=num_envs), self.team)
-        return VectorBatch(SyncVectorEnv([self.make_one] * num_envs, copy=False), self.team)
+        if self.kind == "Gymnasium, batched":
+            return VectorBatch(self.make(num_envs=num_envs), self.team)
+        if not self.is_team:
+            return VectorBatch(SyncVectorEnv([self.make] * num_envs, copy=False), self.team)
+        batch_class = TurnBatch if self.team.spec.turn_based else parallel.ParallelBatch
+        return batch_class([self.make() for _ in range(num_envs)], self.team, with_state)
 
 
 def open_source(
-    env: str | Callable[..., Any],
+    env: str | Callable[..., Any] | None,
     kwargs: Mapping[str, Any] | None = None,
     net_keys: Mapping[str, str] | None = None,
     shared_weights: bool = True,
 ) -> EnvSource:
     """Finds the environment, and makes one copy to learn its agents and spaces."""
+    if env is None:
+        raise UsageError("--env is needed, for example --env=CartPole-v1.")
     kwargs = kwargs or {}
-    found = _find(env) if isinstance(env, str) else env
-    factory = functools.partial(gymnasium.make, found) if isinstance(found, EnvSpec) else found
-    if not callable(factory):
-        raise UsageError(f"--env must be a name, a class or a function, but got {factory!r}.")
-    make_vector: Callable[..., VectorEnv] | None = None
-    state_space = None
+    found = names.find(env) if isinstance(env, str) else env
+    if not callable(found) and not isinstance(found, EnvSpec):
+        raise UsageError(f"--env must be a name, a class or a function, but got {found!r}.")
     try:
-        make_one: Callable[..., Any] = functools.partial(factory, **kwargs)
-        probe = make_one(num_envs=1) if _takes_num_envs(factory) else make_one()
-        is_parallel = hasattr(probe, "possible_agents")
-        if hasattr(probe, "agent_iter"):
-            raise UsageError("--env: turn-based PettingZoo environments are not supported.")
-        if hasattr(probe, "observation_spec"):
-            probe, make_one = dm.FromDmEnv(probe), functools.partial(_from_dm_env, make_one)
-        if is_parallel:
-            agents, state_space = parallel.describe(probe)
-        elif isinstance(probe, VectorEnv):
-            both = probe.single_observation_space, probe.single_action_space
-            agents = {SINGLE_AGENT: AgentSpaces(*both)}
-            make_vector = functools.partial(_users_vector, make_one, _takes_num_envs(factory))
-        else:
-            agents = {SINGLE_AGENT: AgentSpaces(probe.observation_space, probe.action_space)}
-            make_vector = _batched_implementation(found, kwargs)
+        kind, make, probe = _adapt(found, kwargs)
+        agents, state_space = _spaces(probe)
         probe.close()
     except UsageError:
         raise
@@ -73,34 +93,51 @@ def open_source(
         given = f" with --env_kwargs={dict(kwargs)}" if kwargs else ""
         raise UsageError(
             f"--env: making the environment{given} failed: {type(error).__name__}: {error}"
+            + install_hint(error)
         ) from error
-    team = Team(agents, state_space, net_keys, shared_weights)
-    return EnvSource(team, make_one, make_vector, is_parallel)
+    turn_based = kind == "PettingZoo turn-based"
+    return EnvSource(kind, Team(agents, state_space, net_keys, shared_weights, turn_based), make)
 
 
-def _find(name: str) -> Any:
-    """Returns a factory, or the spec of a Gymnasium id, which also reaches other processes."""
-    if name in tasks.TASKS:
-        return tasks.TASKS[name]
-    if name.startswith("dm_control/"):
-        return functools.partial(dm.load_control_task, name.removeprefix("dm_control/"))
-    if name.startswith("<"):
-        raise UsageError(f"The environment was the Python object {name}. Name it with --env.")
-    module, _, env_id = name.rpartition(":")
-    if references.names_a_file(name):
-        return references.load(name, "env")
-    if module:
-        references.load(f"{module}:__name__", "env")
-        if env_id.isidentifier() and env_id not in gymnasium.registry:
-            return references.load(name, "env")
-    if env_id in gymnasium.registry:
-        return gymnasium.spec(env_id)
-    if "." in name and all(part.isidentifier() for part in name.split(".")) and name[-3:] != ".py":
-        return references.load(f"{name}:parallel_env", "env")
-    raise UsageError(
-        f"--env: '{name}' is no Gymnasium id, PettingZoo module, built-in task or file.py:name."
-        + suggestion(env_id, [*gymnasium.registry, *tasks.TASKS])
-    )
+def _adapt(found: Any, kwargs: Mapping[str, Any]) -> tuple[Kind, Callable[..., Any], Any]:
+    """Returns the environment's kind, what makes it in a form that we can step, and one so made."""
+    if isinstance(found, EnvSpec):
+        # Gymnasium's checker would warn in every copy, and about a team's rewards.
+        make = functools.partial(gymnasium.make, found, **{"disable_env_checker": True, **kwargs})
+    else:
+        make = functools.partial(found, **kwargs)
+    batched = functools.partial(_with_those_taken, make)
+    probe = batched(num_envs=1)
+    if hasattr(probe, "possible_agents"):
+        turns = hasattr(probe, "agent_iter")
+        return "PettingZoo turn-based" if turns else "PettingZoo parallel", make, probe
+    if pools.is_envpool(probe):
+        probe.close()
+        return "Gymnasium, batched", functools.partial(_pool, batched), _pool(batched, 1)
+    if isinstance(probe, VectorEnv):
+        return "Gymnasium, batched", batched, probe
+    if hasattr(probe, "observation_spec"):
+        return "dm_env", functools.partial(_wrapped, dm.FromDmEnv, make), dm.FromDmEnv(probe)
+    if not (hasattr(probe, "observation_space") and hasattr(probe, "action_space")):
+        raise UsageError(
+            f"--env: {type(probe).__name__} is no Gymnasium, PettingZoo or dm_env environment. It has "
+            "no observation_space and action_space, possible_agents, or observation_spec()."
+        )
+    if tuples.is_team(probe):
+        as_team = functools.partial(_wrapped, tuples.FromTuples, make)
+        return _TUPLES, as_team, tuples.FromTuples(probe)
+    if make_vector := _batched_implementation(found, kwargs):
+        return "Gymnasium, batched", make_vector, probe
+    return "Gymnasium", make, probe
+
+
+def _spaces(env: Any) -> tuple[dict[Any, AgentSpaces], Any]:
+    if hasattr(env, "possible_agents"):
+        return parallel.describe(env)
+    if isinstance(env, VectorEnv):
+        both = env.single_observation_space, env.single_action_space
+        return {SINGLE_AGENT: AgentSpaces(*both)}, None
+    return {SINGLE_AGENT: AgentSpaces(env.observation_space, env.action_space)}, None
 
 
 def _batched_implementation(found: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -116,13 +153,14 @@ def _batched_implementation(found: Any, kwargs: Mapping[str, Any]) -> Any:
     return make
 
 
-def _takes_num_envs(factory: Callable[..., Any]) -> bool:
-    return "num_envs" in inspect.signature(factory).parameters
+def _with_those_taken(make: Callable[..., Any], **offered: Any) -> Any:
+    taken = inspect.signature(make).parameters
+    return make(**{name: value for name, value in offered.items() if name in taken})
 
 
-def _users_vector(make: Callable[..., VectorEnv], takes_num_envs: bool, num_envs: int) -> VectorEnv:
-    return make(num_envs=num_envs) if takes_num_envs else make()
+def _pool(batched: Callable[..., Any], num_envs: int) -> VectorEnv:
+    return pools.FromEnvPool(functools.partial(batched, num_envs=num_envs))
 
 
-def _from_dm_env(make: Callable[[], Any]) -> dm.FromDmEnv:
-    return dm.FromDmEnv(make())
+def _wrapped(wrapper: Callable[[Any], Any], make: Callable[..., Any], **more: Any) -> Any:
+    return wrapper(make(**more))

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from mava_like.batch import Action
+from mava_like.batch import Action, Image
 from mava_like.errors import UsageError
 
 MASK_KEY = "action_mask"
 
+# Anything smaller is left to dense layers.
+_MIN_IMAGE_SIDE = 16
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -39,42 +41,75 @@ def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.ravel(sizes).astype(int), np.ravel(space.start).astype(int)
 
 
-class ObservationCodec:
-    """Flattens observations to float32. Discrete parts become one-hot; a mask is left out."""
+def _as_image(space: Any, begin: int) -> Image | None:
+    """An image is uint8 from 0 to 255: grey, or with its channels or stacked frames at one end."""
+    if space.dtype != np.uint8 or not np.all(getattr(space, "high", 0) == 255):
+        return None
+    if len(space.shape) not in (2, 3):
+        return None
+    shape = space.shape if len(space.shape) == 3 else (*space.shape, 1)
+    channels_first = shape[0] < shape[2]
+    is_large = min(shape[1:] if channels_first else shape[:2]) >= _MIN_IMAGE_SIDE
+    return Image(begin, shape, channels_first) if is_large else None
 
-    def __init__(self, space: Any) -> None:
+
+class ObservationCodec:
+    """Flattens observations to float32. Discrete parts become one-hot; a mask is left out.
+
+    With `keep_images`, an observation that has any becomes bytes: see `Observation.features`.
+    """
+
+    def __init__(self, space: Any, keep_images: bool = False) -> None:
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self._parts = []
-        self.size = 0
+        self.images: dict[tuple[Any, ...], Image] = {}
+        self.parts = []
+        self._pixels = floats = 0
         for path, leaf in _leaves(space):
             if path[:1] == (MASK_KEY,):
+                continue
+            if keep_images and (image := _as_image(leaf, self._pixels)):
+                self.images[path], self._pixels = image, image.span.stop
                 continue
             offsets = None
             width = math.prod(leaf.shape)
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 sizes, starts = _choices(leaf)
                 offsets, width = np.cumsum(sizes) - sizes - starts, int(sizes.sum())
-            is_image = leaf.dtype == np.uint8 and np.all(getattr(leaf, "high", 0) == 255)
-            self._parts.append((path, slice(self.size, self.size + width), offsets, is_image))
-            self.size += width
+            is_bytes = leaf.dtype == np.uint8 and np.all(getattr(leaf, "high", 0) == 255)
+            self.parts.append((path, slice(floats, floats + width), offsets, is_bytes))
+            floats += width
+        self.size = self._pixels + floats
+
+    def zeros(self, *leading: int) -> np.ndarray:
+        if self.images:
+            return np.zeros((*leading, self._pixels + 4 * (self.size - self._pixels)), np.uint8)
+        return np.zeros((*leading, self.size), np.float32)
 
     def encode(self, observation: Any, out: np.ndarray) -> None:
-        """Writes `count` observations, or one, into `out`: zeros of shape `[count, size]`."""
-        for path, span, offsets, is_image in self._parts:
-            value = observation
-            for key in path:
-                value = value[key]
-            value = np.asarray(value).reshape(len(out), -1)
+        """Writes `count` observations, or one, into `out`, which is like `zeros(count)`."""
+        if self.images:
+            for path, image in self.images.items():
+                out[:, image.span] = _part(observation, path, len(out), math.prod(image.shape))
+            out = out[:, self._pixels :].view(np.float32)
+        for path, span, offsets, is_bytes in self.parts:
             width = span.stop - span.start if offsets is None else len(offsets)
-            if value.shape[1] != width:
-                raise ValueError(
-                    f"The observation{list(path) or ''} has {value.shape[1]} values, "
-                    f"but its space has {width}."
-                )
+            value = _part(observation, path, len(out), width)
             if offsets is not None:
                 out[:, span][np.arange(len(out))[:, None], value.astype(int) + offsets] = 1.0
             else:
-                out[:, span] = value / 255 if is_image else value
+                out[:, span] = value / 255 if is_bytes else value
+
+
+def _part(observation: Any, path: tuple[Any, ...], count: int, width: int) -> np.ndarray:
+    for key in path:
+        observation = observation[key]
+    value = np.asarray(observation).reshape(count, -1)
+    if value.shape[1] != width:
+        raise ValueError(
+            f"The observation{list(path) or ''} has {value.shape[1]} values, "
+            f"but its space has {width}."
+        )
+    return value
 
 
 class ActionCodec:
@@ -125,6 +160,11 @@ class ActionCodec:
         return self._decoders[path](action)
 
 
+def _cast(values: Any, dtype: Any) -> Any:
+    """Decoders also run inside an exported function, where numbers have 32 bits at most."""
+    return values.astype(dtype) if isinstance(values, np.ndarray) or dtype.itemsize <= 4 else values
+
+
 class _DiscreteDecoder:
     def __init__(self, space: Any, begin: int) -> None:
         self._space = space
@@ -132,7 +172,7 @@ class _DiscreteDecoder:
         self._span = slice(begin, begin + len(self._starts))
 
     def __call__(self, action: Action) -> np.ndarray:
-        values = (action.discrete[..., self._span] + self._starts).astype(self._space.dtype)
+        values = _cast(action.discrete[..., self._span] + self._starts, self._space.dtype)
         return values.reshape(values.shape[:-1] + self._space.shape)
 
 
@@ -151,5 +191,5 @@ class _BoxDecoder:
         space, values = self._space, action.continuous[..., self._span]
         values = self._middle + self._half * values.reshape(values.shape[:-1] + space.shape)
         if not np.issubdtype(space.dtype, np.floating):
-            values = np.rint(values)
-        return np.clip(values, space.low, space.high).astype(space.dtype)
+            values = values.round()
+        return _cast(values.clip(space.low, space.high), space.dtype)

@@ -31,6 +31,7 @@ class Step(NamedTuple):
     valid: np.ndarray  # [E]
     last: np.ndarray  # [E]; this step ended an episode.
     final: Seen | None = None
+    left: dict[str, np.ndarray] | None = None  # In a turn-based game, agents whose episode ended.
 
 
 class EnvBatch(Protocol):
@@ -60,11 +61,14 @@ class Team:
         state_space: Any = None,
         net_keys: Mapping[str, str] | None = None,
         shared_weights: bool = True,
+        turn_based: bool = False,
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
+        self.agent_spaces = dict(agents)
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
         self.observations = {
-            g: ObservationCodec(agents[a[0]].observation) for g, a in members.items()
+            g: ObservationCodec(agents[a[0]].observation, keep_images=True)
+            for g, a in members.items()
         }
         self.actions = {g: ActionCodec(agents[a[0]].action) for g, a in members.items()}
         self.state = None if state_space is None else ObservationCodec(state_space)
@@ -74,10 +78,11 @@ class Team:
                 self.observations[name].size,
                 self.actions[name].discrete_sizes,
                 self.actions[name].continuous_size,
+                tuple(self.observations[name].images.values()),
             )
             for name, group in members.items()
         }
-        self.spec = TeamSpec(groups, self.state.size if self.state else 0)
+        self.spec = TeamSpec(groups, self.state.size if self.state else 0, turn_based)
 
     def per_agent(self, count: int, dtype: Any) -> dict[str, np.ndarray]:
         """Returns `[count, N]` zeros for each group."""
@@ -87,7 +92,7 @@ class Team:
         """Returns observations for `count` environments in which no agent is present."""
         observation = {
             name: Observation(
-                np.zeros((count, group.size, group.feature_size), np.float32),
+                self.observations[name].zeros(count, group.size),
                 np.ones((count, group.size, sum(group.discrete_sizes)), bool),
                 np.zeros((count, group.size), bool),
             )
@@ -113,7 +118,7 @@ class Team:
         """Returns one agent's action out of what `decode` gave."""
         name, index = self.slots[agent]
         values = decoded[name]
-        if isinstance(values, np.ndarray):
+        if hasattr(values, "shape"):
             return values[envs, index]
         return tree.map_structure(lambda leaf: leaf[envs, index], values)
 

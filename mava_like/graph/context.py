@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from mava_like.errors import CallError
+from mava_like.graph.time_use import Stopwatch, TimeUse
 
 T = TypeVar("T")
 
@@ -73,6 +74,8 @@ class NodeContext:
         self._call_seconds = call_seconds
         self._stop = threading.Event()
         self._heartbeats: dict[int, float] = {}
+        self._born = time.monotonic()
+        self._working, self.compile_time = Stopwatch(), Stopwatch()
 
     def receive(self, order: StopOrder) -> None:
         self.order = order
@@ -103,17 +106,25 @@ class NodeContext:
 
     @contextlib.contextmanager
     def watched(self, watched: bool = True) -> Iterator[None]:
-        """Sets whether this thread's silence counts towards a stall."""
+        """Sets whether this thread is working. Only then does its silence count towards a stall."""
         thread = threading.get_ident()
-        was_watched = self._heartbeats.pop(thread, None) is not None
-        if watched:
-            self._heartbeats[thread] = time.monotonic()
+        was_watched = thread in self._heartbeats
+        self._set_watched(thread, watched)
         try:
             yield
         finally:
+            self._set_watched(thread, was_watched)
+
+    def _set_watched(self, thread: int, watched: bool) -> None:
+        self._working.set_running(thread, watched)
+        if watched:
+            self._heartbeats[thread] = time.monotonic()
+        else:
             self._heartbeats.pop(thread, None)
-            if was_watched:
-                self._heartbeats[thread] = time.monotonic()
+
+    def time_use(self) -> TimeUse:
+        elapsed = time.monotonic() - self._born - self.compile_time.seconds()
+        return TimeUse(self._working.seconds(), elapsed)
 
     def call(self, call: Call, seconds: float | None) -> Any:
         """Makes a call, and repeats it until the deadline while the node is not there."""
@@ -143,9 +154,13 @@ class NodeContext:
     def end_turn(self) -> None:
         self.heartbeat()
 
-    def hold_call(self, ready: Callable[[], bool]) -> bool:
-        with self.call_lock:
-            return self.call_lock.wait_for(ready, LONG_POLL_SECONDS)
+    def hold_call(self, ready: Callable[[], bool], seconds: float) -> bool:
+        with self.call_lock, self.watched(False):
+            return self.call_lock.wait_for(ready, seconds)
+
+    def result_of(self, future: "Future[T]") -> T:
+        with self.watched(False):
+            return future.result()
 
     def submit(self, work: Callable[[], T]) -> "Future[T]":
         future: Future[T] = Future()
@@ -219,14 +234,14 @@ def wait_until(attempt: Callable[[], T | None]) -> T:
     context = current()
     while not (result := attempt()):
         context.check_stop()
-        context.heartbeat()
-        context.idle(0.001)
+        with context.watched(False):
+            context.idle(0.001)
     return result
 
 
-def hold_call(ready: Callable[[], bool]) -> bool:
+def hold_call(ready: Callable[[], bool], seconds: float = LONG_POLL_SECONDS) -> bool:
     """In a service's method: lets other calls in for a moment, until `ready`. Returns `ready()`."""
-    return ready() or current().hold_call(ready)
+    return ready() or current().hold_call(ready, seconds)
 
 
 def show_status(**values: Any) -> None:
@@ -238,12 +253,14 @@ def show_status(**values: Any) -> None:
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Marks a compilation, which is silent for long but is no stall."""
-    context = current()
+    context, thread = current(), threading.get_ident()
     context.compiling = True
+    context.compile_time.set_running(thread, True)
     context.changed.set()
     try:
         with context.watched(False):
             yield
     finally:
+        context.compile_time.set_running(thread, False)
         context.compiling = False
         context.changed.set()

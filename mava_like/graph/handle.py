@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from mava_like.graph import context
+from mava_like.graph.time_use import TimeUse
 
 T = TypeVar("T")
+
+# Every node answers this call. No method can have its name.
+TIME_USE = "<time use>"
 
 
 class Handle:
@@ -31,6 +35,10 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"Handle({self._node!r})"
+
+
+def time_use_of(node: Handle) -> TimeUse:
+    return getattr(node, TIME_USE)()
 
 
 def with_deadline(node: T, seconds: float) -> T:

@@ -36,6 +36,7 @@ class NodeOptions:
     env: Mapping[str, str] = dataclasses.field(default_factory=dict)
     device: Literal["cpu", "gpu", "auto"] = "cpu"
     num_devices: int = 1
+    gpu_share: float = 1.0
     threads: int | None = None
     resources: Mapping[str, float] = dataclasses.field(default_factory=dict)
     placement: Literal["driver", "spread"] = "driver"

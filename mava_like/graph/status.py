@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any, Literal, Protocol
 
+from mava_like.graph.time_use import TimeUse
+
 
 @dataclasses.dataclass(frozen=True)
 class NodeStatus:
@@ -11,6 +13,7 @@ class NodeStatus:
     pid: int | None
     restarts: int
     values: dict[str, Any]  # What the node gave to `show_status`.
+    time_use: TimeUse = dataclasses.field(default_factory=TimeUse)
 
 
 @dataclasses.dataclass(frozen=True)

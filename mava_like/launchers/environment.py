@@ -17,6 +17,8 @@ def process_environment(options: NodeOptions, has_gpu: bool) -> dict[str, str]:
         env["CUDA_VISIBLE_DEVICES"] = ""
     if options.device == "cpu" or not has_gpu:
         env["JAX_PLATFORMS"] = "cpu"
+    elif options.gpu_share < 1:  # Or the first to start would take most of the GPU's memory.
+        env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if options.num_devices > 1:
         env["JAX_NUM_CPU_DEVICES"] = str(options.num_devices)
     if options.threads:

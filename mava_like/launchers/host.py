@@ -14,7 +14,9 @@ from typing import Any
 
 from mava_like.errors import FatalError
 from mava_like.graph.context import Call, NodeContext, NotReady, Stopped, acting_as
+from mava_like.graph.handle import TIME_USE
 from mava_like.graph.program import DONE, Node
+from mava_like.graph.time_use import TimeUse
 
 _LIFECYCLE_METHODS = ("step", "run", "close")
 
@@ -50,6 +52,7 @@ class Report:
     result: Any = None
     silent_seconds: float = 0.0
     stack: str = ""
+    time_use: TimeUse = dataclasses.field(default_factory=TimeUse)
 
 
 class NodeHost:
@@ -77,6 +80,8 @@ class NodeHost:
         """Answers a call. Calls take turns, so a service needs no locks."""
         if not self.constructed.is_set():
             raise NotReady
+        if call.method == TIME_USE:
+            return self.context.time_use()
         if call.method in _LIFECYCLE_METHODS:
             raise AttributeError(f"Only the launcher calls {call.method}() of '{call.node}'.")
         method = getattr(self._instance, call.method)
@@ -97,7 +102,11 @@ class NodeHost:
         if context.compiling and phase in (Phase.STEPPING, Phase.CLOSING):
             phase = Phase.COMPILING
         return dataclasses.replace(
-            self._report, phase=phase, status=context.status, stop_reason=context.stop_reason
+            self._report,
+            phase=phase,
+            status=context.status,
+            stop_reason=context.stop_reason,
+            time_use=context.time_use(),
         )
 
     def silence(self) -> tuple[float, str]:

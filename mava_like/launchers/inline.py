@@ -29,16 +29,17 @@ class _InlineContext(context.NodeContext):
     def sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not self.stopping and time.monotonic() < deadline:
-            self._backend.hand_over()
+            self.idle(0)
 
     def idle(self, seconds: float) -> None:
-        self._backend.hand_over()
+        with self.watched(False):
+            self._backend.hand_over()
 
     def end_turn(self) -> None:
         self._backend.worked = True
-        self._backend.hand_over()
+        self.idle(0)
 
-    def hold_call(self, ready: Callable[[], bool]) -> bool:
+    def hold_call(self, ready: Callable[[], bool], seconds: float) -> bool:
         return False
 
     def submit(self, work: Callable[[], T]) -> "Future[T]":
@@ -82,8 +83,8 @@ class InlineBackend:
 
     def advance(self) -> None:
         self.worked = False
-        for worker in self._workers.values():
-            worker.take_turn()
+        for name in self._program.nodes:
+            self._workers[name].take_turn()
         if not self.worked:
             time.sleep(0.001)
 

@@ -90,7 +90,9 @@ def _serve(folder: str) -> None:
 
     # Even with the dashboard and usage statistics off, Ray starts its API server, which asks cloud
     # metadata addresses where it runs. Ray has no setting for that, and a run needs no such server.
-    setattr(Node, "start_api_server", lambda *args, **kwargs: None)  # noqa: B010
+    # The autoscaler and the log monitor would only take time to start.
+    for unneeded in ("start_api_server", "start_monitor", "start_log_monitor"):
+        setattr(Node, unneeded, lambda *args, **kwargs: None)
     ray.init(
         address="local",
         include_dashboard=False,

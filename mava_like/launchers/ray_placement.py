@@ -30,7 +30,7 @@ class Placement:
         self._machines.pop(node.name, None)
         machines = {m["NodeID"]: m["Resources"] for m in ray.nodes() if m["Alive"]}
         needs = dict(options.resources)
-        with_gpus = needs | {"GPU": options.num_devices}
+        with_gpus = needs | {"GPU": options.num_devices * options.gpu_share}
         if options.device == "gpu" or (
             options.device == "auto" and self._fitting(machines, with_gpus)
         ):

@@ -71,7 +71,10 @@ class Supervisor:
         try:
             while self.signal is None:
                 self._restarting = False
-                for slot in self._slots.values():
+                # Those that may use a GPU have the most to compile, and Ray starts few at a time.
+                for slot in sorted(
+                    self._slots.values(), key=lambda s: s.node.options.device == "cpu"
+                ):
                     self._start(backend, slot)
                 self._watch(backend)
                 if not self._restarting or self.error:
@@ -89,7 +92,9 @@ class Supervisor:
         elif ended and self.signal:
             state, reason = "stopped", f"got {signal.Signals(self.signal).name}"
         nodes = {
-            name: NodeStatus(name, s.report.host, s.report.pid, s.restarts, s.report.status)
+            name: NodeStatus(
+                name, s.report.host, s.report.pid, s.restarts, s.report.status, s.report.time_use
+            )
             for name, s in self._slots.items()
         }
         results = {

@@ -56,9 +56,15 @@ class ActionDistribution(NamedTuple):
         return cls([jax.nn.log_softmax(part) for part in parts], mean, log_std)
 
     def sample(self, key: Array) -> Action:
-        noise_key, *keys = jax.random.split(key, len(self.log_probs) + 1)
-        choices = list(map(jax.random.categorical, keys, self.log_probs))
-        noise = jax.random.normal(noise_key, self.mean.shape)
+        # One draw for all parts: each further one is slow to run and to compile.
+        sizes = (*(part.shape[-1] for part in self.log_probs), self.mean.shape[-1])
+        draws = jax.random.uniform(key, (*self.mean.shape[:-1], sum(sizes)), minval=1e-7)
+        *uniforms, rest = split_parts(draws, sizes)
+        choices = [
+            jnp.argmax(part - jnp.log(-jnp.log(uniform)), axis=-1)  # The Gumbel-max trick.
+            for part, uniform in zip(self.log_probs, uniforms, strict=True)
+        ]
+        noise = math.sqrt(2) * jax.lax.erf_inv(2 * rest - 1)
         discrete = stack_choices(choices, self.mean.shape[:-1])
         return Action(discrete, self.mean + jnp.exp(self.log_std) * noise)
 

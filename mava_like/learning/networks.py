@@ -8,9 +8,13 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
+from mava_like import tracing
 from mava_like.batch import Array, Batch, Nest
 
 Activation = Literal["tanh", "relu", "elu"]
+
+# On a CPU, a product with up to this many columns is faster one column at a time.
+_NARROW = 4
 
 
 class Inputs(NamedTuple):
@@ -29,20 +33,32 @@ def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
     """A dense layer whose outputs start with `gain` times the spread of its inputs."""
     initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
     flat = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU backend is fastest on plain matrices.
-    outputs = hk.Linear(size, w_init=initializer, name=name)(flat)
-    return outputs.reshape(*inputs.shape[:-1], size)
+    with hk.name_scope(name):
+        weights = hk.get_parameter("w", (flat.shape[-1], size), init=initializer)
+        bias = hk.get_parameter("b", (size,), init=jnp.zeros)
+    if size <= _NARROW and tracing.is_for_cpu():
+        outputs = jnp.stack([flat @ weights[:, column] for column in range(size)], axis=-1)
+    else:
+        outputs = flat @ weights
+    return (outputs + bias).reshape(*inputs.shape[:-1], size)
 
 
 def mlp(
-    inputs: Array, sizes: Sequence[int], activation: Activation, name: str, layer_norm: bool = False
+    inputs: Array,
+    sizes: Sequence[int],
+    activation: Activation,
+    name: str,
+    layer_norm: bool = False,
+    gain: float = math.sqrt(2),
 ) -> Array:
     """Activated dense layers. `layer_norm` normalises the first, which bounds any input's effect."""
+    leading, inputs = inputs.shape[:-1], inputs.reshape(-1, inputs.shape[-1])
     for index, size in enumerate(sizes):
-        inputs = linear(inputs, size, f"{name}_{index}", math.sqrt(2))
+        inputs = linear(inputs, size, f"{name}_{index}", gain)
         if layer_norm and index == 0:
             inputs = hk.LayerNorm(-1, True, True, name=f"{name}_norm")(inputs)
         inputs = getattr(jax.nn, activation)(inputs)
-    return inputs
+    return inputs.reshape(*leading, inputs.shape[-1])
 
 
 def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tuple[Array, Array]:

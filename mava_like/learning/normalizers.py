@@ -36,8 +36,8 @@ class Moments(NamedTuple):
     def deviation(self) -> Array:
         return jnp.sqrt(self.variance + 1e-8)
 
-    def normalize(self, values: Array) -> Array:
-        return jnp.clip((values - self.mean) / self.deviation, -_CLIP, _CLIP)
+    def normalize(self, values: Array, enabled: bool = True) -> Array:
+        return jnp.clip((values - self.mean) / self.deviation, -_CLIP, _CLIP) if enabled else values
 
     def denormalize(self, values: Array) -> Array:
         return values * self.deviation + self.mean

@@ -133,8 +133,7 @@ class Transitions:
 
     def later(self, nest: Nest) -> Nest:
         """From the batch's observations, those that transitions bootstrap from."""
-        pick = jax.vmap(lambda sequence, ends: sequence[ends + self._burn_in])
-        return jax.tree.map(lambda x: pick(x, self._ends), nest)
+        return _pick_times(nest, self._ends + self._burn_in)
 
     def sum_rewards(self, reward: Array, discount: Array) -> tuple[Array, Array]:
         """From `[B, T, N]` steps: each transition's reward, and the factor of the later value."""
@@ -159,7 +158,7 @@ class Transitions:
         outputs, _ = network(at_time(inputs, slice(self._burn_in, None)), carry)
         if not later:
             return at_time(outputs, slice(self._length))
-        return jax.tree.map(lambda x: jax.vmap(lambda s, ends: s[ends])(x, self._ends), outputs)
+        return _pick_times(outputs, self._ends)
 
     def mean(self, losses: Array, mask: Array) -> Array:
         """Averages `[B, L, N]` losses where `mask` holds, with the importance weights."""
@@ -168,6 +167,11 @@ class Transitions:
     def _ahead(self, steps: Array, offset: int) -> Array:
         padding = [(0, 0), (0, offset), *[(0, 0)] * (steps.ndim - 2)]
         return self.now(jnp.pad(steps, padding)[:, offset:])
+
+
+def _pick_times(nest: Nest, times: Array) -> Nest:
+    pick = jax.vmap(lambda sequence, own_times: sequence[own_times])
+    return jax.tree.map(lambda x: pick(x, times), nest)
 
 
 def sequence_priorities(errors: Array, mask: Array, max_share: float = 0.9) -> Array:

@@ -15,15 +15,32 @@ def generalized_advantages(
     a time limit, where the last step still bootstraps from the last observation.
     """
     errors = reward + discount * values[:, 1:] - values[:, :-1]
+    return _sum_backwards(errors, discount * gae_lambda, acted)
 
+
+def vtrace(
+    reward: Array, discount: Array, values: Array, acted: Array, weight: Array, trace_lambda: float
+) -> tuple[Array, Array]:
+    """V-trace (Espeholt et al. 2018): value targets, and advantages before their step's weight.
+
+    `weight` is the clipped importance ratio. With weights of 1, both are those of GAE.
+    """
+    errors = reward + discount * values[:, 1:] - values[:, :-1]
+    corrections = _sum_backwards(weight * errors, weight * discount * trace_lambda, acted)
+    later = jnp.concatenate([corrections[:, 1:], jnp.zeros_like(corrections[:, :1])], axis=1)
+    advantages = jnp.where(acted, errors + discount * trace_lambda * later, 0)
+    return values[:, :-1] + corrections, advantages
+
+
+def _sum_backwards(terms: Array, factors: Array, acted: Array) -> Array:
     def step(later: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
-        error, step_discount, took_step = now
-        advantage = jnp.where(took_step, error + step_discount * gae_lambda * later, 0)
-        return advantage, advantage
+        term, factor, took_step = now
+        total = jnp.where(took_step, term + factor * later, 0)
+        return total, total
 
-    by_time = tuple(jnp.swapaxes(x, 0, 1) for x in (errors, discount, acted))
-    _, advantages = jax.lax.scan(step, jnp.zeros_like(errors[:, 0]), by_time, reverse=True)
-    return jnp.swapaxes(advantages, 0, 1)
+    by_time = tuple(jnp.swapaxes(x, 0, 1) for x in (terms, factors, acted))
+    _, totals = jax.lax.scan(step, jnp.zeros_like(terms[:, 0]), by_time, reverse=True)
+    return jnp.swapaxes(totals, 0, 1)
 
 
 def rescale_value(value: Array, epsilon: float = 1e-3) -> Array:

@@ -55,12 +55,17 @@ def initial_moments(spec: TeamSpec) -> dict[str, Moments]:
     return {name: Moments.initial(group.feature_size) for name, group in spec.groups.items()}
 
 
-def update_moments(moments: Mapping[str, Moments], batch: Batch) -> dict[str, Moments]:
-    """Merges in the observations that agents acted on."""
-    return {
-        name: moments[name].update(seen.features[:, :-1], batch.acted[name])
-        for name, seen in batch.observation.items()
-    }
+def update_moments(
+    spec: TeamSpec, moments: Mapping[str, Moments], batch: Batch
+) -> dict[str, Moments]:
+    """Merges in the observations that agents acted on. Of images, which are large, every eighth."""
+    merged = {}
+    for name, seen in batch.observation.items():
+        every = 8 if spec.groups[name].images else 1
+        merged[name] = moments[name].update(
+            seen.features[:, :-1:every], batch.acted[name][:, ::every]
+        )
+    return merged
 
 
 def with_agent_ids(features: Array) -> Array:

@@ -8,7 +8,10 @@ from mava_like.graph import context
 from mava_like.learner import named_arrays
 from mava_like.nodes.counter import Tally
 from mava_like.nodes.setup import Setup
+from mava_like.nodes.shares import Shares
 from mava_like.nodes.variables import POLICY, Variable
+from mava_like.stepping import return_fields
+from mava_like.system import System
 
 # At leisure, the run takes this many steps for each of the evaluator's. Counting steps instead of
 # seconds keeps `inline` repeatable.
@@ -18,6 +21,7 @@ _LEISURE_RATIO = 5
 class Evaluator:
     def __init__(
         self,
+        system: System,
         setup: Setup,
         *,
         variable_source: Any,
@@ -25,6 +29,7 @@ class Evaluator:
         checkpointer: Any,
         metrics: Any,
         episodes: int,
+        max_episode_steps: int,
         by_interval: bool,
         stop_at_return: float | None,
     ) -> None:
@@ -36,10 +41,11 @@ class Evaluator:
         self._stop_at_return = stop_at_return
         self._tally = Tally(counter)
         self._envs = setup.source.make_batch(min(episodes, Player.MAX_ENVS))
-        self._player = Player(setup.system, self._envs)
+        self._player = Player(system, self._envs, max_episode_steps)
         self._scored: tuple[int, Evaluation] | None = None
         self._scored_step: int | None = None
         self._due_at_progress = 0.0
+        self._shares = Shares()
 
     def step(self) -> None:
         if self._by_interval:
@@ -85,9 +91,9 @@ class Evaluator:
             "mean_return": result.mean_return,
             "std_return": result.std_return,
             "episodes": result.episodes,
+            **return_fields(result.agent_returns.items()),
+            **self._shares.since_last(),
         }
-        if len(result.agent_returns) > 1:
-            values |= {f"return/{agent}": value for agent, value in result.agent_returns.items()}
         for label in labels:
             self._metrics.write("evaluator", policy.counts, policy.version, values | label)
         if self._stop_at_return is not None and result.mean_return >= self._stop_at_return:

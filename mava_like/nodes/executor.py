@@ -1,22 +1,46 @@
 """An executor steps many environments with one policy call, and writes blocks to replay."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
-import jax
 import numpy as np
-import tree
 
-from mava_like.acting import Actor, ReturnTracker, check_finite, context_numbers
-from mava_like.envs.team import Step
 from mava_like.graph import context
 from mava_like.nodes.counter import Tally, rest_at_limit
+from mava_like.nodes.lane import Lane
 from mava_like.nodes.setup import Setup
-from mava_like.nodes.variables import VariableClient
-from mava_like.replay.layout import Happened
-from mava_like.replay.writer import SequenceWriter
+from mava_like.nodes.shares import Shares
+from mava_like.stepping import Decision, Query, context_numbers, return_fields
 
 # Steps of all its environments that an executor collects for replay before it writes them.
 _REPLAY_BLOCK_STEPS = 64
+
+# Waits for a decision, and returns it with the version of the weights that made it.
+Answer = Callable[[], tuple[Decision, int]]
+
+
+class PolicyClient(Protocol):
+    """An executor's way to the policy: its own copy, or the inference node."""
+
+    def catch_up(self) -> None:
+        """Waits until the newest weights are in use."""
+
+    def ask(self, query: Query) -> Answer: ...
+
+
+class CentralPolicy:
+    """Asks the inference node in the background, so that the executor can step another lane."""
+
+    def __init__(self, inference: Any) -> None:
+        self._inference = inference
+
+    def catch_up(self) -> None:
+        self._inference.catch_up()
+
+    def ask(self, query: Query) -> Answer:
+        node = context.current()
+        future = node.submit(lambda: self._inference.decide(query))
+        return lambda: node.result_of(future)
 
 
 class Executor:
@@ -24,41 +48,30 @@ class Executor:
         self,
         setup: Setup,
         *,
-        variable_source: Any,
+        make_policy: Callable[[], PolicyClient],
         replay: Any,
         counter: Any,
         metrics: Any,
         index: int,
         num_executors: int,
         num_envs: int,
-        update_period: int,
+        num_lanes: int,
         log_interval: int,
-        stall_seconds: float,
         limits: dict[str, float],
     ) -> None:
-        data = setup.system.data
         self._setup, self._replay, self._metrics = setup, replay, metrics
         self._place = index, num_executors
         self._log_interval = log_interval
         self._limits = limits
         self._tally = Tally(counter)
-        self._policy = VariableClient(
-            variable_source,
-            update_period=update_period,
-            give_up_seconds=stall_seconds,
-            transform=jax.device_put,
-        )
-        self._envs = setup.source.make_batch(num_envs, data.uses_state)
-        num_envs = self._envs.num_envs
-        self._on_policy = data.kind == "queue"
-        self._block_calls = data.length if self._on_policy else -(-_REPLAY_BLOCK_STEPS // num_envs)
-        stride = None if self._on_policy else data.stride
-        self._writer = SequenceWriter(setup.layout, num_envs, stride, data.burn_in)
-        self._actor = Actor(setup.system, num_envs, 0, evaluation=False)
-        self._tracker = ReturnTracker(num_envs, len(setup.system.spec.agents))
-        self._first = np.ones(num_envs, bool)
-        self._past_return = setup.source.team.per_agent(num_envs, np.float32)
-        self._unlogged_returns: list[float] = []
+        self._policy = make_policy()
+        self._lanes = [Lane(setup, num_envs // num_lanes) for _ in range(num_lanes)]
+        self._on_policy = setup.data.kind == "queue"
+        replay_calls = -(-_REPLAY_BLOCK_STEPS // sum(lane.num_envs for lane in self._lanes))
+        self._block_calls = setup.data.length if self._on_policy else replay_calls
+        self._version = 0
+        self._shares = Shares()
+        self._unlogged_returns: list[np.ndarray] = []
         self._counts: dict[str, float] = {}
 
     def step(self) -> None:
@@ -67,78 +80,58 @@ class Executor:
         rest_at_limit(self._counts, self._limits)
         if self._on_policy:
             context.wait_until(self._replay.wants_rollouts)
-            self._policy.update(wait=True)
-        steps, episodes = self._collect_block()
-        items = self._writer.flush(self._seen)
+            self._policy.catch_up()
+        self._play(self._block_calls)
+        blocks, steps, returns = zip(*(lane.flush() for lane in self._lanes), strict=True)
+        finished = np.concatenate(returns)
+        self._unlogged_returns.append(finished)
         # Counted first, so that weights trained on these steps never carry a lower count.
-        self._counts = self._tally.add(executor_steps=steps, executor_episodes=episodes)
-        self._log(steps)
+        self._counts = self._tally.add(executor_steps=sum(steps), executor_episodes=len(finished))
+        self._log(sum(steps))
+        items = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
         while len(items):
             items = items[context.wait_until(lambda: self._replay.insert(items)) :]  # noqa: B023
 
     def close(self) -> None:
-        self._envs.close()
+        for lane in self._lanes:
+            lane.close()
 
     def _begin(self) -> None:
-        self._policy.update(wait=True)  # Weights come after a restore, so the counts are there too.
+        self._policy.catch_up()  # Weights come after a restore, so the counts are there too.
         self._counts = self._tally.add()
-        seed = self._setup.node_seed(self._counts["executor_steps"])
-        self._actor.reseed(seed)
-        self._seen = self._envs.reset(seed)
+        for number, lane in enumerate(self._lanes):
+            lane.reset(self._setup.node_seed(self._counts["executor_steps"], number))
+        if self._setup.data.max_policy_lag:
+            # Out of step, executors hand in their rollouts at different times.
+            index, executors = self._place
+            self._play(self._block_calls * index // executors, record=False)
 
-    def _collect_block(self) -> tuple[int, int]:
-        node, count = context.current(), self._envs.num_envs
-        numbers = jax.device_put(context_numbers(self._counts, *self._place))
-        steps, returns = 0, []
-        for _ in range(self._block_calls):
+    def _play(self, calls: int, record: bool = True) -> None:
+        """One lane steps while the answer for the other is on its way."""
+        node, numbers = context.current(), context_numbers(self._counts, *self._place)
+        answers = [self._policy.ask(lane.query(numbers)) for lane in self._lanes if calls]
+        for calls_left in reversed(range(calls)):
             node.check_stop()
-            self._policy.update()
-            actions, carry, extras = self._actor.act(
-                self._policy.value, self._seen.observation, self._first, numbers
-            )
-            step = self._envs.step(actions)
-            check_finite(step)
-            version = np.full(count, self._policy.version, np.int32)
-            happened = Happened(
-                actions,
-                step.reward,
-                step.discount,
-                step.acted,
-                self._track_past_return(step),
-                extras,
-                step.valid,
-                version,
-            )
-            self._writer.add(self._seen, happened, carry)
-            if step.final:
-                nothing = tree.map_structure(np.zeros_like, happened)
-                self._writer.add(step.final, nothing, carry, keep=step.last)
-            self._seen, self._first = step.seen, step.first
-            steps += np.count_nonzero(step.valid)
-            returns.append(self._tracker.add(step))
+            for number, lane in enumerate(self._lanes):
+                decision, self._version = answers[number]()
+                lane.advance(decision, self._version, record)
+                if calls_left:
+                    answers[number] = self._policy.ask(lane.query(numbers))
             node.heartbeat()
-        finished = np.concatenate(returns).mean(axis=1).tolist()
-        self._unlogged_returns += finished
-        return int(steps), len(finished)
-
-    def _track_past_return(self, step: Step) -> dict[str, np.ndarray]:
-        if (discount := self._setup.system.data.return_discount) is None:
-            return {}
-        kept = np.float32(discount) * ~self._first[:, None]
-        self._past_return = {
-            g: kept * past + step.reward[g] for g, past in self._past_return.items()
-        }
-        return self._past_return
 
     def _log(self, steps: int) -> None:
         """The executor whose block passes a multiple writes, so more executors log no more."""
         if self._counts["executor_steps"] % self._log_interval >= steps:
             return
-        if returns := self._unlogged_returns:
+        if len(returns := np.concatenate(self._unlogged_returns)):
+            agents = self._setup.source.team.spec.agents
             values = {
                 "mean_return": float(np.mean(returns)),
                 "episodes": len(returns),
-                "policy_lag": max(self._counts["trainer_steps"] - self._policy.version, 0),
+                "policy_lag": max(self._counts["trainer_steps"] - self._version, 0),
+                **return_fields(zip(agents, returns.mean(axis=0), strict=True)),
+                "executor": self._place[0],
+                **self._shares.since_last(),
             }
-            self._metrics.write("executor", self._counts, self._policy.version, values)
+            self._metrics.write("executor", self._counts, self._version, values)
             self._unlogged_returns = []

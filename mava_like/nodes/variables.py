@@ -1,12 +1,15 @@
 """The variable source, and the client that keeps a copy of one variable fresh."""
 
-import dataclasses
+import functools
 import logging
+import pickle
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
+import cloudpickle
+import numpy as np
 import tree
 
 from mava_like.errors import CallError, suggestion
@@ -21,11 +24,36 @@ POLICY = "policy"
 _MAX_SNAPSHOTS = 16
 
 
-@dataclasses.dataclass(frozen=True)
+class _Sealed(NamedTuple):
+    header: bytes
+    buffers: list[np.ndarray]  # The arrays' memory, which Ray passes on uncopied.
+
+
 class Variable:
-    value: Any
-    version: int
-    counts: Mapping[str, float] = dataclasses.field(default_factory=dict)  # When it was set.
+    """A value with its version, and the counts when it was set.
+
+    In another process it is unpickled only when it is read. So the variable source passes weights
+    on without importing their classes, and with them JAX.
+    """
+
+    def __init__(self, value: Any, version: int, counts: Mapping[str, float] | None = None) -> None:
+        self._value = value
+        self.version = version
+        self.counts = counts or {}
+
+    @property
+    def value(self) -> Any:
+        if isinstance(self._value, _Sealed):
+            self._value = pickle.loads(self._value.header, buffers=self._value.buffers)
+        return self._value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sealed = self._value
+        if not isinstance(sealed, _Sealed):
+            buffers: list[pickle.PickleBuffer] = []
+            header = cloudpickle.dumps(sealed, buffer_callback=buffers.append)
+            sealed = _Sealed(header, [np.asarray(buffer.raw()) for buffer in buffers])
+        return Variable, (sealed, self.version, self.counts)
 
 
 class VariableSource:
@@ -154,8 +182,7 @@ class VariableClient:
         self._calls += 1
         if wait or self._period == 0:
             if self._fetch:  # It began earlier, so it may not bring the newest.
-                with context.current().watched(False):
-                    self._take(self._fetch.result)
+                self._take(functools.partial(context.current().result_of, self._fetch))
             context.wait_until(self._fetch_now)
         elif self._fetch is None and self._calls >= self._period:
             self._calls, self._fetch_began = 0, time.monotonic()
@@ -191,7 +218,7 @@ class VariableClient:
         return True
 
     def _keep(self, variable: Variable) -> None:
-        self._variable = dataclasses.replace(variable, value=self._transform(variable.value))
+        self._variable = Variable(self._transform(variable.value), variable.version)
         if self._name == POLICY:
             context.show_status(policy_version=variable.version)
 

@@ -41,14 +41,19 @@ class Packer:
             self._fields.append((slice(self.size, end), tuple(leaf.shape), np.dtype(leaf.dtype)))
             self.size = end
 
-    def pack(self, nests: list[Nest], count: int) -> np.ndarray:
-        """Takes nests of `[count, ...]` arrays, and returns `[len(nests) * count, size]` bytes."""
-        packed = np.empty((len(nests) * count, self.size), np.uint8)
+    def zeros(self, count: int) -> Nest:
+        return self.unpack(np.zeros((count, self.size), np.uint8))
+
+    def pack(self, nests: list[Nest], count: int, after: np.ndarray | None = None) -> np.ndarray:
+        """Takes nests of `[count, ...]` arrays. Returns the rows of `after`, then `count` a nest."""
+        held = 0 if after is None else len(after)
+        packed = np.empty((held + len(nests) * count, self.size), np.uint8)
+        if held:
+            packed[:held] = after
         columns = zip(*map(tree.flatten, nests), strict=True)
-        for (span, _, dtype), column in zip(self._fields, columns, strict=True):
+        for (span, shape, dtype), column in zip(self._fields, columns, strict=True):
             if span.stop > span.start:
-                joined = np.concatenate(column, dtype=dtype).reshape(len(packed), -1)
-                packed[:, span] = np.ascontiguousarray(joined).view(np.uint8)
+                np.concatenate(column, out=packed[held:, span].view(dtype).reshape(-1, *shape))
         return packed
 
     def unpack(self, packed: np.ndarray) -> Nest:
@@ -69,7 +74,7 @@ class SequenceLayout:
         self._happened_end = self._seen_end + steps * self.happened.size
         self.item_bytes = self._happened_end + self.carry.size
         # Padding is all zeros, but with every action legal, so that no softmax turns NaN.
-        blank = tree.map_structure(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), seen)
+        blank = self.seen.zeros(1)
         for observation in blank.observation.values():
             observation.legal[:] = True
         self.seen_padding = self.seen.pack([blank], 1)

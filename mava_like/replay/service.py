@@ -1,6 +1,7 @@
 """The replay node: one table, and the rules for when it may be written and read."""
 
 import math
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -47,10 +48,12 @@ class Replay:
 
     def sample(self) -> Sample | None:
         """Returns `sample_size` items, or None if they are not due yet."""
+        asked = time.monotonic()
         if not hold_call(self._can_sample):
             return None
+        held_seconds = time.monotonic() - asked
         self._sampled += self._spec.sample_size
-        return self._store.sample(self._spec.sample_size)
+        return self._store.sample(self._spec.sample_size)._replace(held_seconds=held_seconds)
 
     def finish_sample(self, keys: np.ndarray, priorities: np.ndarray | None = None) -> None:
         """Notes that a sample has been trained on, and sets its new priorities."""
@@ -66,7 +69,8 @@ class Replay:
 
     def wants_rollouts(self) -> bool:
         """Whether a queue lacks items for an update. While not, new rollouts would only go stale."""
-        return hold_call(lambda: self._inserted - self._trained < self._spec.sample_size)
+        wanted = (1 + self._spec.samples_ahead) * self._spec.sample_size
+        return hold_call(lambda: self._inserted - self._trained < wanted)
 
     def size(self) -> int:
         if self._spec.kind == "queue":

@@ -18,6 +18,7 @@ class TableSpec:
         min_size: Items held before the first sample.
         samples_per_insert: Inserts and samples wait for each other to hold this ratio.
         exportable: Whether the table's content may be read out for a checkpoint.
+        samples_ahead: Samples that executors may collect for a queue beyond the next one.
     """
 
     kind: Literal["queue", "uniform", "prioritized"]
@@ -28,6 +29,7 @@ class TableSpec:
     samples_per_insert: float | None = None
     priority_exponent: float = 1.0
     exportable: bool = False
+    samples_ahead: int = 0
 
     def __post_init__(self) -> None:
         needed = self.sample_size if self.kind == "queue" else self.min_size
@@ -41,6 +43,7 @@ class Sample(NamedTuple):
     items: np.ndarray  # [n, item_bytes] uint8
     keys: np.ndarray  # [n, ...]; only the store that gave them can read them.
     probabilities: np.ndarray  # [n]
+    held_seconds: float = 0.0  # For how long the call was held open until the items were due.
 
 
 class Store(Protocol):

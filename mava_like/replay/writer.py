@@ -1,9 +1,11 @@
-"""Cuts the steps of many environments into sequences.
+"""Cuts the steps of many environments into sequences, with no loop over the environments.
 
 Each environment makes a stream of rows. A row is an observation and the step taken from it. An
 episode's last observation has a row too, whose step is not valid. Sequences are windows on that
 stream, so a time limit always bootstraps from the true last observation.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +15,22 @@ from mava_like.replay.layout import Happened, Seen, SequenceLayout
 _PADDING = 0  # The number of the padding row.
 
 
+class _Streams(NamedTuple):
+    """The recent rows of each environment as `[E, L]`, with the newest in the last column."""
+
+    row: np.ndarray  # Its number among the stored rows.
+    age: np.ndarray  # Rows before it in its episode.
+    ends: np.ndarray  # It is an episode's last.
+    due: np.ndarray  # A sequence starts here, and has not been written.
+
+
 class SequenceWriter:
     """Collects steps with `add`, and gives the sequences that they complete with `flush`.
 
     Args:
         stride: With a stride, a sequence starts at every `stride`-th step of each episode, and is
             padded where it reaches outside the episode. With None, sequences follow each other
-            and run on over resets.
+            and run on over resets, as if the stream were one episode.
         burn_in: Steps of `layout.steps` that lie before a sequence's start.
     """
 
@@ -28,83 +39,79 @@ class SequenceWriter:
     ) -> None:
         self._layout = layout
         self._num_envs = num_envs
-        self._stride = stride
+        self._cuts_episodes = stride is not None
+        self._stride = stride or layout.steps
         self._burn_in = burn_in
         self._added: list[tuple[Seen, Happened, Nest]] = []
-        self._kept: list[np.ndarray] = []
+        self._marks: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._age = np.zeros(num_envs, np.int64)
+        self._everyone = np.ones(num_envs, bool)
         # Observations, steps and carries as bytes, for the rows that sequences still need.
         self._rows = [
             layout.seen_padding,
             np.zeros((1, layout.happened.size), np.uint8),
             np.zeros((1, layout.carry.size), np.uint8),
         ]
-        # For each environment, its rows' numbers from where its next sequence begins.
-        self._streams = [[_PADDING] * burn_in for _ in range(num_envs)]
+        self._streams = _Streams(*(np.zeros((num_envs, 0), t) for t in (int, int, bool, bool)))
 
     def add(
         self, seen: Seen, happened: Happened, carry: Nest, keep: np.ndarray | None = None
     ) -> None:
         """Adds a row for each environment, or for those in `keep`. The arrays are not copied."""
+        keep = self._everyone if keep is None else keep
+        ends = keep & ~happened.valid if self._cuts_episodes else ~self._everyone
         self._added.append((seen, happened, carry))
-        self._kept.append(np.ones(self._num_envs, bool) if keep is None else keep)
+        self._marks.append((keep, self._age, ends))
+        self._age = np.where(ends, 0, self._age + keep)
 
     def flush(self, upcoming: Seen) -> np.ndarray:
         """Returns the finished items. `upcoming` is what the environments will act on next."""
-        layout, count = self._layout, self._num_envs
-        seen, happened, carry = map(list, zip(*self._added, strict=True))
-        numbers = len(self._rows[0]) + np.arange((len(seen) + 1) * count).reshape(-1, count)
-        fresh = (
-            layout.seen.pack([*seen, upcoming], count),
-            layout.happened.pack(happened, count),
-            layout.carry.pack(carry, count),
-        )
-        self._rows = [np.concatenate(pair) for pair in zip(self._rows, fresh, strict=True)]
-        kept = np.stack(self._kept)
-        valid = np.stack([step.valid for step in happened])
-        windows: list[list[int]] = []
-        for env in range(count):
-            rows = numbers[:-1, env][kept[:, env]].tolist()
-            if self._stride is None:
-                self._streams[env] += rows
-            else:
-                self._extend_episodes(env, rows, valid[kept[:, env], env].tolist(), windows)
-            self._cut_whole_windows(env, int(numbers[-1, env]), windows)
-        self._added, self._kept = [], []
-        items = self._gather(np.array(windows, np.int64).reshape(-1, layout.steps + 1))
-        self._drop_unused_rows()
+        streams, upcoming_rows = self._take_added(upcoming)
+        width, length = streams.row.shape[1], self._layout.steps - self._burn_in
+        columns = np.arange(width)
+        # The last column that a sequence from each column may hold. `width` stands for `upcoming`.
+        last = np.minimum.accumulate(np.where(streams.ends, columns, width)[:, ::-1], 1)[:, ::-1]
+        env, start = np.nonzero(streams.due & ((last < width) | (columns + length <= width)))
+        window = start[:, None] + np.arange(-self._burn_in, length + 1)
+        first = np.maximum(start - self._burn_in, start - streams.age[env, start])
+        inside = (window >= first[:, None]) & (window <= last[env, start][:, None])
+        rows = np.concatenate([streams.row, upcoming_rows[:, None]], axis=1)
+        windows = np.where(inside, rows[env[:, None], np.clip(window, 0, width)], _PADDING)
+        items = self._gather(windows, rows[env, first])
+        streams.due[env, start] = False
+        self._keep_needed(streams)
         return items
 
-    def _extend_episodes(
-        self, env: int, rows: list[int], valid: list[bool], windows: list[list[int]]
-    ) -> None:
-        width = self._layout.steps + 1
-        for row, is_step in zip(rows, valid, strict=True):
-            stream = self._streams[env]
-            stream.append(row)
-            if not is_step:
-                for begin in range(0, len(stream) - 1 - self._burn_in, self._stride or 1):
-                    window = stream[begin : begin + width]
-                    windows.append(window + [_PADDING] * (width - len(window)))
-                self._streams[env] = [_PADDING] * self._burn_in
+    def _take_added(self, upcoming: Seen) -> tuple[_Streams, np.ndarray]:
+        """Stores the added rows. Returns the longer streams, and the numbers of `upcoming`."""
+        layout, count = self._layout, self._num_envs
+        seen, happened, carry = map(list, zip(*self._added, strict=True))
+        keep, age, ends = (np.stack(marks, axis=1) for marks in zip(*self._marks, strict=True))
+        self._added, self._marks = [], []
+        numbers = len(self._rows[0]) + np.arange((len(seen) + 1) * count).reshape(-1, count).T
+        self._rows = [
+            layout.seen.pack([*seen, upcoming], count, after=self._rows[0]),
+            layout.happened.pack(happened, count, after=self._rows[1]),
+            layout.carry.pack(carry, count, after=self._rows[2]),
+        ]
+        fresh = _Streams(numbers[:, :-1], age, ends, keep & ~ends & (age % self._stride == 0))
+        joined = [np.concatenate(pair, axis=1) for pair in zip(self._streams, fresh, strict=True)]
+        if not keep.all():  # The others move to the front, where no sequence reaches.
+            kept = np.concatenate([np.ones_like(self._streams.due), keep], axis=1)
+            order = np.argsort(kept, axis=1, kind="stable")
+            joined = [np.take_along_axis(field, order, axis=1) for field in joined]
+        return _Streams(*joined), numbers[:, -1]
 
-    def _cut_whole_windows(self, env: int, upcoming: int, windows: list[list[int]]) -> None:
-        steps, stream = self._layout.steps, [*self._streams[env], upcoming]
-        begin = 0
-        while begin + steps < len(stream):
-            windows.append(stream[begin : begin + steps + 1])
-            begin += self._stride or steps
-        self._streams[env] = stream[begin:-1]
-
-    def _gather(self, windows: np.ndarray) -> np.ndarray:
+    def _gather(self, windows: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
         if not len(windows):
             return np.empty((0, self._layout.item_bytes), np.uint8)
-        seen, happened, carry = self._rows
-        first_real = windows[np.arange(len(windows)), np.argmax(windows != _PADDING, axis=1)]
-        parts = seen[windows], happened[windows[:, :-1]], carry[first_real]
+        numbers = windows, windows[:, :-1], first_rows
+        parts = [rows.take(each, axis=0) for rows, each in zip(self._rows, numbers, strict=True)]
         return np.concatenate([part.reshape(len(windows), -1) for part in parts], axis=1)
 
-    def _drop_unused_rows(self) -> None:
-        used = sorted({_PADDING}.union(*self._streams))
-        renumbered = {old: new for new, old in enumerate(used)}
-        self._rows = [rows[used] for rows in self._rows]
-        self._streams = [[renumbered[row] for row in stream] for stream in self._streams]
+    def _keep_needed(self, streams: _Streams) -> None:
+        oldest_due = np.argmax(np.append(streams.due.any(axis=0), True))
+        streams = _Streams(*(field[:, max(oldest_due - self._burn_in, 0) :] for field in streams))
+        used = np.append(_PADDING, streams.row)
+        self._rows = [rows.take(used, axis=0) for rows in self._rows]
+        self._streams = streams._replace(row=np.arange(1, len(used)).reshape(streams.row.shape))

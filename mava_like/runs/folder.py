@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,14 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
     return config
 
 
+def read_status(run_dir: Path) -> dict[str, Any]:
+    """Returns status.json, or no counts and no nodes before there is one."""
+    try:
+        return json.loads((run_dir / _STATUS).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {"counts": {}, "nodes": []}
+
+
 def counts_of(status: LaunchResult) -> dict[str, float]:
     counter = status.nodes.get("counter")
     return counter.values.get("counts", {}) if counter else {}
@@ -59,8 +67,13 @@ class RunFolder:
     """An observer that holds the folder during a launch, and keeps its status current."""
 
     def __init__(
-        self, path: Path, settings: Mapping[str, Any], counts: Mapping[str, float]
+        self,
+        edges: Callable[[], Mapping[str, list[str]]],
+        path: Path,
+        settings: Mapping[str, Any],
+        counts: Mapping[str, float],
     ) -> None:
+        self._edges = edges
         self._path = path
         self._settings = settings
         self._counts = dict(counts)
@@ -68,6 +81,7 @@ class RunFolder:
 
     def start(self, launcher: str) -> None:
         read_config(self._path)
+        self._calls = self._edges()  # Not before: the user may still have changed the graph.
         self._lock = filelock.FileLock(self._path / _LOCK, timeout=0, thread_local=False)
         try:
             self._path.mkdir(parents=True, exist_ok=True)
@@ -86,6 +100,7 @@ class RunFolder:
         nodes = [
             {"name": node.name, "host": node.host, "pid": node.pid, "restarts": node.restarts}
             | {key: value for key, value in node.values.items() if key == "policy_version"}
+            | {"working_share": node.time_use.working_share(), "calls": self._calls[node.name]}
             for node in status.nodes.values()
         ]
         failed = status.state == "failed"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.graph.status import LaunchResult
+from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.folder import counts_of
 
 _LOG = logging.getLogger(__name__)
@@ -20,10 +21,16 @@ _RATE_WINDOW = 10  # Updates, which come about once a second.
 
 class Progress:
     def __init__(
-        self, run_dir: Path, opening: list[str], max_steps: int | None, max_seconds: float | None
+        self,
+        run_dir: Path,
+        opening: list[str],
+        max_steps: int | None,
+        max_seconds: float | None,
+        bottleneck: Bottleneck,
     ) -> None:
         self._run_dir = run_dir
         self._opening = opening
+        self._bottleneck = bottleneck
         self._max_steps = max_steps
         self._max_seconds = max_seconds
         self._history: collections.deque[tuple[float, float]] = collections.deque(
@@ -48,6 +55,7 @@ class Progress:
             if self._live:
                 self._live.update(f"{_clock(status.seconds)}  starting", refresh=True)
             return
+        self._bottleneck.update(status)
         self._history.append((status.seconds, counts_of(status)["executor_steps"]))
         if self._live:
             self._live.update(self._bar_and_line(status), refresh=True)
@@ -70,6 +78,8 @@ class Progress:
                 f"return {evaluation['mean_return']:.2f}"
                 + (f", best {best:.2f}." if best is not None else ".")
             )
+        if advice := self._bottleneck.advice():
+            lines.append(advice)
         more = (
             f" --max_steps={2 * self._max_steps}"
             if self._max_steps and steps >= self._max_steps

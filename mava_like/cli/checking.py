@@ -1,0 +1,83 @@
+"""The command `check`."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mava_like import settings
+from mava_like.batch import TeamSpec
+from mava_like.cli import flags
+from mava_like.diagnosis import Findings, examine
+from mava_like.envs.source import EnvSource, open_source
+from mava_like.errors import UsageError
+from mava_like.settings import setting
+from mava_like.systems import BUILT_IN, find_system
+
+
+@dataclasses.dataclass(frozen=True)
+class _CheckFlags:
+    """The environment to check."""
+
+    env: str | None = setting(None, "As for `train`.")
+    env_kwargs: dict[str, Any] = setting({}, "JSON, passed to the environment.")
+
+
+def check(arguments: Sequence[str]) -> int:
+    options = flags.read(_CheckFlags, arguments)
+    with contextlib.redirect_stdout(sys.stderr):
+        source = open_source(options.env, options.env_kwargs)
+        findings = examine(source)
+    print(_describe(str(options.env), source, findings))
+    return 1 if findings.errors else 0
+
+
+def _describe(name: str, source: EnvSource, findings: Findings) -> str:
+    spec = source.team.spec
+    lines = [f"{name}: {source.kind}"]
+    for agent, (group_name, index) in source.team.slots.items():
+        if index:
+            continue
+        group, spaces = spec.groups[group_name], source.team.agent_spaces[agent]
+        images = "".join(f", among them an image of {image.shape}" for image in group.images)
+        masked = ", with a mask" if findings.masked_agents.intersection(group.agents) else ""
+        lines += [
+            f"Agents with one network: {', '.join(group.agents)}",
+            f"  Observation: {_short(spaces.observation)}; {group.feature_size:,} features{images}",
+            f"  Action: {_short(spaces.action)}{masked}",
+        ]
+    if source.is_team:
+        size = f"{spec.state_size:,} features" if spec.state_size else "none"
+        lines.append(f"Global state: {size}")
+    if findings.returns:
+        returns = zip(spec.agents, np.mean(findings.returns, axis=0), strict=True)
+        lines += [
+            f"Random play: {len(findings.returns)} episodes of about "
+            f"{findings.steps / len(findings.returns):,.0f} steps, "
+            f"{findings.steps / findings.seconds:,.0f} steps/s with these checks",
+            "  Return: " + ", ".join(f"{agent} {value:.3g}" for agent, value in returns),
+        ]
+    lines.append(f"Systems that fit: {', '.join(_fitting_systems(spec))}")
+    problems = [f"Error: {text}" for text in findings.errors]
+    problems += [f"Warning: {text}" for text in findings.warnings.values()]
+    return "\n".join(lines + (problems or ["No problems found."]))
+
+
+def _fitting_systems(spec: TeamSpec) -> list[str]:
+    fitting = []
+    for name in BUILT_IN:
+        system_class = find_system(name)
+        try:
+            system_class(settings.build(system_class.Config, system_class.defaults_for(spec)), spec)
+        except UsageError:
+            continue
+        fitting.append(name)
+    return fitting
+
+
+def _short(space: object) -> str:
+    text = " ".join(str(space).split())
+    return text if len(text) <= 160 else f"{text[:100]} ... {text[-50:]}"

@@ -1,0 +1,90 @@
+"""The commands `evaluate` and `export`."""
+
+import contextlib
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from mava_like.cli import flags
+from mava_like.errors import UsageError
+from mava_like.export import export_policy
+from mava_like.policy import Policy, load_policy
+from mava_like.runs.outputs import replacing
+from mava_like.settings import setting
+from mava_like.video import prefer_offscreen_rendering
+
+
+@dataclasses.dataclass(frozen=True)
+class _PolicyFlags:
+    run_dir: str | None = setting(None, "The run's folder.")
+    checkpoint: Literal["latest", "best"] = setting("latest", "latest or best.")
+    env: str | None = setting(None, "Replaces the run's environment, for example a moved file.")
+    env_kwargs: dict[str, Any] | None = setting(None, "Replaces the run's environment arguments.")
+    system: str | None = setting(None, "The run's own system file, if it has moved.")
+
+    def load(self) -> Policy:
+        if self.run_dir is None:
+            raise UsageError("--run_dir is needed.")
+        changes = {name: getattr(self, name) for name in ("env", "env_kwargs", "system")}
+        given = {name: value for name, value in changes.items() if value is not None}
+        return load_policy(self.run_dir, self.checkpoint, **given)
+
+
+@dataclasses.dataclass(frozen=True)
+class _EvaluateFlags(_PolicyFlags):
+    """Which saved policy to play, and how."""
+
+    episodes: int = setting(10, "Episodes to play.", minimum=1)
+    seed: int = setting(0, "Seeds the environments.", minimum=0, maximum=2**30)
+    json: bool = setting(False, "Prints one JSON object.")
+    video: str | None = setting(None, "Records the episodes to this .mp4, .webm or .gif file.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _ExportFlags(_PolicyFlags):
+    """Which saved policy to export, and where to."""
+
+    out: str | None = setting(None, "The file to write, for example policy.jax.")
+
+
+def evaluate(arguments: Sequence[str]) -> int:
+    options = flags.read(_EvaluateFlags, arguments)
+    if options.video:
+        prefer_offscreen_rendering()
+    # Environments may print, and standard output is for the result alone.
+    with contextlib.redirect_stdout(sys.stderr):
+        result = options.load().evaluate(options.episodes, options.seed, options.video)
+    if options.json:
+        print(json.dumps({k: v for k, v in dataclasses.asdict(result).items() if k != "steps"}))
+        return 0
+    print(
+        f"Return {result.mean_return:.2f} +- {result.std_return:.2f} over {result.episodes} episodes"
+    )
+    if len(result.agent_returns) > 1:
+        for agent, value in result.agent_returns.items():
+            print(f"  {agent}: {value:.2f}")
+    if options.video:
+        print(f"Wrote {options.video}")
+    return 0
+
+
+def export(arguments: Sequence[str]) -> int:
+    options = flags.read(_ExportFlags, arguments)
+    if options.out is None:
+        raise UsageError("--out is needed, for example --out=policy.jax.")
+    with replacing(options.out, "out") as path:
+        path.write_bytes(export_policy(options.load()))
+    print(f"Wrote {options.out}. With jax and flatbuffers installed:\n{_USE.format(options.out)}")
+    return 0
+
+
+_USE = """
+  import jax.export, numpy as np
+  from pathlib import Path
+
+  policy = jax.export.deserialize(bytearray(Path({!r}).expanduser().read_bytes()))
+  (_, start), _ = policy.in_tree.unflatten([np.zeros(a.shape, a.dtype) for a in policy.in_avals])
+  state = start  # At the start of each episode.
+  action, state = policy.call(observation, state)"""

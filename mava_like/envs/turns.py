@@ -1,0 +1,58 @@
+"""PettingZoo turn-based environments. A step is one move, and only the mover is present."""
+
+from typing import Any
+
+import numpy as np
+
+from mava_like.batch import Action
+from mava_like.envs.parallel import PettingZooBatch
+from mava_like.envs.team import Step
+from mava_like.replay.layout import Seen
+
+
+class TurnBatch(PettingZooBatch):
+    """Rewards come when the environment gives them. `final` shows agents that a time limit cut off."""
+
+    def step(self, actions: dict[str, Action]) -> Step:
+        step = self._blank_step(valid=np.ones(self.num_envs, bool))._replace(
+            final=self._team.blank(self.num_envs, self._with_state),
+            left=self._team.per_agent(self.num_envs, bool),
+        )
+        decoded = self._team.decode(actions)
+        for index, env in enumerate(self._envs):
+            mover = env.agent_selection
+            env.step(self._team.pick(decoded, index, mover))
+            self._set(step.acted, index, mover, True)
+            for agent, reward in env.rewards.items():
+                self._set(step.reward, index, agent, reward)
+            self._dismiss_the_ended(index, step)
+            if env.agents:
+                self._see_mover(index, step.seen)
+            else:
+                step.last[index] = step.first[index] = True
+                self._reset(index, step.seen, None)
+        return step
+
+    def _reset(self, index: int, seen: Seen, seed: int | None) -> None:
+        self._envs[index].reset(seed=seed)
+        self._see_mover(index, seen)
+
+    def _see_mover(self, index: int, seen: Seen) -> None:
+        self._see_one(index, seen, self._envs[index].agent_selection)
+
+    def _see_one(self, index: int, seen: Seen, agent: Any) -> None:
+        env = self._envs[index]
+        self._see(index, seen, [agent], {agent: env.observe(agent)}, env.infos)
+
+    def _dismiss_the_ended(self, index: int, step: Step) -> None:
+        """PettingZoo gives each agent that has ended one more turn, in which it must pass."""
+        assert step.final is not None and step.left is not None
+        env = self._envs[index]
+        while env.agents:
+            agent = env.agent_selection
+            if not (env.terminations[agent] or env.truncations[agent]):
+                return
+            self._set(step.left, index, agent, True)
+            if not env.terminations[agent]:
+                self._see_one(index, step.final, agent)
+            env.step(None)

@@ -1,0 +1,126 @@
+"""The convolutional encoder of Sample Factory (Petrenko et al. 2020)."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from mava_like import tracing
+from mava_like.batch import Array, Image, Nest
+
+# Channels, kernel size and stride.
+_LAYERS = (32, 8, 4), (64, 4, 2), (128, 3, 2)
+# A CPU runs the layers nearly twice as fast on a few images at a time, which stay in its cache.
+_CPU_CHUNK = 32
+
+
+def encode_images(features: Array, images: tuple[Image, ...]) -> Array:
+    """Replaces the pixels among `[..., D]` features with what convolutions make of them."""
+    if not images:
+        return features
+    flat = features.reshape(-1, features.shape[-1])
+    parts = [_encode(flat[:, image.span], image, f"image_{i}") for i, image in enumerate(images)]
+    encoded = jnp.concatenate([*parts, flat[:, images[-1].span.stop :]], axis=-1)
+    return encoded.reshape(*features.shape[:-1], -1)
+
+
+def _encode(pixels: Array, image: Image, name: str) -> Array:
+    pixels = pixels.reshape(-1, *image.shape)
+    pixels = jnp.moveaxis(pixels, 1, 3) if image.channels_first else pixels
+    count, *sides, channels = pixels.shape
+    layers = []
+    for index, (width, size, stride) in enumerate(_LAYERS):
+        if min(sides) < size:  # A small image runs out before the layers do.
+            break
+        initializer = hk.initializers.VarianceScaling(1.0, "fan_in", "uniform")
+        with hk.name_scope(f"{name}_{index}"):
+            weights = hk.get_parameter("w", (size, size, channels, width), init=initializer)
+            layers.append((weights, hk.get_parameter("b", (width,), init=jnp.zeros)))
+        channels, sides = width, [(side - size) // stride + 1 for side in sides]
+    if not tracing.is_for_cpu():
+        return activations(layers, pixels)[-1].reshape(count, -1)
+    chunks = pixels.reshape(-1, math.gcd(count, _CPU_CHUNK), *pixels.shape[1:])
+    return encode_in_chunks(layers, chunks).reshape(count, -1)
+
+
+def activations(layers: Nest, hidden: Array) -> list[Array]:
+    """Returns each layer's output for `[B, height, width, channels]` images."""
+    outputs = []
+    for (weights, bias), (_, _, stride) in zip(layers, _LAYERS, strict=False):
+        hidden = bias + _convolve(hidden, weights, stride)
+        hidden = jnp.where(hidden > 0, hidden, jnp.exp(jnp.minimum(hidden, 0)) - 1)  # ELU
+        outputs.append(hidden)
+    return outputs
+
+
+@jax.custom_vjp
+def encode_in_chunks(layers: Nest, chunks: Array) -> Array:
+    """The last of `activations`, for a CPU. No gradient reaches the pixels.
+
+    Inside a loop, XLA computes a convolution's gradient some thirty times more slowly than it can.
+    So the gradient is written here with operations that are fast anywhere.
+    """
+    return jax.lax.map(lambda chunk: activations(layers, chunk)[-1], chunks)
+
+
+def _forward(layers: Nest, chunks: Array) -> tuple[Array, Nest]:
+    outputs = jax.lax.map(functools.partial(activations, layers), chunks)
+    return outputs[-1], (layers, [chunks, *outputs])
+
+
+def _backward(kept: Nest, cotangents: Array) -> tuple[Nest, None]:
+    layers, values = kept
+
+    def add_chunk(total: Nest, chunk: Nest) -> tuple[Nest, None]:
+        values, cotangent = chunk
+        gradients: list[tuple[Array, Array]] = []
+        for index in reversed(range(len(layers))):
+            inputs, weights, (_, size, stride) = values[index], layers[index][0], _LAYERS[index]
+            cotangent = cotangent * (jnp.minimum(values[index + 1], 0) + 1)  # ELU's slope.
+            for_bias = cotangent.reshape(-1, cotangent.shape[-1]).sum(axis=0)
+            gradients.insert(0, (_kernel_gradient(inputs, cotangent, size, stride), for_bias))
+            if index:
+                cotangent = _input_gradient(inputs, cotangent, weights, stride)
+        return jax.tree.map(jnp.add, total, gradients), None
+
+    zeros = jax.tree.map(jnp.zeros_like, layers)
+    return jax.lax.scan(add_chunk, zeros, (values, cotangents))[0], None
+
+
+encode_in_chunks.defvjp(_forward, _backward)
+
+
+def _convolve(images: Array, kernel: Array, stride: int = 1, **options: Any) -> Array:
+    order = "NHWC", "HWIO", "NHWC"
+    options = {"padding": "VALID", "dimension_numbers": order, **options}
+    return jax.lax.conv_general_dilated(images, kernel, (stride, stride), **options)
+
+
+def _kernel_gradient(inputs: Array, cotangent: Array, size: int, stride: int) -> Array:
+    """Images take the place of channels, and the cotangent that of a spread-out kernel."""
+    rows, columns = ((side - 1) * stride + size for side in cotangent.shape[1:3])
+    swapped = inputs[:, :rows, :columns].transpose(3, 1, 2, 0), cotangent.transpose(1, 2, 0, 3)
+    # Without the barrier, XLA would merge the transposes into a convolution of the slow kind.
+    images, kernel = jax.lax.optimization_barrier(swapped)
+    return _convolve(images, kernel, rhs_dilation=(stride, stride)).transpose(1, 2, 0, 3)
+
+
+def _input_gradient(inputs: Array, cotangent: Array, weights: Array, stride: int) -> Array:
+    """Finds each patch's gradient, and adds up their overlaps in cells of `stride` by `stride`."""
+    size, _, channels, width = weights.shape
+    count, rows, columns, _ = cotangent.shape
+    patches = cotangent.reshape(-1, width) @ weights.reshape(-1, width).T
+    patches = patches.reshape(count, rows, columns, size, size * channels)
+    tall, wide = (-(-side // stride) for side in inputs.shape[1:3])
+    cells = jnp.zeros((count, tall, stride, wide, stride * channels))
+    for top, left in itertools.product(range(0, size, stride), repeat=2):
+        part = patches[..., top : top + stride, left * channels : (left + stride) * channels]
+        part, before = part.swapaxes(2, 3), (0, top // stride, 0, left // stride, 0)
+        sizes = zip(before, part.shape, cells.shape, strict=True)
+        cells += jnp.pad(part, [(first, whole - own - first) for first, own, whole in sizes])
+    pixels = cells.reshape(count, tall * stride, wide * stride, channels)
+    return pixels[:, : inputs.shape[1], : inputs.shape[2]]

@@ -1,0 +1,60 @@
+"""Refuses, before anything starts, a run that would not fit a message or the machine."""
+
+import jax
+
+from mava_like import machine
+from mava_like.batch import Nest
+from mava_like.config import Experiment
+from mava_like.errors import UsageError
+from mava_like.replay.table import TableSpec
+
+# courier's limit, less some room. It holds for every launcher, so that a run can move between them.
+MAX_MESSAGE_BYTES = 2 * 10**9
+_EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
+# Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
+_ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
+_ARRAY_OVERHEAD_BYTES = 40
+
+
+def check_weights(state: Nest, policy: Nest) -> None:
+    """A checkpoint takes both in one message."""
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, policy)))
+    _check_message("The weights and the optimiser's state", size, "--hidden_sizes")
+
+
+def check_messages(table: TableSpec, experiment: Experiment) -> None:
+    _check_message("A batch", table.sample_size * table.item_bytes, "--batch_size")
+    block = (experiment.envs_per_executor or 1) * table.item_bytes
+    _check_message("An executor's block", block, "--envs_per_executor")
+
+
+def _check_message(what: str, size: int, flag: str) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise UsageError(
+            f"{what} would take {size / 1e9:,.1f} GB, and the limit is "
+            f"{MAX_MESSAGE_BYTES / 1e9:g} GB. Lower {flag}."
+        )
+
+
+def check_executors(experiment: Experiment) -> None:
+    fitting = machine.memory_bytes() // _EXECUTOR_BYTES
+    are_processes_here = experiment.launcher != "inline" and not experiment.ray_address
+    if are_processes_here and (experiment.num_executors or 1) > fitting:
+        raise UsageError(
+            f"--num_executors={experiment.num_executors}, but this machine's memory holds "
+            f"{fitting} at most. Raise --envs_per_executor instead, or join a cluster."
+        )
+
+
+def replay_bytes(table: TableSpec, launcher: str) -> int:
+    """Returns the memory that a full replay takes, if the machine has as much."""
+    copies = 2 if table.exportable and launcher == "launchpad" else 1
+    overhead = _ITEM_OVERHEAD_BYTES.get(launcher, _ARRAY_OVERHEAD_BYTES)
+    needed = table.capacity * (copies * table.item_bytes + overhead)
+    if needed > (memory := machine.memory_bytes()):
+        flag = "--batch_size" if table.kind == "queue" else "--replay_size"
+        raise UsageError(
+            f"Replay would take {needed / 1e9:,.1f} GB, but this machine has "
+            f"{memory / 1e9:,.1f} GB. Lower {flag}."
+        )
+    return needed

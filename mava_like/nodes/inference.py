@@ -1,0 +1,110 @@
+"""Where executors' policy calls run: in each executor, or batched in one inference node."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from mava_like.acting import decide, to_host
+from mava_like.compilation import compiled
+from mava_like.graph import context
+from mava_like.nodes.executor import Answer
+from mava_like.nodes.variables import VariableClient
+from mava_like.stepping import Decision, Query
+from mava_like.system import System
+
+# A call waits this long for others to join its batch.
+_GATHER_SECONDS = 0.0005
+
+
+def _weights(variable_source: Any, update_period: int, stall_seconds: float) -> VariableClient:
+    return VariableClient(
+        variable_source,
+        update_period=update_period,
+        give_up_seconds=stall_seconds,
+        transform=jax.device_put,
+    )
+
+
+class LocalPolicy:
+    """An executor's own copy of the policy."""
+
+    def __init__(
+        self, system: System, variable_source: Any, update_period: int, stall_seconds: float
+    ) -> None:
+        self._weights = _weights(variable_source, update_period, stall_seconds)
+        self._decide = compiled(functools.partial(decide, system, False), "act")
+
+    def catch_up(self) -> None:
+        self._weights.update(wait=True)
+
+    def ask(self, query: Query) -> Answer:
+        self._weights.update()
+        decision = jax.tree.map(to_host, self._decide(self._weights.value, query))
+        version = self._weights.version
+        return lambda: (decision, version)
+
+
+@dataclasses.dataclass
+class _Waiting:
+    query: Query
+    answer: tuple[Decision, int] | None = None
+
+
+class Inference:
+    """Answers the queries that wait at the same time with one call on its device.
+
+    A query brings its own recurrent state, random key and context. So its answer is the one that
+    the executor would have computed, and a restart of this node loses nothing.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        variable_source: Any,
+        update_period: int,
+        stall_seconds: float,
+        num_lanes: int,
+    ) -> None:
+        self._weights = _weights(variable_source, update_period, stall_seconds)
+        self._weights.update(wait=True)
+        for_each = jax.vmap(functools.partial(decide, system, False), in_axes=(None, 0))
+        self._decide = {2**n: compiled(for_each, "act") for n in range(num_lanes.bit_length())}
+        self._enough = max(num_lanes // 2, 1)  # The other lanes are being stepped.
+        self._waiting: list[_Waiting] = []
+        self._queries = self._batches = 0
+
+    def catch_up(self) -> None:
+        self._weights.update(wait=True)
+
+    def decide(self, query: Query) -> tuple[Decision, int]:
+        self._weights.update()
+        mine = _Waiting(query)
+        self._waiting.append(mine)
+        context.hold_call(
+            lambda: mine.answer is not None or len(self._waiting) >= self._enough, _GATHER_SECONDS
+        )
+        try:
+            while mine.answer is None:
+                self._answer_oldest()
+        finally:
+            self._waiting = [each for each in self._waiting if each is not mine]
+        return mine.answer
+
+    def _answer_oldest(self) -> None:
+        # Each size is compiled for itself, so the sizes are powers of two.
+        size = max(size for size in self._decide if size <= len(self._waiting))
+        batch = self._waiting[:size]
+        queries = jax.tree.map(lambda *each: np.stack(each), *(each.query for each in batch))
+        decisions = jax.device_get(self._decide[size](self._weights.value, queries))
+        leaves, structure = jax.tree.flatten(decisions)
+        for index, each in enumerate(batch):
+            each.answer = (
+                jax.tree.unflatten(structure, [x[index] for x in leaves]),
+                self._weights.version,
+            )
+        del self._waiting[:size]
+        self._queries, self._batches = self._queries + size, self._batches + 1
+        context.show_status(queries_per_batch=self._queries / self._batches)

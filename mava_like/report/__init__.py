@@ -1,0 +1,1 @@
+"""One HTML page on one run or several."""

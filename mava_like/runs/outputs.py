@@ -1,0 +1,23 @@
+"""Files that a user asks for by name."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from mava_like.errors import UsageError
+
+
+@contextlib.contextmanager
+def replacing(target: str | Path, flag: str) -> Iterator[Path]:
+    """Gives a path to write to. Only a file that was finished takes the place of `target`."""
+    path = Path(target).expanduser().absolute()
+    if path.is_dir():
+        raise UsageError(f"--{flag}: {path} is a folder. Name a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+            yield Path(folder, path.name)
+            Path(folder, path.name).replace(path)
+    except OSError as error:
+        raise UsageError(f"--{flag}: cannot write {path}: {error}") from error

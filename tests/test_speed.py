@@ -1,0 +1,150 @@
+"""What makes a run fast, and what tells where its time goes. The speed itself is in benchmarks/."""
+
+import concurrent.futures
+import functools
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import TOY_FLAGS, collect, records, status, toy_experiment
+from toys import Shifts, Ticker
+
+import mava_like
+from mava_like import Experiment, UsageError, VariableSource, machine
+from mava_like.acting import blank_carry, decide
+from mava_like.graph import context
+from mava_like.learner import Learner
+from mava_like.learning.returns import generalized_advantages, vtrace
+from mava_like.learning.shuffling import random_orders
+from mava_like.nodes.inference import Inference
+from mava_like.nodes.variables import Variable
+from mava_like.stepping import ActorState, context_numbers
+
+
+def test_vtrace_on_worked_numbers():
+    reward, discount = np.array([[1.0, 2.0]]), np.array([[0.5, 0.5]])
+    steps = reward, discount, np.array([[1.0, 2.0, 4.0]]), np.ones((1, 2), bool)
+    # The errors are 1 and 2. The corrections: 0.25 * 2, and 0.5 * (1 + 0.5 * 0.5).
+    targets, advantages = vtrace(*steps, np.array([[0.5, 0.25]]), 1.0)
+    assert_allclose(targets, [[1.625, 2.5]])
+    assert_allclose(advantages, [[1.25, 2.0]])
+    assert_allclose(vtrace(*steps, np.ones((1, 2)), 0.9)[1], generalized_advantages(*steps, 0.9))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 6, 97, 4096, 300_000])
+def test_each_epoch_visits_each_row_once(rows):
+    orders = np.asarray(random_orders(np.uint32([1, 2]), 4, rows))
+    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(rows), (4, 1)))
+    assert rows < 97 or len({tuple(order[:4]) for order in orders}) == 4
+
+
+def test_steps_past_the_lag_cap_are_not_learned_from():
+    class Counting(Ticker):
+        def update(self, state, batch, key, context):
+            return state, {"acted": batch.acted["agent"].sum()}, None
+
+    plan, _, batch = collect(Counting, "CartPole-v1", 8, system_config={"max_policy_lag": 2})
+    batch = batch._replace(version=np.tile(np.int32([7, 8] * 4), (8, 1)))
+    learner = Learner(plan.system, 0)
+    learner.initialize()
+    metrics, _ = learner.update(
+        learner.stage(jax.tree.map(lambda x: x[None], batch)), {"trainer_steps": 10}
+    )
+    assert metrics["acted"] == batch.valid[:, 1::2].sum()
+    assert metrics["stale_fraction"] == batch.valid[:, ::2].sum() / 64
+
+
+def test_a_cap_that_the_environments_would_always_pass_is_refused():
+    with pytest.raises(UsageError, match="--max_policy_lag=16"):
+        mava_like.build_program(Experiment("appo", "CartPole-v1", envs_per_executor=2000))
+
+
+def test_with_a_lag_cap_executors_sample_ahead_and_start_out_of_step(tmp_path):
+    settings = {"num_executors": 2, "executor_log_interval": 1, "env_kwargs": {"lengths": [9]}}
+    config = {"max_policy_lag": 4, "length": 16}
+    mava_like.train(toy_experiment(tmp_path, max_steps=1500, system_config=config, **settings))
+    first, second = records(tmp_path, "executor")[:2]
+    # Four environments each. One call in ten is a reset, and the second takes half a rollout more.
+    assert (first["executor_steps"], second["executor_steps"]) == (4 * 15, 4 * 15 + 4 * 22)
+
+
+@pytest.mark.parametrize("name", ["appo", "r2d2"])
+def test_queries_answered_in_one_batch_get_their_own_answers(name):
+    plan, state, _ = collect(name, Shifts, 1, system_config={"recurrent": True}, central=True)
+    system, source = plan.system, VariableSource()
+    source.publish(Variable(system.policy(state), 3))
+    envs, queries = plan.setup.source.make_batch(2), []
+    for index in range(4):
+        carry = jax.tree.map(lambda x, index=index: x + index / 4, blank_carry(system, 2))
+        numbers, seen = context_numbers({}, index, 4), envs.reset(index).observation
+        queries.append(ActorState(carry, index).query(seen, np.array([True, False]), numbers))
+
+    class Patient(context.NodeContext):
+        def hold_call(self, ready, seconds):
+            return super().hold_call(ready, 60)
+
+    node = Patient("inference", 0, None, 60)
+
+    def call(query):
+        with context.acting_as(node), node.call_lock:
+            answer = inference.decide(query)
+            node.call_lock.notify_all()
+            return answer
+
+    inference = Inference(system, source, 100, 60, num_lanes=8)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(call, queries))
+    assert node.status["queries_per_batch"] == 4
+    alone = jax.jit(functools.partial(decide, system, False))
+    for query, (decision, version) in zip(queries, answers, strict=True):
+        assert version == 3
+        jax.tree.map(
+            functools.partial(assert_allclose, atol=1e-5),
+            decision,
+            alone(system.policy(state), query),
+        )
+
+
+def test_a_run_with_central_inference(launcher, tmp_path):
+    settings = {"num_executors": 2, "envs_per_executor": 3, "max_steps": 1500}
+    experiment = toy_experiment(tmp_path, launcher=launcher, inference="central", **settings)
+    program = mava_like.build_program(experiment)
+    may_use_gpu = {name for name, node in program.nodes.items() if node.options.device != "cpu"}
+    assert may_use_gpu == {"trainer", "inference"}
+    mava_like.launch(program)
+    assert status(tmp_path)["nodes"]["inference"]["policy_version"] > 10
+    assert all(0 <= record["policy_lag"] <= 3 for record in records(tmp_path, "trainer"))
+
+
+@pytest.mark.parametrize(("cores", "executors", "trainer"), [(16, 10, 6), (2, 2, 2), (1, 4, 1)])
+def test_the_trainer_gets_the_cores_that_the_executors_leave(
+    cores, executors, trainer, monkeypatch
+):
+    monkeypatch.setattr(machine, "cores", lambda: cores)
+    nodes = mava_like.build_program(
+        Experiment("appo", "CartPole-v1", num_executors=executors)
+    ).nodes
+    assert [nodes[name].options.threads for name in ("trainer", "executor/0")] == [trainer, 1]
+
+
+def test_the_closing_line_names_slow_executors(tmp_path, messages):
+    mava_like.train(
+        toy_experiment(
+            tmp_path, env_kwargs={"step_seconds": 0.002}, max_seconds=6, eval_interval=10**6
+        )
+    )
+    assert "Bottleneck: executor" in messages.text and "--num_executors" in messages.text
+    assert records(tmp_path, "trainer")[-1]["working_share"] < 0.5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The cache's place is that on Linux.")
+def test_a_second_run_compiles_nothing(start, tmp_path, monkeypatch):
+    for name in ("JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"):
+        monkeypatch.delenv(name)
+    env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
+    arguments = "train", *TOY_FLAGS, "--launcher=inline", "--max_steps=200"
+    first, second = (start(*arguments, f"--seed={n}", env=env).finish().err for n in (0, 1))
+    assert "CACHE MISS for 'jit__run_updates'" in first
+    assert "cache hit for 'jit__run_updates'" in second and "CACHE MISS" not in second
