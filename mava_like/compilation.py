@@ -16,7 +16,8 @@ from mava_like.graph.context import compiling
 
 Use = Literal["once", "act", "update"]
 
-_CACHE_BYTES = 2**30
+_CACHE_BYTES = 2**28
+_THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
 # A process that holds the lock longer than this is not waited for.
 _LOCK_SECONDS = 60.0
 
@@ -66,6 +67,9 @@ def _one_process_at_a_time(lowered: Any) -> Iterator[None]:
             name = hashlib.sha256(lowered.as_text().encode()).hexdigest()[:3]
             with contextlib.suppress(OSError, NotImplementedError):  # A timeout is an OSError too.
                 stack.enter_context(filelock.FileLock(folder / "locks" / name, _LOCK_SECONDS))
+            # However quickly it compiles. The user's own functions keep the threshold that they had.
+            stack.callback(jax.config.update, _THRESHOLD, getattr(jax.config, _THRESHOLD))
+            jax.config.update(_THRESHOLD, 0)
         yield
 
 
@@ -88,5 +92,4 @@ def _cache_folder() -> Path | None:
         return None
     config.update("jax_compilation_cache_dir", str(folder))
     config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-    config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return folder

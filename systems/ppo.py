@@ -132,7 +132,9 @@ class PPO(System):
 
     @classmethod
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
-        return _FOR_IMAGES if spec.has_images else {}
+        # In self-play, both sides soon play the same few games unless they are kept exploring.
+        for_turns = {"entropy_cost": 0.2} if spec.turn_based else {}
+        return (_FOR_IMAGES if spec.has_images else {}) | for_turns
 
     def init(self, key: Array) -> State:
         groups, actor, critic = self.spec.groups, {}, {}

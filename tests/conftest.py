@@ -13,7 +13,6 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 # Many tests compile the same functions, each in new processes.
 _CACHE = Path(tempfile.gettempdir()) / f"mava-like-test-cache-{os.getuid()}"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
 # Set here as well, since JAX has read its environment by now.
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])

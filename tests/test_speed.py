@@ -118,6 +118,19 @@ def test_a_run_with_central_inference(launcher, tmp_path):
     assert all(0 <= record["policy_lag"] <= 3 for record in records(tmp_path, "trainer"))
 
 
+def test_the_launcher_starts_no_jax_backend_and_so_takes_no_gpu(start, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import jax, mava_like\n"
+        "from jax._src import xla_bridge\n"
+        "from mava_like.systems import BUILT_IN\n"
+        "for name in BUILT_IN:\n"
+        "    env = 'Pendulum-v1' if name in ('sac', 'flashsac', 'dmpo') else 'two_step_game'\n"
+        "    mava_like.build_program(mava_like.Experiment(name, env, launcher='ray'))\n"
+        "    print(xla_bridge.backends_are_initialized())\n"
+    )
+    assert set(start(script=tmp_path / "script.py").finish().out.split()) == {"False"}
+
+
 @pytest.mark.parametrize(("cores", "executors", "trainer"), [(16, 10, 6), (2, 2, 2), (1, 4, 1)])
 def test_the_trainer_gets_the_cores_that_the_executors_leave(
     cores, executors, trainer, monkeypatch
@@ -141,8 +154,7 @@ def test_the_closing_line_names_slow_executors(tmp_path, messages):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The cache's place is that on Linux.")
 def test_a_second_run_compiles_nothing(start, tmp_path, monkeypatch):
-    for name in ("JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"):
-        monkeypatch.delenv(name)
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
     arguments = "train", *TOY_FLAGS, "--launcher=inline", "--max_steps=200"
     first, second = (start(*arguments, f"--seed={n}", env=env).finish().err for n in (0, 1))

@@ -1,6 +1,7 @@
 """PettingZoo parallel environments, whose agents may leave and join."""
 
 import abc
+import operator
 from typing import Any
 
 import numpy as np
@@ -37,16 +38,37 @@ def without_checks(env: Any) -> Any:
 
     checks = wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper
     if type(env) is conversions.aec_to_parallel_wrapper:
-        env.aec_env = without_checks(env.aec_env)
-        # The conversion asks for each agent's observation before its move, and drops it.
-        env.aec_env.last = _nothing_last
+        env.aec_env = _WithoutLast(without_checks(env.aec_env))
     while type(env) in checks:
         env = env.env
     return env
 
 
-def _nothing_last() -> tuple[None, ...]:
-    return (None,) * 5
+class _WithoutLast:
+    """The conversion to a parallel environment calls `last` before each move, and drops the answer."""
+
+    # Several times faster than `__getattr__`, for what the conversion reads in its loop.
+    agents, agent_selection, rewards, terminations, truncations, step, observe = (
+        property(operator.attrgetter(f"_env.{name}"))
+        for name in (
+            "agents",
+            "agent_selection",
+            "rewards",
+            "terminations",
+            "truncations",
+            "step",
+            "observe",
+        )
+    )
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def last(self) -> tuple[None, ...]:
+        return (None,) * 5
 
 
 class PettingZooBatch(abc.ABC):

@@ -29,9 +29,15 @@ class TurnBatch(PettingZooBatch):
             if env.agents:
                 self._see_mover(index, step.seen)
             else:
-                step.last[index] = step.first[index] = True
-                self._reset(index, step.seen, None)
+                self._begin_anew(index, step)
         return step
+
+    def _begin_anew(self, index: int, step: Step) -> None:
+        assert step.left is not None
+        step.last[index] = step.first[index] = True
+        for left in step.left.values():  # Also those that the game dropped without a last turn.
+            left[index] = True
+        self._reset(index, step.seen, None)
 
     def _reset(self, index: int, seen: Seen, seed: int | None) -> None:
         self._envs[index].reset(seed=seed)

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-WIDTH, _ROW_HEIGHT = 900, 110
+WIDTH, _ROW_HEIGHT, _PER_ROW = 900, 110, 6
 
 
 class Box(NamedTuple):
@@ -31,8 +31,9 @@ def lay_out(nodes: Sequence[Mapping[str, Any]]) -> Diagram:
         for caller, callees in calls.items():
             depth |= {c: min(max(depth[c], depth[caller] + 1), len(counts)) for c in callees}
     boxes = {}
-    for row, level in enumerate(sorted(set(depth.values()))):
-        kinds = [kind for kind in counts if depth[kind] == level]
+    levels = [[kind for kind in counts if depth[kind] == n] for n in sorted(set(depth.values()))]
+    rows = [level[i : i + _PER_ROW] for level in levels for i in range(0, len(level), _PER_ROW)]
+    for row, kinds in enumerate(rows):
         for place, kind in enumerate(kinds):
             label = kind if counts[kind] == 1 else f"{kind} x {counts[kind]}"
             boxes[kind] = Box(label, WIDTH * (place + 0.5) / len(kinds), 25 + row * _ROW_HEIGHT)
