@@ -67,13 +67,12 @@ def _rllib(
 def _sac(width: int, batch: int) -> dict[str, Contender]:
     """Both make one update for each step."""
     ours = {"hidden_sizes": f"{width},{width}", "batch_size": batch, "samples_per_insert": batch}
-    theirs = {"policy_kwargs": {"net_arch": [width, width]}, "batch_size": batch, "envs": 8}
-    theirs |= {"algorithm": "SAC", "env": "Pendulum-v1", "gradient_steps": 8}
+    ours |= {"envs_per_executor": 32, "updates_per_call": 32, "log_interval": 32}
+    theirs = {"policy_kwargs": {"net_arch": [width, width]}, "batch_size": batch, "envs": 32}
+    theirs |= {"algorithm": "SAC", "env": "Pendulum-v1", "gradient_steps": 32}
     return {
         f"sac {width}: sb3": Contender("stable_baselines3", theirs),
-        f"sac {width}: ours": _ours(
-            system="sac", env="Pendulum-v1", launcher="inline", log_interval=16, **ours
-        ),
+        f"sac {width}: ours": _ours(system="sac", env="Pendulum-v1", launcher="inline", **ours),
     }
 
 
@@ -93,9 +92,7 @@ CONTENDERS = {
     "start: launchpad": _our_cartpole("appo", "launchpad", batch_size=4096, seconds=0),
     "start: ray": _our_cartpole("appo", "ray", batch_size=4096, seconds=0),
     "start: sb3": Contender("stable_baselines3", _SB3_PPO, seconds=0, goal=475),
-    "plain: sample factory": _sample_factory_cartpole(
-        num_envs_per_worker=128, batched_sampling=False
-    ),
+    "plain: sample factory": _sample_factory_cartpole(num_workers=2, num_envs_per_worker=64),
     "plain: rllib": Contender("rllib", _rllib("CartPole-v1", 2, 64, 4096, 1024, 3e-3)),
     "plain: appo": _our_cartpole("appo", "launchpad", env=_PLAIN, batch_size=4096, num_executors=2),
     "spread: rllib": Contender("rllib", _rllib("spread", 2, 10, 2048, 512, 1e-3), seconds=12),
@@ -107,6 +104,7 @@ CONTENDERS = {
         env="vizdoom/health_gathering_supreme",
         launcher="launchpad",
         num_executors=2,
+        minibatch_size=1024,
     ),
     **_sac(128, 128),
     **_sac(256, 256),

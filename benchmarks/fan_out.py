@@ -67,7 +67,7 @@ class Caller:
 
 def _message_costs() -> None:
     plan = make_plan(mava_like.Experiment("mappo", _SPREAD))
-    policy = jax.tree.leaves(jax.eval_shape(plan.setup.system.policy, plan.state_shapes))
+    policy = jax.tree.leaves(jax.eval_shape(plan.system.policy, plan.state_shapes))
     sizes = [sum(leaf.size * leaf.dtype.itemsize for leaf in policy), 10**6, 10**7]
     block = np.random.default_rng(0).integers(0, 256, (16, plan.table.item_bytes), np.uint8)
     program = mava_like.Program()

@@ -1,4 +1,4 @@
-"""Shares the machine's cores and GPUs among the nodes, and knows what relieves each of them."""
+"""Shares the machine's cores and GPUs among the nodes."""
 
 from typing import Any
 
@@ -22,41 +22,11 @@ def inference_options(plan: Plan) -> dict[str, Any]:
         # `auto`, because under Ray a trainer on several GPUs may leave none.
         "device": "cpu" if plan.experiment.trainer_device == "cpu" else "auto",
         "gpu_share": 0.5,
-        "threads": max(_spare_cores(plan) // 2, 1),
+        "threads": max(spare_cores(plan) // 2, 1),
     }
 
 
-def remedies(plan: Plan) -> dict[str, str]:
-    """For each kind of node, what to change when it is the slowest."""
-    settings, config = plan.experiment, plan.system.config
-    cheaper = [name for name in ("num_epochs", "samples_per_insert") if hasattr(config, name)]
-    trainer = "".join(f"Lower --{name}, or t" for name in cheaper[:1]) or "T"
-    if settings.launcher == "inline":
-        executor = "Raise --num_executors under --launcher=auto, or raise --envs_per_executor."
-    elif settings.ray_address or _spare_cores(plan) > 1:
-        executor = "Raise --num_executors."
-    else:
-        executor = "Raise --envs_per_executor, or --num_executors on a machine with more cores."
-    return {
-        "trainer": f"{trainer}rain on a GPU with --trainer_device=gpu.",
-        "executor": executor,
-        "inference": "Raise --envs_per_executor, or use --inference=local.",
-        "replay": "Lower --samples_per_insert, or raise --envs_per_executor."
-        if hasattr(config, "samples_per_insert")
-        else "Raise --envs_per_executor.",
-        "variable_source": "Raise --variable_update_period.",
-        "checkpointer": "Raise --checkpoint_seconds.",
-        "metrics": "Raise --log_interval and --executor_log_interval.",
-        # At leisure in a process of its own, it holds nobody up.
-        **(
-            {"evaluator": "Raise --eval_interval, or lower --eval_episodes."}
-            if settings.eval_interval or settings.launcher == "inline"
-            else {}
-        ),
-    }
-
-
-def _spare_cores(plan: Plan) -> int:
+def spare_cores(plan: Plan) -> int:
     """Each executor has one thread, and the other nodes mostly wait."""
     return machine.cores() - (plan.experiment.num_executors or 1)
 
@@ -70,4 +40,4 @@ def _trainer_threads(plan: Plan) -> int | None:
     has_images = plan.system.spec.has_images
     if executors_wait_for_it or has_images:
         return machine.cores()
-    return min(max(_spare_cores(plan), 2), machine.cores())  # No executor works all the time.
+    return min(max(spare_cores(plan), 2), machine.cores())  # No executor works all the time.

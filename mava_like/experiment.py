@@ -20,6 +20,7 @@ from mava_like.nodes.setup import derive_seed
 from mava_like.nodes.trainer import Trainer
 from mava_like.nodes.variables import VariableSource
 from mava_like.plan import Plan, make_plan, name_of
+from mava_like.remedies import remedies
 from mava_like.replay.service import Replay
 from mava_like.resume import counts_to_resume_from
 from mava_like.runs.bottleneck import Bottleneck
@@ -63,7 +64,7 @@ def build_program(experiment: Experiment) -> Program:
             opening,
             settings.max_steps,
             settings.max_seconds,
-            Bottleneck(budget.remedies(plan)),
+            Bottleneck(remedies(plan)),
         ),
     ]
     return program

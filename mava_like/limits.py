@@ -9,7 +9,7 @@ from mava_like.errors import UsageError
 from mava_like.replay.table import TableSpec
 
 # courier's limit, less some room. It holds for every launcher, so that a run can move between them.
-MAX_MESSAGE_BYTES = 2 * 10**9
+_MAX_MESSAGE_BYTES = 2 * 10**9
 _EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
 # Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
 _ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
@@ -29,10 +29,10 @@ def check_messages(table: TableSpec, experiment: Experiment) -> None:
 
 
 def _check_message(what: str, size: int, flag: str) -> None:
-    if size > MAX_MESSAGE_BYTES:
+    if size > _MAX_MESSAGE_BYTES:
         raise UsageError(
             f"{what} would take {size / 1e9:,.1f} GB, and the limit is "
-            f"{MAX_MESSAGE_BYTES / 1e9:g} GB. Lower {flag}."
+            f"{_MAX_MESSAGE_BYTES / 1e9:g} GB. Lower {flag}."
         )
 
 

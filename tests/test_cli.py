@@ -175,6 +175,23 @@ def test_flag_files_as_people_save_them(encoding, tmp_path):
     )
 
 
+def test_flag_files_pasted_from_a_shell(tmp_path):
+    lines = (
+        "--env_kwargs='{\"a\": 1}' \\",
+        '--run_dir "my runs"',
+        "--seed = 3",
+        "--stop_at_return -5",
+    )
+    (tmp_path / "flags").write_text("\n".join(lines))
+    given, _ = read_experiment([f"--flagfile={tmp_path}/flags"])
+    assert (given.env_kwargs, given.run_dir, given.seed, given.stop_at_return) == (
+        {"a": 1},
+        "my runs",
+        3,
+        -5,
+    )
+
+
 def test_help_lists_the_systems_own_settings():
     with pytest.raises(HelpRequested, match=r"(?s)--max_steps.*--burn_in=4"):
         training.train(["--system=r2d2", "--help"])

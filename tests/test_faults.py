@@ -133,6 +133,23 @@ def test_workers_that_die_or_stall_restart_while_training_goes_on(
     run.check_consistent()
 
 
+def test_the_inference_node_restarts_alone(process_launcher, start, tmp_path):
+    run = Run(start, tmp_path, process_launcher, "--inference=central")
+
+    def wait_for_updates():
+        goal = status(run.dir)["counts"].get("trainer_steps", 0) + 10
+        run.command.wait_for(lambda: status(run.dir)["counts"].get("trainer_steps", 0) > goal)
+
+    wait_for_updates()
+    run.signal("inference")
+    run.command.wait_for(run.restarts)
+    wait_for_updates()
+    assert (run.node("inference")["restarts"], run.restarts()) == (1, 1)
+    assert "/jaxlib/" not in Path(f"/proc/{run.node('variable_source')['pid']}/maps").read_text()
+    run.stop(signal.SIGINT)
+    run.check_consistent()
+
+
 def test_the_run_goes_on_from_its_checkpoint_when_the_trainer_or_a_service_dies(
     process_launcher, start, tmp_path
 ):

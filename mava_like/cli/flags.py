@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,9 +37,16 @@ def expand_flag_files(arguments: Sequence[str], depth: int = 0) -> list[str]:
         except (OSError, UnicodeError) as error:
             raise UsageError(f"--flagfile: cannot read {path}: {error}") from None
         lines = [line.strip() for line in text.splitlines()]
-        kept = [line for line in lines if line and not line.startswith(("#", "//"))]
+        kept = [_as_argument(line) for line in lines if line and not line.startswith(("#", "//"))]
         expanded += expand_flag_files(kept, depth + 1)
     return expanded
+
+
+def _as_argument(line: str) -> str:
+    """People paste lines from a shell, with its quotes, spaces and closing backslashes."""
+    line = re.sub(r"\s+\\$", "", line)
+    match = re.fullmatch(r"(--?\w+)(?:\s*=\s*|\s+(?!-\D))(['\"]?)(.*)\2", line)
+    return f"{match[1]}={match[3]}" if match else line
 
 
 def parse(

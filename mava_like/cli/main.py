@@ -69,9 +69,8 @@ def _run_command(arguments: list[str]) -> int:
         return 0
     if name not in _COMMANDS:
         raise UsageError(f"There is no command '{name}'.{suggestion(name, _COMMANDS)}\n\n{_USAGE}")
-    return getattr(importlib.import_module(f"{__package__}.{_COMMANDS[name][0]}"), name)(
-        arguments[1:]
-    )
+    module = importlib.import_module(f"{__package__}.{_COMMANDS[name][0]}")
+    return getattr(module, name)(arguments[1:])
 
 
 def _exit_with(run: Callable[[], int]) -> NoReturn:

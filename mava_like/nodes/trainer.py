@@ -98,9 +98,8 @@ class Trainer:
 
     def _take_batches(self) -> _Staged | None:
         prefetch, self._prefetch = self._prefetch, None
-        return (
-            context.current().result_of(prefetch) if prefetch else None
-        ) or self._stage_batches()
+        staged = context.current().result_of(prefetch) if prefetch else None
+        return staged or self._stage_batches()
 
     def _stage_batches(self) -> _Staged | None:
         began = time.monotonic()
