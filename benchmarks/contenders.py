@@ -60,6 +60,7 @@ def _rllib(
 ) -> dict[str, Any]:
     training = {"train_batch_size_per_learner": batch, "minibatch_size": minibatch, "lr": lr}
     training |= {"num_epochs": 4, "lambda_": 0.95, "vf_loss_coeff": 0.01, "vf_clip_param": 1e4}
+    training |= {"gamma": 0.9, "lambda_": 0.8} if env == "spread" else {}
     sizes = {"workers": workers, "envs": envs, "shared_torso": env != "spread"}
     return {"env": env, "training": training, **sizes}
 
@@ -82,7 +83,7 @@ _SB3_PPO |= {"batch_size": 1024, "n_epochs": 4, "learning_rate": 1e-2}
 _DOOM = {"env": "doom_health_gathering_supreme", "batch_size": 1024, "num_epochs": 1, "rollout": 32}
 _DOOM |= {"num_workers": 2, "num_envs_per_worker": 16, "decorrelate_envs_on_one_worker": False}
 _SPREAD = {"env": "mpe2.simple_spread_v3", "batch_size": 2048, "minibatch_size": 512}
-_SPREAD |= {"num_epochs": 4, "num_executors": 2}
+_SPREAD |= {"discount": 0.9, "gae_lambda": 0.8, "num_epochs": 4, "num_executors": 2}
 
 CONTENDERS = {
     "batched: sample factory": _sample_factory_cartpole(batched_envs=128),

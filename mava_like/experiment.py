@@ -54,7 +54,6 @@ def build_program(experiment: Experiment) -> Program:
     opening = _opening_lines(program, plan, counts)
     program.observers += [
         RunFolder(
-            program.check,
             plan.run_dir,
             plan.saved_settings(),
             dict.fromkeys(COUNT_NAMES, 0) | counts,

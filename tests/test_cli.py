@@ -33,7 +33,7 @@ def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
         f"--run_dir={run_dir}",
     ).finish()
     assert command.out == ""
-    ours = r"Training |Launcher: |\d:\d\d:\d\d \| |Finished |[\d,]+ steps, |Bottleneck: |To evaluate: |To resume: "
+    ours = r"Training |Launcher: |\d:\d\d:\d\d \| |Finished |[\d,]+ steps, |Bottleneck: |To \w+: "
     assert all(re.match(ours, line) for line in command.err.splitlines()), command.err
     assert f"evaluate --run_dir='{run_dir}'" in command.err
     returns = [record["mean_return"] for record in records(run_dir, "executor")]

@@ -153,10 +153,8 @@ def test_recurrent_state_does_not_outlive_its_episode(name):
         for sequence in (earlier, 0):
             for step in range(2, 5):
                 seen = jax.tree.map(lambda x: x[[sequence] * 2, step], batch.observation)  # noqa: B023
-                _, carry, _ = actor.act(
-                    system.policy(state), seen, np.full(2, step == 2), context_numbers({})
-                )
-            carries.append(np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(carry)]))
+                actor.act(system.policy(state), seen, np.full(2, step == 2), context_numbers({}))
+            carries.append(np.concatenate([x.ravel() for x in jax.tree.leaves(actor.carry)]))
     assert (carries[0] != carries[2]).any()
     np.testing.assert_array_equal(carries[1], carries[3])
 
@@ -266,12 +264,9 @@ def test_flashsac_holds_its_noise_for_zeta_distributed_times():
         for name, g in system.spec.groups.items()
     }
     for step in range(19):
-        noises.append(
-            actor.act(system.policy(state), seen, np.full(500, step == 0), context_numbers({}))[1][
-                "early"
-            ][0][..., 0]
-        )
-    held = np.argmax(np.array(noises[1:]) != noises[1], axis=0)
+        actor.act(system.policy(state), seen, np.full(500, step == 0), context_numbers({}))
+        noises.append(actor.carry["early"][0][..., 0])
+    held = np.argmax(np.array(noises) != noises[0], axis=0)
     assert held.max() <= 16
     assert (held == 1).mean() == pytest.approx(1 / np.sum(1 / np.arange(1, 17) ** 2), abs=0.04)
 

@@ -47,8 +47,9 @@ def _as_image(space: Any, begin: int) -> Image | None:
         return None
     if len(space.shape) not in (2, 3):
         return None
-    shape = space.shape if len(space.shape) == 3 else (*space.shape, 1)
-    channels_first = shape[0] < shape[2]
+    first, second, third = (*space.shape, 1)[:3]
+    shape = first, second, third
+    channels_first = first < third
     is_large = min(shape[1:] if channels_first else shape[:2]) >= _MIN_IMAGE_SIDE
     return Image(begin, shape, channels_first) if is_large else None
 

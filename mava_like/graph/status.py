@@ -14,6 +14,7 @@ class NodeStatus:
     restarts: int
     values: dict[str, Any]  # What the node gave to `show_status`.
     time_use: TimeUse = dataclasses.field(default_factory=TimeUse)
+    calls: tuple[str, ...] = ()  # The nodes whose handles it has.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -57,7 +57,8 @@ class Supervisor:
     def __init__(self, program: Program, launcher: str) -> None:
         self._program = program
         self._launcher = launcher
-        order = _stop_order(program)
+        self._edges = program.check()
+        order = _stop_order(program, self._edges)
         self._slots = {name: _Slot(node, order[name]) for name, node in program.nodes.items()}
         self._started = time.monotonic()
         self._finish_reason: str | None = None
@@ -93,7 +94,13 @@ class Supervisor:
             state, reason = "stopped", f"got {signal.Signals(self.signal).name}"
         nodes = {
             name: NodeStatus(
-                name, s.report.host, s.report.pid, s.restarts, s.report.status, s.report.time_use
+                name,
+                s.report.host,
+                s.report.pid,
+                s.restarts,
+                s.report.status,
+                s.report.time_use,
+                tuple(self._edges[name]),
             )
             for name, s in self._slots.items()
         }
@@ -209,10 +216,10 @@ class Supervisor:
                 self._end(slot)
 
 
-def _stop_order(program: Program) -> dict[str, set[str]]:
+def _stop_order(program: Program, edges: dict[str, list[str]]) -> dict[str, set[str]]:
     """For each node, those that must have stopped first. Nodes on a cycle stop together."""
     before = {name: set(node.options.stop_after) for name, node in program.nodes.items()}
-    for caller, callees in program.check().items():
+    for caller, callees in edges.items():
         for callee in callees:
             before[callee].add(caller)
     for middle in before:

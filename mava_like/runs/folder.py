@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -68,12 +68,10 @@ class RunFolder:
 
     def __init__(
         self,
-        edges: Callable[[], Mapping[str, list[str]]],
         path: Path,
         settings: Mapping[str, Any],
         counts: Mapping[str, float],
     ) -> None:
-        self._edges = edges
         self._path = path
         self._settings = settings
         self._counts = dict(counts)
@@ -81,7 +79,6 @@ class RunFolder:
 
     def start(self, launcher: str) -> None:
         read_config(self._path)
-        self._calls = self._edges()  # Not before: the user may still have changed the graph.
         self._lock = filelock.FileLock(self._path / _LOCK, timeout=0, thread_local=False)
         try:
             self._path.mkdir(parents=True, exist_ok=True)
@@ -100,7 +97,7 @@ class RunFolder:
         nodes = [
             {"name": node.name, "host": node.host, "pid": node.pid, "restarts": node.restarts}
             | {key: value for key, value in node.values.items() if key == "policy_version"}
-            | {"working_share": node.time_use.working_share(), "calls": self._calls[node.name]}
+            | {"working_share": node.time_use.working_share(), "calls": node.calls}
             for node in status.nodes.values()
         ]
         failed = status.state == "failed"
