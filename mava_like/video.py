@@ -40,6 +40,8 @@ class _Film:
 
     def __init__(self, path: Path) -> None:
         self._ffmpeg = import_extra("imageio_ffmpeg", "video")
+        # Or it starts ffmpeg by a kind of fork that is unsafe beside JAX's threads.
+        os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")
         self._path = path
         self._writer: Any = None
 
