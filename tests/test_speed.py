@@ -155,8 +155,12 @@ def test_the_closing_line_names_slow_executors(tmp_path, messages):
 @pytest.mark.skipif(sys.platform != "linux", reason="The cache's place is that on Linux.")
 def test_a_second_run_compiles_nothing(start, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
-    env = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
-    arguments = "train", *TOY_FLAGS, "--launcher=inline", "--max_steps=200"
-    first, second = (start(*arguments, f"--seed={n}", env=env).finish().err for n in (0, 1))
-    assert "CACHE MISS for 'jit__run_updates'" in first
-    assert "cache hit for 'jit__run_updates'" in second and "CACHE MISS" not in second
+    (tmp_path / "script.py").write_text(
+        "import jax, mava_like\n"
+        "jax.monitoring.register_event_listener(lambda event, **_: print(event))\n"
+        "mava_like.run_script(mava_like.train, launcher='inline', max_steps=200)\n"
+    )
+    options = {"script": tmp_path / "script.py", "env": {"XDG_CACHE_HOME": str(tmp_path / "cache")}}
+    first, second = (start(*TOY_FLAGS, f"--seed={n}", **options).finish().out for n in (0, 1))
+    assert first.count("cache_misses") == second.count("cache_hits") >= 4
+    assert "cache_misses" not in second
