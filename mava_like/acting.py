@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Action, Array, Nest, Observation, TeamSpec
-from mava_like.compilation import compiled
+from mava_like.compilation import compiled, to_device
 from mava_like.envs.team import EnvBatch
 from mava_like.stepping import (
     ActorState,
@@ -117,7 +117,7 @@ class Player:
         count, agents = self._envs.num_envs, self._spec.agents
         # Each environment has a quota: taking the first to finish would favour short episodes.
         wanted = episodes // count + (np.arange(count) < episodes % count)
-        params, numbers = jax.device_put((params, context_numbers(counts)))
+        params, numbers = to_device((params, context_numbers(counts)))
         self._actor.reseed(seed)
         tracker, returns, steps = ReturnTracker(count, len(agents)), [], 0
         seen, first = self._envs.reset(seed), np.ones(count, bool)

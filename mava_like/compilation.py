@@ -12,7 +12,7 @@ import filelock
 import jax
 
 from mava_like import machine, tracing
-from mava_like.graph.context import compiling
+from mava_like.graph import context
 
 Use = Literal["once", "act", "update"]
 
@@ -36,8 +36,9 @@ class compiled:
 
     def prepare(self, *args: Any) -> None:
         """Compiles now, for arguments like these."""
-        on_cpu = jax.default_backend() == "cpu"
-        with compiling(), tracing.for_cpu(on_cpu):
+        device = node_devices()[0]
+        on_cpu = device.platform == "cpu"
+        with context.compiling(), tracing.for_cpu(on_cpu), jax.default_device(device):
             lowered = jax.jit(self._function).lower(*args)
             with _one_process_at_a_time(lowered):
                 self._executable = lowered.compile(self._cpu_options if on_cpu else {})
@@ -46,6 +47,15 @@ class compiled:
         if self._executable is None:
             self.prepare(*args)
         return self._executable(*args)
+
+
+def node_devices() -> list[Any]:
+    """The devices that this node computes on. Under `inline`, JAX sees those of all nodes."""
+    return jax.devices(None if context.current().may_use_gpu else "cpu")
+
+
+def to_device(nest: Any) -> Any:
+    return jax.device_put(nest, node_devices()[0])
 
 
 def _cpu_options(use: Use) -> dict[str, Any]:

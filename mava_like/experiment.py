@@ -123,7 +123,6 @@ def _add_workers(program: Program, plan: Plan, make_policy: Callable[[], PolicyC
         **handles("variable_source", "replay", "checkpointer"),
         services=services,
         num_devices=settings.trainer_devices,
-        on_cpu=settings.trainer_device == "cpu",
         log_interval=settings.log_interval,
         eval_interval=settings.eval_interval,
         checkpoint_seconds=settings.checkpoint_seconds,

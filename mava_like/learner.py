@@ -11,19 +11,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mava_like.acting import as_floats
 from mava_like.batch import Array, Batch, Nest
-from mava_like.compilation import compiled
+from mava_like.compilation import compiled, node_devices
 from mava_like.errors import FatalError, UsageError
 from mava_like.stepping import context_numbers
 from mava_like.system import Context, System
 
 
 class Learner:
-    def __init__(
-        self, system: System, seed: int, num_devices: int = 1, on_cpu: bool = False
-    ) -> None:
+    def __init__(self, system: System, seed: int, num_devices: int = 1) -> None:
         self._system = system
         self._seed = seed
-        devices = jax.devices("cpu" if on_cpu else None)
+        devices = node_devices()
         if len(devices) < num_devices:
             raise FatalError(f"--trainer_devices={num_devices}, but JAX sees only {devices}.")
         mesh = Mesh(np.array(devices[:num_devices]), ("batch",))
@@ -93,15 +91,16 @@ def _without_stale_steps(batch: Batch, context: Context, max_lag: int) -> tuple[
     return batch._replace(acted=acted), {"stale_fraction": jnp.mean(stale)}
 
 
-def provide_devices(num_devices: int, needs_gpu: bool) -> None:
+def provide_devices(num_devices: int, kind: str) -> None:
     """For a trainer in this process: simulates CPU devices if JAX has not started yet."""
     if num_devices > 1:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", num_devices)
-    if needs_gpu and jax.default_backend() == "cpu":
+    devices = jax.devices("cpu" if kind == "cpu" else None)
+    if kind == "gpu" and devices[0].platform == "cpu":
         raise UsageError("--trainer_device=gpu, but JAX finds no GPU.")
-    if len(jax.devices()) < num_devices:
-        raise UsageError(f"--trainer_devices={num_devices}, but JAX has only {jax.devices()}.")
+    if len(devices) < num_devices:
+        raise UsageError(f"--trainer_devices={num_devices}, but JAX has only {devices}.")
 
 
 def require_finite(arrays: Mapping[str, np.ndarray], owner: str) -> None:

@@ -73,7 +73,7 @@ def make_plan(experiment: Experiment) -> Plan:
     system, source = open_system(experiment)
     _check_data(system.data, experiment)
     if launcher == "inline":
-        provide_devices(experiment.trainer_devices, experiment.trainer_device == "gpu")
+        provide_devices(experiment.trainer_devices, experiment.trainer_device)
     experiment = _fill_in(experiment, system, launcher)
     shapes = state_shapes(system)
     policy = jax.eval_shape(system.policy, shapes)

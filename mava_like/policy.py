@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from mava_like.acting import Actor, Evaluation, Player
+from mava_like.compilation import to_device
 from mava_like.config import Experiment
 from mava_like.envs.source import EnvSource
 from mava_like.errors import UsageError
@@ -26,7 +27,7 @@ class Policy:
     def __init__(self, experiment: Experiment, arrays: Mapping[str, Any], counts: Any) -> None:
         self.system, self.source = open_system(experiment)
         shapes = jax.eval_shape(self.system.policy, state_shapes(self.system))
-        self.params = jax.device_put(from_named_arrays(shapes, arrays))
+        self.params = to_device(from_named_arrays(shapes, arrays))
         self.counts = counts
         self._max_episode_steps = experiment.eval_episode_steps
         self._actor = Actor(self.system, 1, experiment.seed, evaluation=True)

@@ -68,6 +68,7 @@ class NodeContext:
         self.order: StopOrder | None = None
         self.closing = False
         self.compiling = False
+        self.may_use_gpu = True  # If its process sees one.
         self.changed = threading.Event()
         self.call_lock = threading.Condition()
         self._transport = transport

@@ -22,8 +22,9 @@ T = TypeVar("T")
 
 
 class _InlineContext(context.NodeContext):
-    def __init__(self, name: str, incarnation: int, backend: "InlineBackend") -> None:
-        super().__init__(name, incarnation, backend.call, float("inf"))
+    def __init__(self, node: Node, incarnation: int, backend: "InlineBackend") -> None:
+        super().__init__(node.name, incarnation, backend.call, float("inf"))
+        self.may_use_gpu = node.options.device != "cpu"
         self._backend = backend
 
     def sleep(self, seconds: float) -> None:
@@ -78,7 +79,7 @@ class InlineBackend:
         self._scheduler = greenlet.getcurrent()
 
     def start(self, node: Node, incarnation: int) -> _InlineWorker:
-        self._workers[node.name] = _InlineWorker(node, _InlineContext(node.name, incarnation, self))
+        self._workers[node.name] = _InlineWorker(node, _InlineContext(node, incarnation, self))
         return self._workers[node.name]
 
     def advance(self) -> None:

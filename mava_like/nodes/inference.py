@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mava_like.acting import decide, to_host
-from mava_like.compilation import compiled
+from mava_like.compilation import compiled, node_devices, to_device
 from mava_like.graph import context
 from mava_like.nodes.executor import Answer
 from mava_like.nodes.variables import VariableClient
@@ -24,7 +24,7 @@ def _weights(variable_source: Any, update_period: int, stall_seconds: float) -> 
         variable_source,
         update_period=update_period,
         give_up_seconds=stall_seconds,
-        transform=jax.device_put,
+        transform=to_device,
     )
 
 
@@ -70,6 +70,7 @@ class Inference:
     ) -> None:
         self._weights = _weights(variable_source, update_period, stall_seconds)
         self._weights.update(wait=True)
+        context.show_status(device=node_devices()[0].device_kind)
         for_each = jax.vmap(functools.partial(decide, system, False), in_axes=(None, 0))
         self._decide = {2**n: compiled(for_each, "act") for n in range(num_lanes.bit_length())}
         self._enough = max(num_lanes // 2, 1)  # The other lanes are being stepped.

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from mava_like.batch import Batch
+from mava_like.compilation import node_devices
 from mava_like.graph import context
 from mava_like.graph.handle import with_deadline
 from mava_like.learner import Learner, named_arrays, require_finite
@@ -41,7 +42,6 @@ class Trainer:
         metrics: Any,
         services: Mapping[str, Any],
         num_devices: int,
-        on_cpu: bool,
         log_interval: int,
         eval_interval: int | None,
         checkpoint_seconds: float,
@@ -56,7 +56,8 @@ class Trainer:
         self._eval_interval = eval_interval
         self._checkpoint_seconds = checkpoint_seconds
         self._tally = Tally(counter)
-        self._learner = Learner(system, derive_seed(setup.seed), num_devices, on_cpu)
+        self._learner = Learner(system, derive_seed(setup.seed), num_devices)
+        context.show_status(device=node_devices()[0].device_kind)
         self._learner.initialize(self._checkpointer.restored_state())
         self._counts = self._tally.add()
         self._next_eval_step = self._first_eval_step()

@@ -19,6 +19,7 @@ _LOG = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _CONFIG, _STATUS, _LOCK = "config.json", "status.json", ".lock"
+_NODE_VALUES = "policy_version", "device"
 _PACKAGES = (
     *("mava-like", "jax", "dm-haiku", "optax", "numpy", "gymnasium", "pettingzoo"),
     *("dm-launchpad", "dm-reverb", "dm-acme", "ray"),
@@ -96,7 +97,7 @@ class RunFolder:
         self._counts |= counts_of(status)
         nodes = [
             {"name": node.name, "host": node.host, "pid": node.pid, "restarts": node.restarts}
-            | {key: value for key, value in node.values.items() if key == "policy_version"}
+            | {key: value for key, value in node.values.items() if key in _NODE_VALUES}
             | {"working_share": node.time_use.working_share(), "calls": node.calls}
             for node in status.nodes.values()
         ]
