@@ -313,6 +313,20 @@ def test_a_kill_during_a_checkpoint_loses_only_that_one(start, tmp_path):
         reached = last.info["counts"]["trainer_steps"]
 
 
+def _keep_full_until_a_checkpoint_fails(run, filler):
+    """Filling once is not enough: a checkpoint that has just been written frees an older one."""
+    shown = len(run.command.err)
+
+    def fill():
+        with pytest.raises(OSError, match="No space"), filler.open("ab") as file:
+            file.write(bytes(2**23))
+
+    run.command.wait_for(
+        lambda: fill() or "Could not write a checkpoint" in run.command.err[shown:]
+    )
+    fill()
+
+
 def test_a_full_disk_warns_and_keeps_the_checkpoint_before(launcher, start, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
@@ -337,21 +351,23 @@ def test_a_full_disk_warns_and_keeps_the_checkpoint_before(launcher, start, tmp_
                 start,
                 tmp_path,
                 launcher,
+                "--width=5e4",  # Far more than the room that small files leave when they go.
                 name="disk/run",
                 prefix=["nsenter", f"--target={holder.pid}", "--mount"],
             )
             run.dir = inside / "run"
+
+            def checkpoint_names():
+                return {path.name for path in (run.dir / "checkpoints").glob("0*")}
+
             run.wait_for_progress()
-            eventually(CheckpointFolder(run.dir / "checkpoints").latest)
-            with pytest.raises(OSError, match="No space"):
-                (inside / "filler").write_bytes(bytes(2**23))
-            run.command.wait_for(lambda: "Could not write a checkpoint" in run.command.err)
-            assert CheckpointFolder(run.dir / "checkpoints").latest().read("state")["ticks"] > 0
+            eventually(checkpoint_names)
+            _keep_full_until_a_checkpoint_fails(run, inside / "filler")
+            assert CheckpointFolder(run.dir / "checkpoints").latest().read("state")["ticks"][0]
             (inside / "filler").unlink()
-            time.sleep(1.5)
-            run.wait_for_progress()
-            with pytest.raises(OSError, match="No space"):
-                (inside / "filler").write_bytes(bytes(2**23))
+            before = checkpoint_names()
+            run.command.wait_for(lambda: checkpoint_names() - before)
+            _keep_full_until_a_checkpoint_fails(run, inside / "filler")
             run.command.process.terminate()
             assert "Could not write the last checkpoint" in run.command.finish(1).err
         finally:

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import threading
 import time
 
 import numpy as np
 import psutil
 import pytest
+from support import needs
 
 from mava_like import (
     DONE,
@@ -219,6 +221,34 @@ def test_a_node_that_ignores_the_stop_is_ended(process_launcher, tmp_path):
     program.add("deaf", Once, ignore)
     assert launch(program, process_launcher).state == "finished"
     assert "a line for the log" in (tmp_path / "deaf.log").read_text()
+
+
+def test_no_thread_of_the_launcher_outlives_a_launch(process_launcher):
+    """One that is still inside courier when Python exits aborts the process."""
+
+    def freeze():
+        stop_program()
+        time.sleep(1)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    program = Program()
+    program.add("frozen", Once, freeze)
+    launch(program, process_launcher)
+    assert not [thread for thread in threading.enumerate() if thread.name == "watch frozen"]
+
+
+def test_a_node_can_run_ray_tasks_with_a_runtime_env():
+    needs("ray")
+
+    def work():
+        import ray
+
+        task = ray.remote(num_cpus=0, runtime_env={"env_vars": {"WORD": "given"}})
+        return ray.get(task(lambda: os.environ["WORD"]).remote())
+
+    program = Program()
+    program.add("worker", Once, work)
+    assert launch(program, "ray").results["worker"] == "given"
 
 
 def test_a_missing_gpu_is_named(process_launcher):

@@ -26,7 +26,7 @@ from mava_like.launchers import guardian, launchpad_nodes, supervise
 from mava_like.launchers.courier_rpc import Connection
 from mava_like.launchers.environment import LOGS_TO_FILE, process_environment
 from mava_like.launchers.launchpad_nodes import lp
-from mava_like.launchers.remote import RemoteBackend
+from mava_like.launchers.remote import RemoteBackend, remote_backend
 from mava_like.launchers.supervisor import Supervisor
 
 
@@ -98,7 +98,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
                 )
             return _Process(popen, Connection(f"localhost:{ports[node.name]}", program.id))
 
-        yield RemoteBackend(program, start)
+        yield stack.enter_context(remote_backend(program, start))
 
 
 def _commands(
@@ -169,8 +169,6 @@ def _supervise_in_place(program: Program, addresses: Mapping[str, Any]) -> None:
     supervisor = Supervisor(program, "launchpad")
     threading.Thread(target=pass_on_stop, args=(lp.stop_event(),), daemon=True).start()
     try:
-        supervise(
-            program, supervisor, lambda: contextlib.nullcontext(RemoteBackend(program, attach))
-        )
+        supervise(program, supervisor, lambda: remote_backend(program, attach))
     finally:
         lp.stop()

@@ -18,7 +18,7 @@ from mava_like.graph.program import Node, Program
 from mava_like.launchers import guardian, ray_head, user_code
 from mava_like.launchers.environment import process_environment, with_variables
 from mava_like.launchers.node_server import Assignment
-from mava_like.launchers.remote import RemoteBackend
+from mava_like.launchers.remote import RemoteBackend, remote_backend
 
 
 class _Process:
@@ -85,8 +85,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
             ).remote(Assignment.of(node, program), incarnation, prefix, site)
             return _Process(actor)
 
-        # Closed first: a request after the shutdown would make Ray start itself again.
-        with contextlib.closing(RemoteBackend(program, start)) as backend:
+        with remote_backend(program, start) as backend:
             yield backend
 
 

@@ -13,7 +13,9 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from mava_like import loopback
 from mava_like.errors import FatalError
 from mava_like.graph.context import Stopped
 from mava_like.launchers import guardian
@@ -82,10 +84,30 @@ def wait_for_address(
     return line.decode().strip()
 
 
+def _without_waiting_for_agents(raylet: list[str], env_port: int, unused_port: int) -> list[str]:
+    """Changes the raylet's command. It starts no worker until it knows its two agents' ports.
+
+    The agent for the dashboard and metrics has no use here, but some process must stand in its place.
+    The one for `runtime_env` serves only users' own Ray tasks, so it starts when a core is free.
+    """
+    flags = dict(flag.split("=", 1) for flag in raylet if "=" in flag)
+    env_agent = f"{flags['--runtime_env_agent_command']} --runtime-env-agent-port={env_port}"
+    stand_in = [sys.executable, "-Sc", "import signal; signal.pause()"]
+    unused = "--metrics-agent-port", "--metrics_export_port", "--dashboard_agent_listen_port"
+    return [
+        *raylet,
+        f"--dashboard_agent_command={subprocess.list2cmdline(stand_in)}",
+        *(f"{flag}={unused_port}" for flag in unused),
+        f"--runtime_env_agent_command=nice -n 19 {env_agent}",
+        f"--runtime_env_agent_port={env_port}",
+    ]
+
+
 def _serve(folder: str) -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     import ray
+    from ray._private import services
     from ray._private.node import Node
 
     # Even with the dashboard and usage statistics off, Ray starts its API server, which asks cloud
@@ -93,6 +115,15 @@ def _serve(folder: str) -> None:
     # The autoscaler and the log monitor would only take time to start.
     for unneeded in ("start_api_server", "start_monitor", "start_log_monitor"):
         setattr(Node, unneeded, lambda *args, **kwargs: None)
+    start_process = services.start_ray_process
+    ports = [loopback.reserve_port() for _ in range(2)]  # Held for as long as Ray runs.
+
+    def start_sooner(command: list[str], kind: str, *args: Any, **kwargs: Any) -> Any:
+        if kind == "raylet":
+            command = _without_waiting_for_agents(command, *(p.getsockname()[1] for p in ports))
+        return start_process(command, kind, *args, **kwargs)
+
+    services.start_ray_process = start_sooner  # type: ignore[assignment]
     ray.init(
         address="local",
         include_dashboard=False,

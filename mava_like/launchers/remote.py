@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -133,20 +133,32 @@ class RemoteBackend:
         self._program = program
         self._start = start
         self._wake = threading.Event()
-        self._workers: list[RemoteWorker] = []
+        self.workers: list[RemoteWorker] = []
 
     def start(self, node: Node, incarnation: int) -> RemoteWorker:
         process = self._start(node, incarnation)
         log_path = self._program.log_path(node.name)
-        self._workers.append(RemoteWorker(node.name, process, log_path, self._wake))
-        return self._workers[-1]
+        self.workers.append(RemoteWorker(node.name, process, log_path, self._wake))
+        return self.workers[-1]
 
     def advance(self) -> None:
         self._wake.wait(0.1)
         self._wake.clear()
 
-    def close(self) -> None:
-        """Waits until no request is under way."""
-        for worker in self._workers:
+
+@contextlib.contextmanager
+def remote_backend(
+    program: Program, start: Callable[[Node, int], NodeProcess]
+) -> Iterator[RemoteBackend]:
+    """Leaves no request under way.
+
+    One that returned from courier while Python exits would abort the process, and one made after
+    Ray's shutdown would start Ray again.
+    """
+    backend = RemoteBackend(program, start)
+    try:
+        yield backend
+    finally:
+        for worker in backend.workers:
             for thread in worker.threads:
-                thread.join(_ANSWER_SECONDS)
+                thread.join(2 * _ANSWER_SECONDS)

@@ -44,6 +44,7 @@ class Checkpointer:
         self._folder.set_aside_after(self._restored)
         best = self._folder.best()
         self._best_return = best.info["mean_return"] if best else -math.inf
+        self._best_has_failed = False
         info = self._restored.info if self._restored else {}
         self._saved_work = _work(info["counts"]) if info else None
         metrics.rewind(info.get("metrics_bytes", 0), info.get("seconds", 0.0))
@@ -70,9 +71,11 @@ class Checkpointer:
             return
         try:
             self._folder.write_best(policy, {"counts": dict(counts), "mean_return": mean_return})
-            self._best_return = mean_return
+            self._best_return, self._best_has_failed = mean_return, False
         except OSError as error:
-            _LOG.warning("Could not write the best checkpoint: %s", error)
+            if not self._best_has_failed:  # Evaluations can come many times a second.
+                _LOG.warning("Could not write the best checkpoint: %s", error)
+            self._best_has_failed = True
 
     def close(self) -> dict[str, float] | None:
         try:
