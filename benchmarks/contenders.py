@@ -42,7 +42,12 @@ def _ours(seconds: float = 8, goal: float | None = None, **settings: Any) -> Con
 
 def _our_cartpole(system: str, launcher: str, **changes: Any) -> Contender:
     settings = {"env": "CartPole-v1", "minibatch_size": 1024, "num_epochs": 4, "shared_torso": True}
-    settings |= {"batch_size": 16384, "learning_rate": 3e-3, "num_executors": 1}
+    settings |= {
+        "batch_size": 16384,
+        "learning_rate": 3e-3,
+        "num_executors": 1,
+        "activation": "tanh",
+    }
     return _ours(goal=475, system=system, launcher=launcher, **settings | changes)
 
 
@@ -83,7 +88,13 @@ _SB3_PPO |= {"batch_size": 1024, "n_epochs": 4, "learning_rate": 1e-2}
 _DOOM = {"env": "doom_health_gathering_supreme", "batch_size": 1024, "num_epochs": 1, "rollout": 32}
 _DOOM |= {"num_workers": 2, "num_envs_per_worker": 16, "decorrelate_envs_on_one_worker": False}
 _SPREAD = {"env": "mpe2.simple_spread_v3", "batch_size": 2048, "minibatch_size": 512}
-_SPREAD |= {"discount": 0.9, "gae_lambda": 0.8, "num_epochs": 4, "num_executors": 2}
+_SPREAD |= {
+    "discount": 0.9,
+    "gae_lambda": 0.8,
+    "num_epochs": 4,
+    "num_executors": 2,
+    "activation": "tanh",
+}
 
 CONTENDERS = {
     "batched: sample factory": _sample_factory_cartpole(batched_envs=128),

@@ -10,9 +10,10 @@ from running import training
 from mava_like.runs.metrics import read_records
 
 _ONLY = flags.DEFINE_string("only", "", "Runs the rows whose name matches this regular expression.")
-_SECONDS = flags.DEFINE_float("seconds", 10, "Of training, for each figure.")
+_SECONDS = flags.DEFINE_float("seconds", 6, "Of training, for each figure.")
 
 _CARTPOLE = "--system=ppo --env=CartPole-v1 --batch_size=16384 --minibatch_size=1024"
+_CARTPOLE += " --activation=tanh"
 _SAC = "--system=sac --env=Pendulum-v1 --hidden_sizes=256,256 --batch_size=256"
 _SAC += " --samples_per_insert=256 --envs_per_executor=32 --updates_per_call=32 --log_interval=32"
 _DOOM = "--system=appo --env=vizdoom/health_gathering_supreme"

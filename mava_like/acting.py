@@ -121,24 +121,27 @@ class Player:
         self._actor.reseed(seed)
         tracker, returns, steps = ReturnTracker(count, len(agents)), [], 0
         seen, first = self._envs.reset(seed), np.ones(count, bool)
-        lengths = np.zeros(count, int)
+        lengths, past_cut = np.zeros(count, int), np.zeros(count, bool)
         while wanted.any():
             step = self._envs.step(self._actor.act(params, seen.observation, first, numbers))
             check_finite(step, self._spec)
             seen, first = step.seen, step.first
-            counted = wanted > 0
+            counted = (wanted > 0) & ~past_cut
             steps += int(np.sum(step.valid & counted))
             returns.append(tracker.add(step)[counted[step.last]])
             wanted -= step.last & counted
-            lengths = np.where(step.last, 0, lengths + counted)
-            if (cut_off := (wanted > 0) & (lengths >= self._max_episode_steps)).any():
+            lengths = np.where(step.last, 0, lengths + step.valid)
+            past_cut &= ~step.last
+            if (cut_off := counted & (lengths >= self._max_episode_steps)).any():
                 self._warn_of_cut()
                 returns.append(tracker.take(cut_off))
                 wanted -= cut_off
-                # Environments cannot be reset one by one, so the others begin their episodes again.
-                tracker.take(~cut_off)
+                past_cut |= cut_off
+            # Environments cannot be reset one by one, so those that were cut wait for the others.
+            if wanted.any() and not wanted[~past_cut].any():
+                tracker.take(np.ones(count, bool))
                 seen, first = self._envs.reset(seed + steps), np.ones(count, bool)
-                lengths[:] = 0
+                lengths[:], past_cut[:] = 0, False
             after_step()
         by_agent = np.concatenate(returns)
         team = by_agent.mean(axis=1)

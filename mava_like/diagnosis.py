@@ -12,7 +12,7 @@ import tree
 from gymnasium.vector.utils import batch_space
 
 from mava_like.batch import Action, Observation
-from mava_like.envs.source import EnvSource
+from mava_like.envs.source import EnvSource, Kind
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import SINGLE_AGENT, EnvBatch, Team
 from mava_like.errors import FatalError
@@ -41,7 +41,7 @@ def examine(source: EnvSource) -> Findings:
     findings = Findings()
     team = _WatchingTeam(source, findings)
     watched = dataclasses.replace(source, team=team)
-    if source.kind in ("Gymnasium", "dm_env"):
+    if source.kind in (Kind.GYMNASIUM, Kind.DM_ENV):
         watched = dataclasses.replace(watched, make=lambda: _Strict(source.make(), team))
     try:
         _check_seeding(watched, findings)

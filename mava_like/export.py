@@ -12,7 +12,8 @@ from jax import export
 
 from mava_like.acting import blank_carry, decide
 from mava_like.batch import Array, Nest, Observation
-from mava_like.envs.spaces import MASK_KEY
+from mava_like.envs.source import Kind
+from mava_like.envs.spaces import MASK_KEY, entry_at
 from mava_like.envs.team import Team
 from mava_like.policy import Policy
 from mava_like.stepping import Query, context_numbers
@@ -55,23 +56,19 @@ def _act(policy: Policy, observation: Nest, state: dict[str, Any]) -> tuple[Nest
 
 
 def _see(team: Team, name: str, raw: Nest, illegal: Array, absent: Array) -> Observation:
-    """What `Team.write` does on the host."""
+    """`Team.write` for traced arrays. That one fills buffers in place, which JAX cannot trace."""
     codec, legal = team.observations[name], ~illegal
     if codec.has_mask:
         legal &= jnp.concatenate([part.ravel() for part in jax.tree.leaves(raw[MASK_KEY])]) != 0
     features = []
     for path in codec.images:
-        features.append(_entry(raw, path).ravel() / 255)
+        features.append(entry_at(raw, path).ravel() / 255)
     for path, span, offsets, is_bytes in codec.parts:
-        value = _entry(raw, path).ravel()
+        value = entry_at(raw, path).ravel()
         if offsets is not None:
             value = jnp.zeros(span.stop - span.start).at[value + offsets].set(1)
         features.append(value / 255 if is_bytes else value.astype(jnp.float32))
     return Observation(jnp.where(absent, 0, jnp.concatenate(features)), legal | absent, ~absent)
-
-
-def _entry(raw: Nest, path: tuple[Any, ...]) -> Array:
-    return functools.reduce(lambda nest, key: nest[key], path, raw)
 
 
 def _blank(space: Any) -> Nest:
@@ -85,7 +82,7 @@ def _blank(space: Any) -> Nest:
 def _outer(policy: Policy, by_agent: Mapping[Any, Any]) -> Nest:
     """In the environment's own form. An exported dict can have only text for keys."""
     joined = policy.source.join(by_agent)
-    is_by_agent = policy.source.kind.startswith("PettingZoo")
+    is_by_agent = policy.source.kind in (Kind.PARALLEL, Kind.TURNS)
     return {str(agent): value for agent, value in joined.items()} if is_by_agent else joined
 
 

@@ -54,13 +54,14 @@ class Learner:
         """Returns each update's metrics and priorities. After NaN, the state stays as it was."""
         key = np.array([self._seed, (counts["trainer_steps"] + 1) % 2**32], np.uint32)
         state, outputs = self._update(self.state, batches, key, context_numbers(counts))
-        metrics, priorities = jax.tree.map(np.asarray, outputs)
+        metrics, priorities = jax.device_get(outputs)
         require_finite(metrics, "The update's")
         self.state = state
         return metrics, priorities
 
     def policy(self) -> Nest:
-        return jax.tree.map(np.asarray, self._system.policy(self.state))
+        # All arrays are asked for at once. One by one, each would wait for the GPU anew.
+        return jax.device_get(self._system.policy(self.state))
 
     def _run_updates(self, state: Nest, batches: Batch, first_key: Array, numbers: Array) -> Any:
         def update(state: Nest, inputs: tuple[Batch, Array]) -> Any:

@@ -2,12 +2,14 @@
 
 from mava_like.budget import spare_cores
 from mava_like.plan import Plan
+from mava_like.runs.bottleneck import TRAINER_ON_GPU
 
 
 def remedies(plan: Plan) -> dict[str, str]:
     settings, has_replay = plan.experiment, plan.system.data.kind != "queue"
     advice = {
-        "trainer": _for_trainer(plan),
+        "trainer": _for_trainer(plan, "train on a GPU with --trainer_device=gpu"),
+        TRAINER_ON_GPU: _for_trainer(plan, "train on more GPUs with --trainer_devices"),
         "executor": _for_executors(plan),
         "inference": "Raise --envs_per_executor, or use --inference=local.",
         "replay": "Lower --samples_per_insert." if has_replay else "Raise --envs_per_executor.",
@@ -21,11 +23,11 @@ def remedies(plan: Plan) -> dict[str, str]:
     return advice
 
 
-def _for_trainer(plan: Plan) -> str:
+def _for_trainer(plan: Plan, hardware: str) -> str:
     for name in ("num_epochs", "samples_per_insert"):
         if (getattr(plan.system.config, name, None) or 0) > 1:
-            return f"Lower --{name}, or train on a GPU with --trainer_device=gpu."
-    return "Train on a GPU with --trainer_device=gpu, or on several with --trainer_devices."
+            return f"Lower --{name}, or {hardware}."
+    return f"Use a smaller network, or {hardware}."
 
 
 def _for_executors(plan: Plan) -> str:

@@ -20,7 +20,7 @@ from mava_like.system import Context
 from mava_like.systems.ppo import PPO, PPOConfig, State, Targets, require_multiple
 
 
-@with_defaults(learning_rate=2e-3, minibatch_size=512, num_epochs=2)
+@with_defaults(learning_rate=2e-3, minibatch_size=512, num_epochs=2, activation="tanh")
 class APPOConfig(PPOConfig):
     """APPO's settings."""
 

@@ -27,7 +27,7 @@ class Run:
     def __init__(self, start, tmp_path, launcher, *flags, name="run", prefix=()):
         self.dir, self.faults = tmp_path / name, tmp_path / "faults"
         self.faults.mkdir(exist_ok=True)
-        kwargs = {"faults": str(self.faults), "step_seconds": 0.002, "child": launcher != "inline"}
+        kwargs = {"faults": str(self.faults), "step_seconds": 0.002, "child": True}
         self.flags = (
             "train",
             *TOY_FLAGS,
@@ -189,16 +189,14 @@ def test_weights_that_stop_coming_give_a_warning_then_count_as_a_stall(
     assert err.rstrip().endswith("more than 5 s: no route")
 
 
-def test_a_killed_launcher_leaves_nothing_and_the_same_command_resumes(
-    process_launcher, start, tmp_path
-):
-    run = Run(start, tmp_path, process_launcher)
+def test_a_killed_launcher_leaves_nothing_and_the_same_command_resumes(launcher, start, tmp_path):
+    run = Run(start, tmp_path, launcher)
     run.wait_for_progress()
     eventually(CheckpointFolder(run.dir / "checkpoints").latest)
     run.command.process.kill()
     run.command.finish(-signal.SIGKILL)
 
-    run = Run(start, tmp_path, process_launcher)
+    run = Run(start, tmp_path, launcher)
     run.wait_for_progress()
     assert "Resuming from the checkpoint" in run.command.err
     run.stop(signal.SIGTERM, os.kill)

@@ -18,6 +18,7 @@ from mava_like.learning.distributions import ActionDistribution, gumbel_softmax,
 from mava_like.learning.mixers import monotonic_mix
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import RecurrentReplayConfig, Transitions, sequence_priorities
+from mava_like.learning.shuffling import random_orders
 from mava_like.learning.unit_networks import to_unit_norm
 
 
@@ -27,6 +28,25 @@ def test_advantages_bootstrap_at_a_time_limit_and_stop_at_the_reset():
     advantages = returns.generalized_advantages(reward, discount, values, acted, 0.8)
     # Errors: 1 + 1 - 1 = 1, 2 + 3 - 2 = 3, none, 4 - 3 = 1. The first also gets 0.4 * 3.
     assert_allclose(advantages, [[2.2, 3.0, 0.0, 1.0]], rtol=1e-6)
+
+
+def test_vtrace_on_worked_numbers():
+    reward, discount = np.array([[1.0, 2.0]]), np.array([[0.5, 0.5]])
+    steps = reward, discount, np.array([[1.0, 2.0, 4.0]]), np.ones((1, 2), bool)
+    # The errors are 1 and 2. The corrections: 0.25 * 2, and 0.5 * (1 + 0.5 * 0.5).
+    targets, advantages = returns.vtrace(*steps, np.array([[0.5, 0.25]]), 1.0)
+    assert_allclose(targets, [[1.625, 2.5]])
+    assert_allclose(advantages, [[1.25, 2.0]])
+    assert_allclose(
+        returns.vtrace(*steps, np.ones((1, 2)), 0.9)[1], returns.generalized_advantages(*steps, 0.9)
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 2, 6, 97, 4096, 300_000])
+def test_each_epoch_visits_each_row_once(rows):
+    orders = np.asarray(random_orders(np.uint32([1, 2]), 4, rows))
+    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(rows), (4, 1)))
+    assert rows < 97 or len({tuple(order[:4]) for order in orders}) == 4
 
 
 def transitions(discount, acted, **config):

@@ -3,6 +3,7 @@
 import csv
 import html.parser
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -15,15 +16,18 @@ import pytest
 import tree
 from gymnasium import spaces
 from support import ROOT, TOY_FLAGS, needs, records, toy_experiment
-from toys import Shifts
+from toys import Clock, Shifts, Ticker
 
 import mava_like
 from mava_like import Experiment, UsageError
+from mava_like.acting import Player
 from mava_like.cli.policies import evaluate, export
 from mava_like.cli.reporting import report
 from mava_like.envs.source import open_source
+from mava_like.plan import open_system
 from mava_like.report.curves import band
 from mava_like.runs.metrics import MetricsFile
+from mava_like.runs.outputs import replacing
 from mava_like.runs.sinks import CsvSink
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
@@ -153,6 +157,21 @@ def test_an_endless_episode_is_cut_off(tmp_path, messages):
     mava_like.train(toy_experiment(tmp_path, max_steps=100, **settings))
     assert records(tmp_path, "evaluator")[-1]["mean_return"] == 40
     assert "--eval_episode_steps=40" in messages.text
+
+
+def test_a_cut_in_one_environment_drops_no_episode_of_another():
+    lengths = iter([[1], [10**9], [3, 38]])  # The first copy only shows its spaces.
+    experiment = Experiment(system=Ticker, env=lambda: Clock(next(lengths)))
+    system, source = open_system(experiment)
+    played = Player(system, source.make_batch(2), 40).play(system.init(None), {}, 4, seed=0)
+    assert played.mean_return == (40 + 40 + 3 + 38) / 4
+
+
+def test_an_output_never_takes_the_place_of_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UsageError, match=r"--out: .* a pipe"), replacing(tmp_path / "pipe", "out"):
+        pass
+    assert (tmp_path / "pipe").is_fifo()
 
 
 def test_a_band_spans_the_seeds_that_have_come_so_far():

@@ -16,28 +16,9 @@ from mava_like import Experiment, UsageError, VariableSource, machine
 from mava_like.acting import blank_carry, decide
 from mava_like.graph import context
 from mava_like.learner import Learner
-from mava_like.learning.returns import generalized_advantages, vtrace
-from mava_like.learning.shuffling import random_orders
 from mava_like.nodes.inference import Inference
 from mava_like.nodes.variables import Variable
 from mava_like.stepping import ActorState, context_numbers
-
-
-def test_vtrace_on_worked_numbers():
-    reward, discount = np.array([[1.0, 2.0]]), np.array([[0.5, 0.5]])
-    steps = reward, discount, np.array([[1.0, 2.0, 4.0]]), np.ones((1, 2), bool)
-    # The errors are 1 and 2. The corrections: 0.25 * 2, and 0.5 * (1 + 0.5 * 0.5).
-    targets, advantages = vtrace(*steps, np.array([[0.5, 0.25]]), 1.0)
-    assert_allclose(targets, [[1.625, 2.5]])
-    assert_allclose(advantages, [[1.25, 2.0]])
-    assert_allclose(vtrace(*steps, np.ones((1, 2)), 0.9)[1], generalized_advantages(*steps, 0.9))
-
-
-@pytest.mark.parametrize("rows", [1, 2, 6, 97, 4096, 300_000])
-def test_each_epoch_visits_each_row_once(rows):
-    orders = np.asarray(random_orders(np.uint32([1, 2]), 4, rows))
-    np.testing.assert_array_equal(np.sort(orders), np.tile(np.arange(rows), (4, 1)))
-    assert rows < 97 or len({tuple(order[:4]) for order in orders}) == 4
 
 
 def test_steps_past_the_lag_cap_are_not_learned_from():

@@ -37,7 +37,7 @@ def check(arguments: Sequence[str]) -> int:
 
 def _describe(name: str, source: EnvSource, findings: Findings) -> str:
     spec = source.team.spec
-    lines = [f"{name}: {source.kind}"]
+    lines = [f"{name}: {source.kind.value}"]
     for agent, (group_name, index) in source.team.slots.items():
         if index:
             continue

@@ -1,10 +1,11 @@
 """From a factory of any kind of environment to batches of it."""
 
 import dataclasses
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -16,15 +17,14 @@ from mava_like.envs.turns import TurnBatch
 from mava_like.envs.vector import VectorBatch
 from mava_like.errors import UsageError, install_hint
 
-Kind = Literal[
-    "Gymnasium",
-    "Gymnasium, batched",
-    "Gymnasium, a tuple entry for each agent",
-    "PettingZoo parallel",
-    "PettingZoo turn-based",
-    "dm_env",
-]
-_TUPLES: Kind = "Gymnasium, a tuple entry for each agent"
+
+class Kind(enum.Enum):
+    GYMNASIUM = "Gymnasium"
+    BATCHED = "Gymnasium, batched"
+    TUPLES = "Gymnasium, a tuple entry for each agent"
+    PARALLEL = "PettingZoo parallel"
+    TURNS = "PettingZoo turn-based"
+    DM_ENV = "dm_env"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,32 +37,32 @@ class EnvSource:
 
     @property
     def is_team(self) -> bool:
-        return self.kind not in ("Gymnasium", "Gymnasium, batched", "dm_env")
+        return self.kind in (Kind.TUPLES, Kind.PARALLEL, Kind.TURNS)
 
     def split(self, raw: Any) -> dict[Any, Any]:
         """From the environment's own form of observations to a dict by agent."""
         if not self.is_team:
             return {SINGLE_AGENT: raw}
         agents = self.team.agent_spaces
-        if self.kind == _TUPLES:
+        if self.kind is Kind.TUPLES:
             return dict(zip(agents, raw, strict=True))
         if not isinstance(raw, Mapping) or not set(map(str, raw)) <= set(map(str, agents)):
             raise UsageError(f"Observations must come as a dict by agent, of {list(agents)}.")
         return dict(raw)
 
     def split_info(self, info: Any) -> dict[Any, Any]:
-        if self.kind == _TUPLES:
+        if self.kind is Kind.TUPLES:
             return tuples.split_info(self.team.agent_spaces, info)
         return (info or {}) if self.is_team else {SINGLE_AGENT: info}
 
     def join(self, by_agent: Mapping[Any, Any]) -> Any:
         """Undoes `split`."""
-        if self.kind == _TUPLES:
+        if self.kind is Kind.TUPLES:
             return tuple(by_agent[agent] for agent in self.team.agent_spaces)
         return dict(by_agent) if self.is_team else by_agent[SINGLE_AGENT]
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
-        if self.kind == "Gymnasium, batched":
+        if self.kind is Kind.BATCHED:
             return VectorBatch(self.make(num_envs=num_envs), self.team)
         if not self.is_team:
             return VectorBatch(SyncVectorEnv([self.make] * num_envs, copy=False), self.team)
@@ -95,7 +95,7 @@ def open_source(
             f"--env: making the environment{given} failed: {type(error).__name__}: {error}"
             + install_hint(error)
         ) from error
-    turn_based = kind == "PettingZoo turn-based"
+    turn_based = kind is Kind.TURNS
     return EnvSource(kind, Team(agents, state_space, net_keys, shared_weights, turn_based), make)
 
 
@@ -110,14 +110,14 @@ def _adapt(found: Any, kwargs: Mapping[str, Any]) -> tuple[Kind, Callable[..., A
     probe = batched(num_envs=1)
     if hasattr(probe, "possible_agents"):
         turns = hasattr(probe, "agent_iter")
-        return "PettingZoo turn-based" if turns else "PettingZoo parallel", make, probe
+        return Kind.TURNS if turns else Kind.PARALLEL, make, probe
     if pools.is_envpool(probe):
         probe.close()
-        return "Gymnasium, batched", functools.partial(_pool, batched), _pool(batched, 1)
+        return Kind.BATCHED, functools.partial(_pool, batched), _pool(batched, 1)
     if isinstance(probe, VectorEnv):
-        return "Gymnasium, batched", batched, probe
+        return Kind.BATCHED, batched, probe
     if hasattr(probe, "observation_spec"):
-        return "dm_env", functools.partial(_wrapped, dm.FromDmEnv, make), dm.FromDmEnv(probe)
+        return Kind.DM_ENV, functools.partial(_wrapped, dm.FromDmEnv, make), dm.FromDmEnv(probe)
     if not (hasattr(probe, "observation_space") and hasattr(probe, "action_space")):
         raise UsageError(
             f"--env: {type(probe).__name__} is no Gymnasium, PettingZoo or dm_env environment. It has "
@@ -125,10 +125,10 @@ def _adapt(found: Any, kwargs: Mapping[str, Any]) -> tuple[Kind, Callable[..., A
         )
     if tuples.is_team(probe):
         as_team = functools.partial(_wrapped, tuples.FromTuples, make)
-        return _TUPLES, as_team, tuples.FromTuples(probe)
+        return Kind.TUPLES, as_team, tuples.FromTuples(probe)
     if make_vector := _batched_implementation(found, kwargs):
-        return "Gymnasium, batched", make_vector, probe
-    return "Gymnasium", make, probe
+        return Kind.BATCHED, make_vector, probe
+    return Kind.GYMNASIUM, make, probe
 
 
 def _spaces(env: Any) -> tuple[dict[Any, AgentSpaces], Any]:

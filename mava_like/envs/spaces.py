@@ -41,11 +41,13 @@ def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.ravel(sizes).astype(int), np.ravel(space.start).astype(int)
 
 
+def _is_bytes(space: Any) -> bool:
+    return space.dtype == np.uint8 and bool(np.all(getattr(space, "high", 0) == 255))
+
+
 def _as_image(space: Any, begin: int) -> Image | None:
     """An image is uint8 from 0 to 255: grey, or with its channels or stacked frames at one end."""
-    if space.dtype != np.uint8 or not np.all(getattr(space, "high", 0) == 255):
-        return None
-    if len(space.shape) not in (2, 3):
+    if not _is_bytes(space) or len(space.shape) not in (2, 3):
         return None
     first, second, third = (*space.shape, 1)[:3]
     shape = first, second, third
@@ -76,8 +78,7 @@ class ObservationCodec:
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 sizes, starts = _choices(leaf)
                 offsets, width = np.cumsum(sizes) - sizes - starts, int(sizes.sum())
-            is_bytes = leaf.dtype == np.uint8 and np.all(getattr(leaf, "high", 0) == 255)
-            self.parts.append((path, slice(floats, floats + width), offsets, is_bytes))
+            self.parts.append((path, slice(floats, floats + width), offsets, _is_bytes(leaf)))
             floats += width
         self.size = self._pixels + floats
 
@@ -101,10 +102,14 @@ class ObservationCodec:
                 out[:, span] = value / 255 if is_bytes else value
 
 
-def _part(observation: Any, path: tuple[Any, ...], count: int, width: int) -> np.ndarray:
+def entry_at(observation: Any, path: tuple[Any, ...]) -> Any:
     for key in path:
         observation = observation[key]
-    value = np.asarray(observation).reshape(count, -1)
+    return observation
+
+
+def _part(observation: Any, path: tuple[Any, ...], count: int, width: int) -> np.ndarray:
+    value = np.asarray(entry_at(observation, path)).reshape(count, -1)
     if value.shape[1] != width:
         raise ValueError(
             f"The observation{list(path) or ''} has {value.shape[1]} values, "

@@ -28,7 +28,7 @@ _REQUIREMENTS = {
     "launchpad": (
         ("launchpad", "courier", "reverb"),
         "Launchpad and Reverb have builds only for Python 3.10 on Linux x86-64, where "
-        "`pip install mava-like` brings them. Elsewhere, use --launcher=ray.",
+        "installing mava-like brings them. Elsewhere, use --launcher=ray.",
     ),
     "ray": (("ray",), "Get it with: pip install 'mava-like[ray]'"),
     "inline": ((), ""),

@@ -6,6 +6,7 @@ for that. The order of turns depends on no clock, which makes a run repeat bit f
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ import greenlet
 
 from mava_like.graph import context
 from mava_like.graph.program import Node, Program
+from mava_like.launchers import guardian
 from mava_like.launchers.environment import with_variables
 from mava_like.launchers.host import NodeHost, Report
 
@@ -50,9 +52,9 @@ class _InlineContext(context.NodeContext):
 
 
 class _InlineWorker:
-    def __init__(self, node: Node, node_context: context.NodeContext) -> None:
+    def __init__(self, node: Node, node_context: context.NodeContext, mark: str) -> None:
         self.host = NodeHost(lambda: node, node_context)
-        self.env = node.options.env
+        self.env = {**node.options.env, guardian.MARK: mark}
         self._greenlet = greenlet.greenlet(self.host.run)
 
     def take_turn(self) -> None:
@@ -72,14 +74,21 @@ class _InlineWorker:
 
 
 class InlineBackend:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, launch_mark: str) -> None:
         self.worked = False
+        self._launch_mark, self._outer_mark = launch_mark, os.environ.get(guardian.MARK, "")
         self._program = program
         self._workers: dict[str, _InlineWorker] = {}
         self._scheduler = greenlet.getcurrent()
 
     def start(self, node: Node, incarnation: int) -> _InlineWorker:
-        self._workers[node.name] = _InlineWorker(node, _InlineContext(node, incarnation, self))
+        # What other nodes start may serve the whole process, as a metrics client's server does.
+        mark = self._outer_mark
+        if node.options.restart == "node":
+            mark = guardian.mark_for(self._launch_mark, node.name, incarnation)
+        self._workers[node.name] = _InlineWorker(
+            node, _InlineContext(node, incarnation, self), mark
+        )
         return self._workers[node.name]
 
     def advance(self) -> None:
@@ -121,6 +130,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
     logger, handler = logging.getLogger("mava_like"), _NodeLogs(program)
     logger.addHandler(handler)
     try:
-        yield InlineBackend(program)
+        with guardian.guard() as (launch_mark, _):
+            yield InlineBackend(program, launch_mark)
     finally:
         logger.removeHandler(handler)

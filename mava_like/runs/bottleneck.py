@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from mava_like.graph.status import LaunchResult
 from mava_like.runs.folder import counts_of
 
+TRAINER_ON_GPU = "trainer on a GPU"
+
 
 class Bottleneck:
     """Compares the nodes' shares of time at work, from the first update to the last."""
@@ -33,4 +35,7 @@ class Bottleneck:
         shares = sorted(((statistics.mean(s), kind) for kind, s in by_kind.items()), reverse=True)
         working = ", ".join(f"{kind} {share:.0%}" for share, kind in shares[:3])
         slowest = shares[0][1]
-        return f"Bottleneck: {slowest} (time at work: {working}). {self._remedies[slowest]}"
+        remedy = self._remedies[slowest]
+        if slowest == "trainer" and self._last.nodes[slowest].values.get("device", "cpu") != "cpu":
+            remedy = self._remedies[TRAINER_ON_GPU]
+        return f"Bottleneck: {slowest} (time at work: {working}). {remedy}"

@@ -12,8 +12,9 @@ from mava_like.errors import UsageError
 def replacing(target: str | Path, flag: str) -> Iterator[Path]:
     """Gives a path to write to. Only a file that was finished takes the place of `target`."""
     path = Path(target).expanduser().absolute()
-    if path.is_dir():
-        raise UsageError(f"--{flag}: {path} is a folder. Name a file.")
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a device or a pipe, which would be replaced"
+        raise UsageError(f"--{flag}: {path} is {kind}. Name a file.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
