@@ -275,7 +275,7 @@ def test_flashsac_holds_its_noise_for_zeta_distributed_times():
 def test_a_time_limit_is_not_the_end(name, tmp_path):
     config = {"discount": 0.9, "hidden_sizes": [8], "learning_rate": 0.01}
     config |= (
-        {"batch_size": 256}
+        {"batch_size": 256, "normalize_returns": False, "activation": "tanh"}
         if name == "ppo"
         else {"target_update_rate": 0.2, "normalize_observations": False, "min_replay_size": 100}
     )
@@ -283,7 +283,7 @@ def test_a_time_limit_is_not_the_end(name, tmp_path):
         Experiment(
             name,
             Constant,
-            system_config=config | ({"normalize_returns": False} if name == "ppo" else {}),
+            system_config=config,
             launcher="inline",
             run_dir=tmp_path,
             max_steps=12_000,

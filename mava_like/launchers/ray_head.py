@@ -88,7 +88,7 @@ def _without_waiting_for_agents(raylet: list[str], env_port: int, unused_port: i
     """Changes the raylet's command. It starts no worker until it knows its two agents' ports.
 
     The agent for the dashboard and metrics has no use here, but some process must stand in its place.
-    The one for `runtime_env` serves only users' own Ray tasks, so it starts when a core is free.
+    The one for `runtime_env` serves only users' own Ray tasks, so it gives way to the nodes.
     """
     flags = dict(flag.split("=", 1) for flag in raylet if "=" in flag)
     env_agent = f"{flags['--runtime_env_agent_command']} --runtime-env-agent-port={env_port}"
@@ -98,7 +98,7 @@ def _without_waiting_for_agents(raylet: list[str], env_port: int, unused_port: i
         *raylet,
         f"--dashboard_agent_command={subprocess.list2cmdline(stand_in)}",
         *(f"{flag}={unused_port}" for flag in unused),
-        f"--runtime_env_agent_command=nice -n 19 {env_agent}",
+        f"--runtime_env_agent_command=nice -n 10 {env_agent}",
         f"--runtime_env_agent_port={env_port}",
     ]
 
