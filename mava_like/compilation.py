@@ -41,7 +41,8 @@ class compiled:
         with context.compiling(), tracing.for_cpu(on_cpu), jax.default_device(device):
             lowered = jax.jit(self._function).lower(*args)
             with _one_process_at_a_time(lowered):
-                self._executable = lowered.compile(self._cpu_options if on_cpu else {})
+                work = functools.partial(lowered.compile, self._cpu_options if on_cpu else {})
+                self._executable = context.current().run_abandonably(work)
 
     def __call__(self, *args: Any) -> Any:
         if self._executable is None:

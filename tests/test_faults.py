@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import TOY_FLAGS, eventually, records, status
+from support import TOY_FLAGS, TOYS, eventually, records, status
 
 from mava_like.runs import checkpoints
 from mava_like.runs.checkpoints import CheckpointFolder
@@ -210,8 +210,31 @@ def test_a_signal_during_start_up_stops_cleanly(seconds, launcher, start, tmp_pa
     command = start("train", *flags, env={"JAX_ENABLE_COMPILATION_CACHE": "false"})
     time.sleep(seconds)
     os.killpg(command.process.pid, signal.SIGINT)
-    # In one process, a compilation that is under way cannot be cut short.
-    assert "Traceback" not in command.finish(130, seconds=60 if launcher == "inline" else 5).err
+    assert "Traceback" not in command.finish(130, seconds=5).err
+
+
+def test_a_signal_does_not_wait_for_a_long_compilation(launcher, start, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import pathlib, runpy, jax.numpy as jnp\n"
+        f"class Slow(runpy.run_path('{TOYS}')['Ticker']):\n"
+        "    def update(self, state, batch, key, context):\n"
+        "        x = state['ticks']\n"
+        "        for size in range(2, 800): x = jnp.sort(x * jnp.ones(size))[:1]\n"
+        "        pathlib.Path('traced').touch()\n"
+        "        return {'ticks': x}, {}, None\n"
+    )
+    flags = (
+        f"--env={TOYS}:Clock",
+        "--system=slow.py:Slow",
+        f"--launcher={launcher}",
+        "--run_dir=run",
+    )
+    command = start("train", *flags, env={"JAX_ENABLE_COMPILATION_CACHE": "false"})
+    command.wait_for((tmp_path / "traced").exists)
+    time.sleep(5)
+    command.process.terminate()
+    command.finish(143, seconds=5)
+    assert status(tmp_path / "run")["counts"]["trainer_steps"] == 0
 
 
 def test_a_signal_while_executors_wait_for_replay(launcher, start, tmp_path):

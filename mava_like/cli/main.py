@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -89,4 +90,9 @@ def _exit_with(run: Callable[[], int]) -> NoReturn:
     except (UsageError, FatalError, NodeError) as error:
         print(f"Error: {error}", file=sys.stderr)
         status = 2 if isinstance(error, UsageError) else 1
+    if status > 128 and sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        # After a signal, all is saved. Python would still wait, as for an abandoned compilation.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
     sys.exit(status)

@@ -163,6 +163,10 @@ class NodeContext:
         with self.watched(False):
             return future.result()
 
+    def run_abandonably(self, work: Callable[[], T]) -> T:
+        """Runs long work that no signal interrupts. The launcher can still end this process."""
+        return work()
+
     def submit(self, work: Callable[[], T]) -> "Future[T]":
         future: Future[T] = Future()
         run = contextvars.copy_context().run

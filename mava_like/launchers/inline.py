@@ -7,6 +7,7 @@ for that. The order of turns depends on no clock, which makes a run repeat bit f
 import contextlib
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -21,6 +22,8 @@ from mava_like.launchers.environment import with_variables
 from mava_like.launchers.host import NodeHost, Report
 
 T = TypeVar("T")
+
+_SIGNAL_SECONDS = 0.1
 
 
 class _InlineContext(context.NodeContext):
@@ -44,6 +47,19 @@ class _InlineContext(context.NodeContext):
 
     def hold_call(self, ready: Callable[[], bool], seconds: float) -> bool:
         return False
+
+    def run_abandonably(self, work: Callable[[], T]) -> T:
+        """Keeps the turn meanwhile, so that the order of turns still follows no clock."""
+        future: Future[T] = Future()
+        # No daemon, because native code that returns while Python exits aborts the process.
+        thread = threading.Thread(target=context.settle, args=(future, work), daemon=False)
+        while not self._backend.is_cancelled():
+            if thread.ident is None:
+                thread.start()
+            thread.join(_SIGNAL_SECONDS)
+            if future.done():
+                return future.result()
+        raise context.Stopped
 
     def submit(self, work: Callable[[], T]) -> "Future[T]":
         future: Future[T] = Future()
@@ -74,8 +90,11 @@ class _InlineWorker:
 
 
 class InlineBackend:
-    def __init__(self, program: Program, launch_mark: str) -> None:
+    def __init__(
+        self, program: Program, launch_mark: str, is_cancelled: Callable[[], bool]
+    ) -> None:
         self.worked = False
+        self.is_cancelled = is_cancelled
         self._launch_mark, self._outer_mark = launch_mark, os.environ.get(guardian.MARK, "")
         self._program = program
         self._workers: dict[str, _InlineWorker] = {}
@@ -131,6 +150,6 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
     logger.addHandler(handler)
     try:
         with guardian.guard() as (launch_mark, _):
-            yield InlineBackend(program, launch_mark)
+            yield InlineBackend(program, launch_mark, is_cancelled)
     finally:
         logger.removeHandler(handler)
