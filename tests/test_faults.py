@@ -214,12 +214,14 @@ def test_a_signal_during_start_up_stops_cleanly(seconds, launcher, start, tmp_pa
 
 
 def test_a_signal_does_not_wait_for_a_long_compilation(launcher, start, tmp_path):
+    """The update is traced in a moment, and has 2^15 sorts once XLA has inlined its calls."""
     (tmp_path / "slow.py").write_text(
-        "import pathlib, runpy, jax.numpy as jnp\n"
+        "import pathlib, runpy, jax, jax.numpy as jnp\n"
         f"class Slow(runpy.run_path('{TOYS}')['Ticker']):\n"
         "    def update(self, state, batch, key, context):\n"
-        "        x = state['ticks']\n"
-        "        for size in range(2, 800): x = jnp.sort(x * jnp.ones(size))[:1]\n"
+        "        f = jax.jit(lambda x: jnp.sort(jnp.sin(x * jnp.arange(3)))[1:2])\n"
+        "        for _ in range(15): f = jax.jit(lambda x, f=f: f(f(x)))\n"
+        "        x = f(state['ticks'])\n"
         "        pathlib.Path('traced').touch()\n"
         "        return {'ticks': x}, {}, None\n"
     )
@@ -231,9 +233,9 @@ def test_a_signal_does_not_wait_for_a_long_compilation(launcher, start, tmp_path
     )
     command = start("train", *flags, env={"JAX_ENABLE_COMPILATION_CACHE": "false"})
     command.wait_for((tmp_path / "traced").exists)
-    time.sleep(5)
+    time.sleep(2)
     command.process.terminate()
-    command.finish(143, seconds=5)
+    assert "***" not in command.finish(143, seconds=5).err  # As Ray's own handler would print.
     assert status(tmp_path / "run")["counts"]["trainer_steps"] == 0
 
 

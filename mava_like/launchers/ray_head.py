@@ -28,6 +28,8 @@ _TOKEN = secrets.token_hex(32)
 QUIET_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    # Or a SIGTERM to the launcher would print a native stack, as if it had crashed.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
 
 
@@ -49,6 +51,7 @@ def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
         "RAY_worker_niceness": "0",  # Nodes compete as equals with other work on the machine.
         # Out of memory is the kernel's business, as under the other launchers.
         "RAY_memory_monitor_refresh_ms": "0",
+        "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "0",  # A node's real crash still shows its stack.
         "RAY_enable_metrics_collection": "0",
         "RAY_task_events_report_interval_ms": "0",
     }
