@@ -49,7 +49,7 @@ class PPOConfig:
     value_cost: float = setting(0.5, "The weight of the critic's loss.", minimum=0)
     max_gradient_norm: float = setting(1.0, "Larger gradients are scaled down to this.", above=0)
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)
-    # tanh saturates on the rare states that matter most, and a solved task can then be lost again.
+    # With tanh, a solved task is more often lost again, probably because it saturates on rare states.
     activation: Activation = setting("elu", "tanh, relu or elu.", fixed=True)
     recurrent: bool = setting(False, "Adds a GRU after the actor's layers.", fixed=True)
     recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)

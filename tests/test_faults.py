@@ -386,7 +386,7 @@ def test_a_full_disk_warns_and_keeps_the_checkpoint_before(launcher, start, tmp_
             run.wait_for_progress()
             eventually(checkpoint_names)
             _keep_full_until_a_checkpoint_fails(run, inside / "filler")
-            assert CheckpointFolder(run.dir / "checkpoints").latest().read("state")["ticks"][0]
+            assert CheckpointFolder(run.dir / "checkpoints").latest().read("state")["ticks"][0] > 0
             (inside / "filler").unlink()
             before = checkpoint_names()
             run.command.wait_for(lambda: checkpoint_names() - before)

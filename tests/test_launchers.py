@@ -8,7 +8,6 @@ import time
 import numpy as np
 import psutil
 import pytest
-from support import needs
 
 from mava_like import (
     DONE,
@@ -238,8 +237,6 @@ def test_no_thread_of_the_launcher_outlives_a_launch(process_launcher):
 
 
 def test_a_node_can_run_ray_tasks_with_a_runtime_env():
-    needs("ray")
-
     def work():
         import ray
 
