@@ -1,6 +1,6 @@
 """PPO (Schulman et al. 2017) for one agent or independent learners, and MAPPO (Yu et al. 2022).
 
-Executors may be one update behind. So the ratio is clipped around the policy at the start of the
+Executors may act on older weights. So the ratio is clipped around the policy at the start of the
 update, and an importance weight corrects for the policy that acted (Hilton et al. 2022). Values
 are computed by the trainer, so executors run only the actor.
 """

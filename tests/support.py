@@ -46,6 +46,18 @@ def records(run_dir, source):
     return [record for record in read_records(Path(run_dir)) if record["source"] == source]
 
 
+def checked_policy_lags(run_dir):
+    """The lags of a `Ticker` on a queue, checked against the weights that really acted.
+
+    No single lag has a bound: while one executor is held up, the others feed the trainer.
+    """
+    trainer = records(run_dir, "trainer")
+    lags = [record["policy_lag"] for record in trainer]
+    assert lags == pytest.approx([r["ticks"] - 1 - r["acted_ticks"] for r in trainer], abs=1e-3)
+    assert min(lags) >= 0
+    return lags
+
+
 def status(run_dir):
     content = read_status(Path(run_dir))
     return content | {"nodes": {node["name"]: node for node in content["nodes"]}}

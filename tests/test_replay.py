@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import eventually
 
 from mava_like import UsageError
 from mava_like.errors import FatalError
@@ -100,7 +101,7 @@ def test_a_wait_times_out_and_loses_nothing(table):
     assert replay.sample() is None
     assert 0.1 < time.monotonic() - began < 3
     threading.Timer(0.02, replay.insert, [items(1, 2)]).start()
-    sample = replay.sample() or replay.sample() or replay.sample()
+    sample = eventually(replay.sample)
     assert numbers(sample.items).tolist() == [0, 1]
 
 

@@ -7,13 +7,14 @@ import time
 
 import numpy as np
 import pytest
-from support import records, status, toy_experiment
+from support import checked_policy_lags, records, status, toy_experiment
 from tensorboardX.proto.event_pb2 import Event
 from toys import Clock
 
 import mava_like
 from mava_like import Experiment, NodeError, UsageError, train
 from mava_like.errors import FatalError
+from mava_like.graph import context
 from mava_like.nodes.counter import COUNT_NAMES
 from mava_like.nodes.evaluator import Evaluator
 from mava_like.nodes.trainer import Trainer
@@ -74,13 +75,14 @@ def test_a_run_under_each_launcher(launcher, tmp_path):
 
     trainer = records(tmp_path, "trainer")
     assert [r["trainer_steps"] for r in trainer] == list(range(7, counts["trainer_steps"] + 1, 7))
-    assert all(r["ticks"] == r["trainer_steps"] and 0 <= r["policy_lag"] <= 2 for r in trainer)
+    assert [r["ticks"] for r in trainer] == [r["trainer_steps"] for r in trainer]
+    assert np.median(checked_policy_lags(tmp_path)) <= 2
     for record in read_records(tmp_path):
         assert record["working_share"] + record["waiting_share"] == pytest.approx(1)
     assert 0 < trainer[0]["working_share/replay"] < 1
     assert all(0 <= node["working_share"] < 1 for node in final["nodes"].values())
     executor = records(tmp_path, "executor")
-    assert [(r["executor_steps"] // 1000, r["mean_return"]) for r in executor] == [
+    assert sorted((r["executor_steps"] // 1000, r["mean_return"]) for r in executor) == [
         (1, 5),
         (2, 5),
         (3, 5),
@@ -100,6 +102,19 @@ def test_a_run_under_each_launcher(launcher, tmp_path):
         ".json",
         ".safetensors",
     }
+
+
+def test_training_goes_on_past_a_held_up_executor_and_the_lag_shows_it(tmp_path):
+    class HeldUp(Clock):
+        def step(self, action):
+            while context.current().name == "executor/1" and len(records(tmp_path, "trainer")) < 10:
+                mava_like.sleep(0.01)
+            return super().step(action)
+
+    train(toy_experiment(tmp_path, env=HeldUp, num_executors=2, limits={"trainer_steps": 40}))
+    *others, late = sorted(checked_policy_lags(tmp_path))
+    assert late > 4 and max(others) <= 1  # Half of one batch is ten updates old, or more.
+    assert status(tmp_path)["nodes"]["executor/1"]["policy_version"] > 35
 
 
 def test_a_slow_evaluator_skips_no_multiple_and_scores_the_weights_of_each(tmp_path):

@@ -1,5 +1,4 @@
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -51,7 +50,8 @@ def test_fetches_come_by_period_and_send_nothing_for_a_known_version(source):
     client = VariableClient(source, update_period=5)
     for _ in range(20):
         client.update()
-        time.sleep(0.02)
+        if client._fetch:  # No fetch begins while another is under way.
+            client._fetch.result()
     assert [answer and answer.value for answer in source.answers] == ["old", None, None, None, None]
 
 

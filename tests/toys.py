@@ -246,4 +246,8 @@ class Ticker(System):
     def update(self, state, batch, key, context):
         loss = sum(jnp.sum(reward**2) for reward in batch.reward.values())
         ticks = state["ticks"] + 1 + 0 * loss
-        return {"ticks": ticks}, {"loss": loss, "ticks": ticks[0]}, jnp.ones(len(batch.valid))
+        acted_ticks = jnp.sum(batch.extras["ticks"] * batch.valid) / jnp.maximum(
+            batch.valid.sum(), 1
+        )
+        metrics = {"loss": loss, "ticks": ticks[0], "acted_ticks": acted_ticks}
+        return {"ticks": ticks}, metrics, jnp.ones(len(batch.valid))
