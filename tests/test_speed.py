@@ -15,9 +15,14 @@ import mava_like
 from mava_like import Experiment, UsageError, VariableSource, machine
 from mava_like.acting import blank_carry, decide
 from mava_like.graph import context
+from mava_like.graph.status import LaunchResult, NodeStatus
+from mava_like.graph.time_use import TimeUse
 from mava_like.learner import Learner
 from mava_like.nodes.inference import Inference
 from mava_like.nodes.variables import Variable
+from mava_like.plan import make_plan
+from mava_like.remedies import remedies
+from mava_like.runs.bottleneck import Bottleneck
 from mava_like.stepping import ActorState, context_numbers
 
 
@@ -131,6 +136,23 @@ def test_the_closing_line_names_slow_executors(tmp_path, messages):
     )
     assert "Bottleneck: executor" in messages.text and "--num_executors" in messages.text
     assert np.median([record["working_share"] for record in records(tmp_path, "trainer")]) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("device", "flag"), [("cpu", "--trainer_device=gpu"), ("NVIDIA H100", "--trainer_devices")]
+)
+def test_a_slow_trainer_is_sent_to_a_gpu_unless_it_is_on_one(device, flag):
+    bottleneck = Bottleneck(remedies(make_plan(Experiment("ppo", "CartPole-v1"))))
+    for second in range(3):
+        nodes = [
+            NodeStatus("counter", None, None, 0, {"counts": {"trainer_steps": second}}),
+            NodeStatus("trainer", None, None, 0, {"device": device}, TimeUse(0.9 * second, second)),
+            NodeStatus("executor/0", None, None, 0, {}, TimeUse(0.2 * second, second)),
+        ]
+        by_name = {node.name: node for node in nodes}
+        bottleneck.update(LaunchResult("running", None, "ray", second, by_name, {}))
+    assert bottleneck.advice().startswith("Bottleneck: trainer (time at work: trainer 90%, ")
+    assert bottleneck.advice().endswith(f"{flag}.")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The cache's place is that on Linux.")
