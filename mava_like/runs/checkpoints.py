@@ -31,6 +31,8 @@ class Checkpoint:
     path: Path
     info: dict[str, Any]
     checksums: dict[str, str]
+    # Kept from when it was checked, since a run that is still training may remove the entry.
+    policy_data: bytes | None = dataclasses.field(repr=False)
 
     def parts(self, prefix: str) -> list[str]:
         return sorted(part for part in self.checksums if part.startswith(prefix))
@@ -38,7 +40,8 @@ class Checkpoint:
     def read(self, part: str) -> dict[str, np.ndarray]:
         path = _part_path(self.path, part)
         try:
-            return safetensors.numpy.load(path.read_bytes())
+            kept = self.policy_data if part == POLICY else None
+            return safetensors.numpy.load(kept or path.read_bytes())
         except (OSError, safetensors.SafetensorError) as error:
             raise FatalError(f"Cannot read the arrays in {path}: {error}") from None
 
@@ -52,7 +55,7 @@ class CheckpointFolder:
     def latest(self) -> Checkpoint | None:
         """Returns the newest whole checkpoint, or None if none was ever written."""
         entries = self._entries("")
-        checkpoint = _newest_whole(entries)
+        checkpoint = self._newest_whole("")
         if entries and checkpoint is None:
             raise FatalError(
                 f"Every checkpoint in {self._path} is damaged. Restore one from a backup, "
@@ -61,7 +64,7 @@ class CheckpointFolder:
         return checkpoint
 
     def best(self) -> Checkpoint | None:
-        return _newest_whole(self._entries(_BEST))
+        return self._newest_whole(_BEST)
 
     def set_aside_after(self, checkpoint: Checkpoint | None) -> None:
         """Renames the damaged entries that `latest` passed over, so that they displace none."""
@@ -80,6 +83,16 @@ class CheckpointFolder:
     def _entries(self, prefix: str) -> list[Path]:
         found = [p for p in self._path.glob("*") if re.fullmatch(rf"{prefix}\d+", p.name)]
         return sorted(found, key=lambda path: int(path.name.removeprefix(prefix)))
+
+    def _newest_whole(self, prefix: str) -> Checkpoint | None:
+        for entry in reversed(self._entries(prefix)):
+            try:
+                return _open(entry)
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                if not os.path.lexists(entry):  # A run that is still training has replaced it.
+                    return self._newest_whole(prefix)
+                _LOG.warning("The checkpoint %s is damaged, and is passed over: %s", entry, error)
+        return None
 
     def _write(
         self, prefix: str, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int
@@ -109,24 +122,19 @@ class CheckpointFolder:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def _newest_whole(entries: list[Path]) -> Checkpoint | None:
-    for entry in reversed(entries):
-        try:
-            return _open(entry)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            _LOG.warning("The checkpoint %s is damaged, and is passed over: %s", entry, error)
-    return None
-
-
 def _open(path: Path) -> Checkpoint:
     manifest = json.loads((path / _MANIFEST).read_bytes())
     content = {"info": manifest["info"], "checksums": manifest["checksums"]}
     if manifest["sha256"] != _digest(content):
         raise ValueError(f"{_MANIFEST} fails its checksum")
+    policy_data = None
     for part, checksum in content["checksums"].items():
-        if hashlib.sha256(_part_path(path, part).read_bytes()).hexdigest() != checksum:
+        data = _part_path(path, part).read_bytes()
+        if hashlib.sha256(data).hexdigest() != checksum:
             raise ValueError(f"'{part}' fails its checksum")
-    return Checkpoint(path, **content)
+        if part == POLICY:
+            policy_data = data
+    return Checkpoint(path, **content, policy_data=policy_data)
 
 
 def _part_path(entry: Path, part: str) -> Path:
