@@ -20,6 +20,7 @@ from mava_like import (
     stop_program,
     with_deadline,
 )
+from mava_like.graph import context
 from mava_like.launchers import choose_launcher, guardian, is_installed
 from mava_like.launchers.ray import _connected
 
@@ -227,7 +228,7 @@ def test_no_thread_of_the_launcher_outlives_a_launch(process_launcher):
 
     def freeze():
         stop_program()
-        time.sleep(1)
+        context.current().sleep(3600)  # Until the launcher has heard, and ordered the stop.
         os.kill(os.getpid(), signal.SIGSTOP)
 
     program = Program()
