@@ -45,6 +45,7 @@ setup(
         "jax>=0.6.2",
         "jinja2>=3.1",
         "matplotlib>=3.7",
+        "ml-dtypes>=0.5",
         "numpy>=1.26",
         "optax>=0.2.5",
         "pettingzoo>=1.25",

@@ -14,7 +14,7 @@ from mava_like.batch import Array, Batch, Nest
 from mava_like.compilation import compiled, node_devices
 from mava_like.errors import FatalError, UsageError
 from mava_like.stepping import context_numbers
-from mava_like.system import Context, System
+from mava_like.system import Context, DataSpec, System
 
 
 class Learner:
@@ -72,7 +72,8 @@ class Learner:
             batch, about_lag = _without_stale_steps(
                 batch, context, self._system.data.max_policy_lag
             )
-            state, metrics, priorities = self._system.update(state, batch, key, context)
+            answer = self._system.update(state, batch, key, context)
+            state, metrics, priorities = _checked(answer, state, self._system.data)
             return state, (metrics | about_lag, priorities)
 
         inputs = batches, jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
@@ -82,6 +83,31 @@ class Learner:
             state, outputs = update(state, jax.tree.map(lambda x: x[0], inputs))
             outputs = jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
         return jax.lax.with_sharding_constraint(state, self._everywhere), outputs
+
+
+def _checked(answer: Any, state: Nest, data: DataSpec) -> tuple[Nest, dict[str, Array], Any]:
+    """Runs while the update is traced, so it costs a run nothing."""
+    if not isinstance(answer, tuple | list) or len(answer) != 3 or not isinstance(answer[1], dict):
+        raise FatalError(
+            "update() must return the state, a dict of metrics, and priorities or None."
+        )
+    new_state, metrics, priorities = answer
+    before, after = (
+        {name: f"{jnp.result_type(x)}{list(np.shape(x))}" for name, x in named_arrays(each).items()}
+        for each in (state, new_state)
+    )
+    for name in sorted({*before, *after}):
+        if (was := before.get(name, "nothing")) != (now := after.get(name, "nothing")):
+            raise FatalError(f"update() turned the state's '{name}' from {was} into {now}.")
+    for name, value in metrics.items():
+        if np.size(value) != 1:
+            raise FatalError(f"update()'s metric '{name}' is {np.shape(value)}, not one number.")
+    sequences = data.batch_size
+    if data.kind == "prioritized" and priorities is not None and np.size(priorities) != sequences:
+        raise FatalError(
+            f"update() gave priorities of {np.shape(priorities)} for {sequences} sequences."
+        )
+    return new_state, metrics, priorities
 
 
 def _without_stale_steps(batch: Batch, context: Context, max_lag: int) -> tuple[Batch, Nest]:

@@ -1,4 +1,4 @@
-"""Refuses, before anything starts, a run that would not fit a message or the machine."""
+"""Refuses, before anything starts, a run that would not fit a checkpoint, a message or the machine."""
 
 import jax
 
@@ -6,7 +6,9 @@ from mava_like import machine
 from mava_like.batch import Nest
 from mava_like.config import Experiment
 from mava_like.errors import UsageError
+from mava_like.learner import named_arrays
 from mava_like.replay.table import TableSpec
+from mava_like.runs import arrays
 
 # courier's limit, less some room. It holds for every launcher, so that a run can move between them.
 _MAX_MESSAGE_BYTES = 2 * 10**9
@@ -14,6 +16,15 @@ _EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
 # Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
 _ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
 _ARRAY_OVERHEAD_BYTES = 40
+
+
+def check_types(state: Nest, policy: Nest) -> None:
+    leaves = *named_arrays(state).items(), *named_arrays(policy).items()
+    for dtype, name in {leaf.dtype: name for name, leaf in leaves}.items():
+        if not arrays.can_hold(dtype):
+            is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+            advice = "Keep its jax.random.key_data()." if is_key else "Use another type."
+            raise UsageError(f"--system: a checkpoint cannot hold '{name}' as {dtype}. {advice}")
 
 
 def check_weights(state: Nest, policy: Nest) -> None:

@@ -20,6 +20,7 @@ from mava_like.launchers import choose_launcher
 from mava_like.learner import provide_devices
 from mava_like.nodes.setup import Setup
 from mava_like.replay.table import TableSpec
+from mava_like.runs import saved_values
 from mava_like.shapes import sequence_layout, state_shapes
 from mava_like.system import DataSpec, System
 from mava_like.systems import find_system
@@ -48,7 +49,7 @@ class Plan:
         values = settings.values_of(self.experiment)
         del values["run_dir"]
         values["sinks"] = [name_of(sink) for sink in values["sinks"] if isinstance(sink, str)]
-        return values | {name: name_of(values[name]) for name in ("system", "env")}
+        return saved_values.as_json(values | {n: name_of(values[n]) for n in ("system", "env")})
 
 
 def name_of(target: Any) -> str:
@@ -58,6 +59,8 @@ def name_of(target: Any) -> str:
 
 def open_system(experiment: Experiment) -> tuple[System, EnvSource]:
     system_class = find_system(experiment.system)
+    for name in ("env_kwargs", "system_config"):
+        saved_values.require_whole(getattr(experiment, name), name)
     settings.build(system_class.Config, experiment.system_config)  # Before the slower checks.
     source = open_source(
         experiment.env, experiment.env_kwargs, experiment.agent_net_keys, experiment.shared_weights
@@ -71,12 +74,13 @@ def make_plan(experiment: Experiment) -> Plan:
     experiment = settings.build(Experiment, settings.values_of(experiment))
     launcher = choose_launcher(experiment.launcher, experiment.ray_address)
     system, source = open_system(experiment)
-    _check_data(system.data, experiment)
+    _check_data(system, experiment)
     if launcher == "inline":
         provide_devices(experiment.trainer_devices, experiment.trainer_device)
     experiment = _fill_in(experiment, system, launcher)
     shapes = state_shapes(system)
     policy = jax.eval_shape(system.policy, shapes)
+    limits.check_types(shapes, policy)
     limits.check_weights(shapes, policy)
     layout = sequence_layout(system, source.team, policy)
     setup = Setup(source, system.data, layout, blank_carry(system, 1), experiment.seed)
@@ -86,7 +90,9 @@ def make_plan(experiment: Experiment) -> Plan:
     return Plan(experiment, system, setup, shapes, table, limits.replay_bytes(table, launcher))
 
 
-def _check_data(data: DataSpec, experiment: Experiment) -> None:
+def _check_data(system: System, experiment: Experiment) -> None:
+    if not isinstance(data := getattr(system, "data", None), DataSpec):
+        raise UsageError("--system: its constructor must set `self.data` to a DataSpec.")
     if data.batch_size % experiment.trainer_devices:
         raise UsageError(
             f"--trainer_devices={experiment.trainer_devices} does not divide the "
@@ -112,10 +118,16 @@ def _fill_in(experiment: Experiment, system: System, launcher: str) -> Experimen
     ends = experiment.max_steps, experiment.max_seconds, experiment.stop_at_return
     unlimited = ends == (None, None, None) and not experiment.limits
     is_builtin = isinstance(experiment.system, str) and ":" not in experiment.system
+    # A default that JSON cannot hold, such as a function, is left to the system's code.
+    system_config = {
+        name: value
+        for name, value in settings.values_of(system.config).items()
+        if name in experiment.system_config or saved_values.is_savable(value)
+    }
     return dataclasses.replace(
         experiment,
         system=experiment.system.lower() if is_builtin else experiment.system,
-        system_config=settings.values_of(system.config),
+        system_config=system_config,
         launcher=launcher,
         run_dir=str(Path(experiment.run_dir or _new_run_dir(experiment)).expanduser().absolute()),
         num_executors=executors,

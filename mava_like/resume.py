@@ -1,7 +1,6 @@
 """Decides whether an experiment may go on from what its run folder holds."""
 
 import dataclasses
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ def counts_to_resume_from(plan: Plan) -> dict[str, float]:
     if checkpoint is None:
         _LOG.warning("%s has no checkpoint, so its run starts again from zero.", plan.run_dir)
         return {}
-    now = json.loads(json.dumps(plan.saved_settings(), default=lambda v: f"<{type(v).__name__}>"))
+    now = plan.saved_settings()
     changes = _changes(saved, now) | _changes(saved["system_config"], now["system_config"])
     changes.pop("system_config", None)
     fields = (*dataclasses.fields(plan.experiment), *dataclasses.fields(plan.system.config))

@@ -9,7 +9,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 from mava_like.errors import UsageError, suggestion
@@ -80,7 +80,7 @@ def _checked(field: "dataclasses.Field[Any]", hint: Any, given: Any) -> Any:
     except ValueError as error:
         raise UsageError(f"--{field.name} {error}, but got {given!r}.") from None
     minimum, above, maximum = (field.metadata.get(key) for key in ("minimum", "above", "maximum"))
-    for number in value if isinstance(value, tuple) else [] if value is None else [value]:
+    for number in value if isinstance(value, tuple | list) else [] if value is None else [value]:
         if minimum is not None and number < minimum:
             raise UsageError(f"--{field.name} must be at least {minimum:,}, but got {given!r}.")
         if above is not None and number <= above:
@@ -101,6 +101,9 @@ def _convert(hint: Any, value: Any) -> Any:
             if str(choice).lower() == str(value).lower():
                 return choice
         raise ValueError(f"is one of {', '.join(map(str, arguments))}")
+    if origin in (list, Sequence) and arguments and isinstance(value, str):
+        items = _convert(tuple[arguments[0], ...], value)  # type: ignore[valid-type]
+        return list(items) if origin is list else items
     if origin is tuple:
         if isinstance(value, str):
             # Only numbers may be parted by spaces: a path may have some.
@@ -108,8 +111,8 @@ def _convert(hint: Any, value: Any) -> Any:
                 r"[,\s]" if arguments[0] in (int, float) else ",", value.strip("[]() ")
             )
             value = [part.strip() for part in parts if part.strip()]
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(arguments[0], item) for item in items)
+        given = value if isinstance(value, list | tuple) else [value]
+        return tuple(_convert(arguments[0], item) for item in given)
     if origin is dict or hint is dict:
         return _to_dict(value)
     if hint is bool:

@@ -12,6 +12,7 @@ from mava_like.cli.flags import HELP_FLAGS, expand_flag_files, help_text, parse
 from mava_like.config import Experiment
 from mava_like.errors import HelpRequested
 from mava_like.runs.folder import read_config
+from mava_like.runs.saved_values import with_originals
 from mava_like.systems import find_system
 
 
@@ -30,6 +31,9 @@ def read_experiment(
         saved = Experiment.from_run(run_dir, ray_address=given.get("ray_address"))
         nameless = {n: base[n] for n in ("system", "env") if not isinstance(base.get(n, ""), str)}
         nameless["sinks"] = base.get("sinks") or saved.sinks
+        for name in ("env_kwargs", "system_config"):
+            originals = getattr(settings.build(Experiment, {name: base.get(name, {})}), name)
+            nameless[name] = with_originals(getattr(saved, name), originals)
         base = settings.values_of(saved) | nameless
     default_system = base.get("system", Experiment.system)
     system_class = find_system(given.get("system", default_system))

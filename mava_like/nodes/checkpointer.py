@@ -8,7 +8,8 @@ from typing import Any
 
 from mava_like.errors import FatalError
 from mava_like.graph import context
-from mava_like.runs.checkpoints import POLICY, REPLAY, STATE, Arrays, CheckpointFolder
+from mava_like.runs.arrays import Arrays
+from mava_like.runs.checkpoints import POLICY, REPLAY, STATE, CheckpointFolder
 
 _LOG = logging.getLogger(__name__)
 

@@ -7,18 +7,16 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from mava_like.errors import FatalError
+from mava_like.runs.arrays import Arrays, from_bytes, to_bytes
 
 _LOG = logging.getLogger(__name__)
-
-Arrays = Mapping[str, np.ndarray]
 
 STATE, POLICY, REPLAY = "state", "policy", "replay"
 _MANIFEST = "checkpoint.json"
@@ -41,8 +39,8 @@ class Checkpoint:
         path = _part_path(self.path, part)
         try:
             kept = self.policy_data if part == POLICY else None
-            return safetensors.numpy.load(kept or path.read_bytes())
-        except (OSError, safetensors.SafetensorError) as error:
+            return from_bytes(kept or path.read_bytes())
+        except (OSError, ValueError) as error:
             raise FatalError(f"Cannot read the arrays in {path}: {error}") from None
 
 
@@ -105,9 +103,7 @@ class CheckpointFolder:
             partial.mkdir(parents=True)
             checksums = {}
             for part, arrays in parts:
-                data = safetensors.numpy.save(
-                    {k: np.require(v, None, "C") for k, v in arrays.items()}
-                )
+                data = to_bytes(arrays)
                 _write_durably(_part_path(partial, part), data)
                 checksums[part] = hashlib.sha256(data).hexdigest()
             content = {"info": info, "checksums": checksums}

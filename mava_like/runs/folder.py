@@ -14,6 +14,7 @@ import filelock
 
 from mava_like.errors import UsageError
 from mava_like.graph.status import LaunchResult
+from mava_like.runs.saved_values import as_json
 
 _LOG = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ class RunFolder:
 
     def _replace(self, name: str, content: Mapping[str, Any]) -> None:
         temporary = self._path / _temporary(name)
-        text = json.dumps(content, indent=2, default=lambda value: f"<{type(value).__name__}>")
+        text = json.dumps(content, indent=2, default=as_json)
         with temporary.open("w", encoding="utf-8") as file:
             file.write(text + "\n")
             if name == _CONFIG:  # Without it, the checkpoints could not be used after a power cut.
