@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import time
 import traceback
 from typing import Any
@@ -122,7 +123,10 @@ class _WatchingTeam(Team):
             self._findings.masked_agents.add(str(agent))
         super().write(seen, envs, agent, raw, info)
 
-    def check(self, agent: Any, space: Any, value: Any, path: str = "") -> None:
+    def check(
+        self, agent: Any, space: Any, value: Any, path: str = "", exact: bool = False
+    ) -> None:
+        """With `exact`, the value must also fit an array of its space's shape and type."""
         what = f"the observation{path} of '{agent}'"
         if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
             entries: Any = space.spaces
@@ -131,11 +135,13 @@ class _WatchingTeam(Team):
                     part = value[key]
                 except (LookupError, TypeError):
                     raise _Fault(f"{what} has no entry {key!r}, but its space has.") from None
-                self.check(agent, entries[key], part, f"{path}[{key!r}]")
+                self.check(agent, entries[key], part, f"{path}[{key!r}]", exact)
             return
         value = np.asarray(value)
-        if value.size != np.prod(space.shape):
+        if value.shape != space.shape if exact else value.size != np.prod(space.shape):
             raise _Fault(f"{what} has the shape {value.shape}, but its space has {space.shape}.")
+        if exact and not np.can_cast(value.dtype, space.dtype, "same_kind"):
+            raise _Fault(f"{what} is {value.dtype}, but its space has {space.dtype}.")
         if not np.isfinite(value).all():
             raise _Fault(f"{what} holds NaN or infinity.")
         if not space.contains(value.reshape(space.shape).astype(space.dtype)):
@@ -145,21 +151,26 @@ class _WatchingTeam(Team):
             self._findings.warnings.setdefault("bounds", f"Once or more, {text}")
 
 
-class _Strict(gymnasium.Wrapper):
+class _Strict:
     """Looks at a plain environment's answers before Gymnasium stacks them, which blurs any fault."""
 
     def __init__(self, env: Any, team: _WatchingTeam) -> None:
-        if not isinstance(env, gymnasium.Env):
-            raise _Fault(f"{type(env).__name__} must be a subclass of gymnasium.Env.")
-        super().__init__(env)
+        self._env = env
         self._team = team
 
-    def reset(self, **arguments: Any) -> Any:
-        return self._checked("reset()", self.env.reset(**arguments), ("observation", "info"))
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, seed: int | None) -> Any:
+        try:
+            inspect.signature(self._env.reset).bind(seed=seed)
+        except TypeError:
+            raise _Fault("reset() must take `seed`, as in Gymnasium.") from None
+        return self._checked("reset()", self._env.reset(seed=seed), ("observation", "info"))
 
     def step(self, action: Any) -> Any:
         fields = "observation", "reward", "terminated", "truncated", "info"
-        answer = self._checked("step()", self.env.step(action), fields)
+        answer = self._checked("step()", self._env.step(action), fields)
         if answer[1] is None or np.size(answer[1]) != 1:
             raise _Fault(f"the reward must be one number, but it is {answer[1]!r}.")
         return answer
@@ -167,5 +178,5 @@ class _Strict(gymnasium.Wrapper):
     def _checked(self, method: str, answer: Any, fields: tuple[str, ...]) -> Any:
         if not isinstance(answer, tuple) or len(answer) != len(fields):
             raise _Fault(f"{method} must return ({', '.join(fields)}), as in Gymnasium.")
-        self._team.check(SINGLE_AGENT, self.observation_space, answer[0])
+        self._team.check(SINGLE_AGENT, self.observation_space, answer[0], exact=True)
         return answer

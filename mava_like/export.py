@@ -12,8 +12,7 @@ from jax import export
 
 from mava_like.acting import blank_carry, decide
 from mava_like.batch import Array, Nest, Observation
-from mava_like.envs.source import Kind
-from mava_like.envs.spaces import MASK_KEY, entry_at
+from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import Team
 from mava_like.policy import Policy
 from mava_like.stepping import Query, context_numbers
@@ -62,13 +61,19 @@ def _see(team: Team, name: str, raw: Nest, illegal: Array, absent: Array) -> Obs
         legal &= jnp.concatenate([part.ravel() for part in jax.tree.leaves(raw[MASK_KEY])]) != 0
     features = []
     for path in codec.images:
-        features.append(entry_at(raw, path).ravel() / 255)
+        features.append(_entry(raw, path).ravel() / 255)
     for path, span, offsets, is_bytes in codec.parts:
-        value = entry_at(raw, path).ravel()
+        value = _entry(raw, path).ravel()
         if offsets is not None:
             value = jnp.zeros(span.stop - span.start).at[value + offsets].set(1)
         features.append(value / 255 if is_bytes else value.astype(jnp.float32))
     return Observation(jnp.where(absent, 0, jnp.concatenate(features)), legal | absent, ~absent)
+
+
+def _entry(raw: Nest, path: tuple[Any, ...]) -> Array:
+    for key in path:
+        raw = raw[str(key) if isinstance(raw, dict) else key]
+    return raw
 
 
 def _blank(space: Any) -> Nest:
@@ -80,10 +85,15 @@ def _blank(space: Any) -> Nest:
 
 
 def _outer(policy: Policy, by_agent: Mapping[Any, Any]) -> Nest:
-    """In the environment's own form. An exported dict can have only text for keys."""
-    joined = policy.source.join(by_agent)
-    is_by_agent = policy.source.kind in (Kind.PARALLEL, Kind.TURNS)
-    return {str(agent): value for agent, value in joined.items()} if is_by_agent else joined
+    """In the environment's own form."""
+    return _with_text_keys(policy.source.join(by_agent))
+
+
+def _with_text_keys(nest: Nest) -> Nest:
+    """An exported dict can have no others."""
+    if isinstance(nest, dict):
+        return {str(key): _with_text_keys(part) for key, part in nest.items()}
+    return tuple(map(_with_text_keys, nest)) if isinstance(nest, tuple) else nest
 
 
 def _inner(policy: Policy, outer: Nest) -> dict[Any, Any]:

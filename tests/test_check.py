@@ -15,6 +15,8 @@ class Faulty(gymnasium.Env):
 
     def __init__(self, fault):
         self._fault = fault
+        if fault == "no_seed":
+            self.reset = lambda: None
 
     def reset(self, seed=None, options=None):
         place = np.random.default_rng(None if self._fault == "unseeded" else 0).random(2)
@@ -24,6 +26,8 @@ class Faulty(gymnasium.Env):
     def step(self, action):
         observation = {"place": np.zeros(2), "room": 1} | {
             "shape": {"place": np.zeros(3)},
+            "row": {"place": np.zeros((1, 2))},
+            "type": {"room": 1.0},
             "nan": {"place": np.array([0, np.nan])},
             "bounds": {"place": np.array([0, 7])},
             "room": {"room": 3},
@@ -45,6 +49,9 @@ class Faulty(gymnasium.Env):
         ("old_reset", 1, "reset() must return (observation, info)"),
         ("old_step", 1, "step() must return (observation, reward, terminated, truncated, info)"),
         ("shape", 1, "observation['place'] of 'agent' has the shape (3,), but its space has (2,)"),
+        ("row", 1, "has the shape (1, 2), but its space has (2,)"),
+        ("type", 1, "observation['room'] of 'agent' is float64, but its space has int64"),
+        ("no_seed", 1, "reset() must take `seed`"),
         ("nan", 1, "observation['place'] of 'agent' holds NaN"),
         ("room", 1, "observation['room'] of 'agent' lies outside its space"),
         ("missing", 1, "has no entry 'room'"),

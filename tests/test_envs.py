@@ -5,8 +5,9 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from support import TOYS, collect
-from toys import Shifts, Ticker
+from toys import Clock, Shifts, Ticker
 
 from mava_like import Action, UsageError
 from mava_like.envs.source import open_source
@@ -68,6 +69,58 @@ def test_actions_reach_uneven_bounds_and_never_leave_them(dtype):
 def test_a_mask_that_allows_nothing_gets_one_choice_in_each_part():
     codec = ActionCodec(spaces.MultiDiscrete([2, 3]))
     assert codec.read_mask(([0, 1], [0, 0, 0]), 1).tolist() == [[False, True, True, False, False]]
+
+
+def test_an_environment_may_put_anything_in_its_info_and_take_no_options():
+    class Chatty(Clock):
+        def reset(self, seed=None):
+            return super().reset(seed=seed)[0], None
+
+        def step(self, action):
+            note = [1, "draw", None, {"by": 2}][self.np_random.integers(4)]
+            path = np.zeros(self.np_random.integers(9))
+            return *super().step(action)[:4], {"path": path, "note": note, "action_mask": None}
+
+    _, _, batch = collect(Ticker, Chatty, 8, num_envs=8)
+    assert batch.observation["agent"].features[:, :6, 0, 1].tolist() == [[0, 1, 2, 3, 4, 5]] * 8
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+@pytest.mark.parametrize(
+    "mask",
+    [
+        np.int8([0, 1, 1, 0, 0, 1, 1]),
+        [[0, 1], [1, 0], [0, 1, 1]],
+        {"a": np.int8([0, 1]), "b": None, "c": (np.int8([1, 0]), np.int8([0, 1, 1]))},
+    ],
+    ids=["flat", "parts", "nested"],
+)
+def test_each_form_of_a_mask_in_info(mask, mode):
+    class Masked(Clock):
+        action_space = spaces.Dict(
+            a=spaces.Discrete(2), b=spaces.Box(0, 1, (1,)), c=spaces.MultiDiscrete([2, 3])
+        )
+
+        def reset(self, seed=None, options=None):
+            return super().reset(seed=seed)[0], {"action_mask": mask}
+
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": mask}
+
+    def batched(num_envs):
+        return SyncVectorEnv([Masked] * num_envs, autoreset_mode=mode)
+
+    _, _, batch = collect(Ticker, batched if mode else Masked, 2)
+    assert (batch.observation["agent"].legal == [0, 1, 1, 0, 0, 1, 1]).all()
+
+
+def test_the_old_form_of_a_parallel_reset_is_named():
+    class Old(TwoStepGame):
+        def reset(self, seed=None):
+            return super().reset(seed)[0]
+
+    with pytest.raises(UsageError, match=r"must return \(observations, infos\)"):
+        open_source(Old)
 
 
 def test_agents_that_leave_and_join_keep_masked_slots():

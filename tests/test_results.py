@@ -11,6 +11,7 @@ import sys
 
 import gymnasium
 import imageio_ffmpeg
+import jax.export
 import numpy as np
 import pytest
 import tree
@@ -24,6 +25,7 @@ from mava_like.acting import Player
 from mava_like.cli.policies import evaluate, export
 from mava_like.cli.reporting import report
 from mava_like.envs.source import open_source
+from mava_like.export import export_policy
 from mava_like.plan import open_system
 from mava_like.report.curves import band
 from mava_like.runs.metrics import MetricsFile
@@ -143,6 +145,23 @@ def test_a_video_has_a_frame_for_each_step(name, tmp_path, capsys):
     _, *frames = imageio_ffmpeg.read_frames(f"file:{tmp_path / name}")
     assert len(frames) == json.loads(capsys.readouterr().out)["mean_return"] + 1
     assert frames[0] != frames[-1]
+
+
+def test_an_export_has_text_for_keys_that_were_numbers(tmp_path):
+    class Numbered(Clock):
+        observation_space = spaces.Dict({10: Clock.observation_space, 2: spaces.Discrete(2)})
+        action_space = spaces.Dict({7: spaces.Box(-1, 1, (2,))})
+
+        def _observe(self):
+            return {10: super()._observe(), 2: 1}
+
+    settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 100, "eval_episodes": 1}
+    mava_like.train(Experiment("ppo", Numbered, system_config=SMALL, **settings))
+    policy, place = mava_like.load_policy(tmp_path, env=Numbered), np.float32([1, 2, 3])
+    exported = jax.export.deserialize(bytearray(export_policy(policy)))
+    zeros = [np.zeros(each.shape, each.dtype) for each in exported.in_avals]
+    action, _ = exported.call({"10": place, "2": 1}, exported.in_tree.unflatten(zeros)[0][1])
+    np.testing.assert_allclose(action["7"], policy.act({10: place, 2: 1})[7], atol=1e-5)
 
 
 def test_without_a_picture_there_is_an_error_and_the_old_file_stays(tmp_path):

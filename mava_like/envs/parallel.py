@@ -2,6 +2,7 @@
 
 import abc
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ from gymnasium import spaces
 
 from mava_like.batch import Action
 from mava_like.envs.team import AgentSpaces, Step, Team
+from mava_like.errors import UsageError
 from mava_like.replay.layout import Seen
 
 
 def describe(env: Any) -> tuple[dict[Any, AgentSpaces], Any]:
     """Returns each agent's spaces, and the space of the global state if there is one."""
-    env.reset(seed=0)
+    if isinstance(env.reset(seed=0), Mapping) and not hasattr(env, "agent_iter"):
+        raise UsageError("--env: reset() must return (observations, infos), as in PettingZoo.")
     agents = {
         agent: AgentSpaces(env.observation_space(agent), env.action_space(agent))
         for agent in env.possible_agents

@@ -9,9 +9,9 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
-from mava_like.envs import dm, names, parallel, pools, tuples
+from mava_like.envs import dm, names, parallel, plain, pools, tuples
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, EnvBatch, Team
 from mava_like.envs.turns import TurnBatch
 from mava_like.envs.vector import VectorBatch
@@ -65,7 +65,7 @@ class EnvSource:
         if self.kind is Kind.BATCHED:
             return VectorBatch(self.make(num_envs=num_envs), self.team)
         if not self.is_team:
-            return VectorBatch(SyncVectorEnv([self.make] * num_envs, copy=False), self.team)
+            return VectorBatch(plain.vectorized(self.make, num_envs), self.team)
         batch_class = TurnBatch if self.team.spec.turn_based else parallel.ParallelBatch
         return batch_class([self.make() for _ in range(num_envs)], self.team, with_state)
 

@@ -102,14 +102,10 @@ class ObservationCodec:
                 out[:, span] = value / 255 if is_bytes else value
 
 
-def entry_at(observation: Any, path: tuple[Any, ...]) -> Any:
+def _part(observation: Any, path: tuple[Any, ...], count: int, width: int) -> np.ndarray:
     for key in path:
         observation = observation[key]
-    return observation
-
-
-def _part(observation: Any, path: tuple[Any, ...], count: int, width: int) -> np.ndarray:
-    value = np.asarray(entry_at(observation, path)).reshape(count, -1)
+    value = np.asarray(observation).reshape(count, -1)
     if value.shape[1] != width:
         raise ValueError(
             f"The observation{list(path) or ''} has {value.shape[1]} values, "
@@ -141,11 +137,7 @@ class ActionCodec:
 
     def read_mask(self, mask: Any, count: int) -> np.ndarray:
         """Returns `[count, sum(discrete_sizes)]` booleans from a flat mask or one for each part."""
-        if isinstance(mask, Mapping):
-            mask = tuple(mask[key] for key in sorted(mask, key=str))
-        if isinstance(mask, tuple):
-            mask = np.concatenate([np.reshape(part, (count, -1)) for part in mask], axis=1)
-        legal = np.asarray(mask).reshape(count, -1) != 0
+        legal = _joined(mask, count) != 0
         if legal.shape[1] != sum(self.discrete_sizes):
             raise ValueError(
                 f"The action mask has {legal.shape[1]} entries, "
@@ -164,6 +156,16 @@ class ActionCodec:
         if isinstance(space, spaces.Tuple):
             return tuple(self._assemble(part, (*path, i), action) for i, part in enumerate(space))
         return self._decoders[path](action)
+
+
+def _joined(mask: Any, count: int) -> np.ndarray:
+    """Parts nest as their spaces do, with None for a Box, as in Gymnasium's `sample(mask)`."""
+    if isinstance(mask, Mapping):
+        mask = tuple(mask[key] for key in sorted(mask, key=str))
+    is_list_of_parts = isinstance(mask, list) and count == 1 and not np.isscalar(mask[0])
+    if isinstance(mask, tuple) or is_list_of_parts:
+        return np.concatenate([_joined(part, count) for part in mask if part is not None], axis=1)
+    return np.asarray(mask).reshape(count, -1)
 
 
 def _cast(values: Any, dtype: Any) -> Any:

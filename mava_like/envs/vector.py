@@ -60,22 +60,31 @@ class VectorBatch:
         seen = self._team.blank(self.num_envs, with_state=False)
         masks = info.get(MASK_KEY)
         given = info.get(f"_{MASK_KEY}", True)
-        if masks is None or (np.all(given) and getattr(masks, "dtype", None) != np.object_):
+        in_parts = isinstance(masks, dict) or getattr(masks, "dtype", None) == np.object_
+        if masks is None or (np.all(given) and not in_parts):
             self._team.write(seen, _ALL, SINGLE_AGENT, raw, info)
             return seen
-        # Gymnasium could not stack the masks, or only some environments gave one.
+        # Gymnasium did not stack the masks into one array, or only some environments gave one.
         self._team.write(seen, _ALL, SINGLE_AGENT, raw, None)
         codec, legal = self._team.actions[self._group], seen.observation[self._group].legal
         for env in np.flatnonzero(np.broadcast_to(given, self.num_envs)):
-            legal[env] = codec.read_mask(masks[env], 1)
+            legal[env] = codec.read_mask(_mask_of(masks, env), 1)
         return seen
 
     def _final_observations(self, info: dict[str, Any], last: np.ndarray) -> Seen:
         final = self._team.blank(self.num_envs, with_state=False)
         masks = info.get("final_info", {}).get(MASK_KEY)
         for env in np.flatnonzero(last):
-            env_info = None if masks is None else {MASK_KEY: masks[env]}
+            env_info = None if masks is None else {MASK_KEY: _mask_of(masks, env)}
             self._team.write(
                 final, slice(env, env + 1), SINGLE_AGENT, info["final_obs"][env], env_info
             )
         return final
+
+
+def _mask_of(masks: Any, env: int) -> Any:
+    """Beside each entry of a dict, Gymnasium puts one that says which environments gave it."""
+    if not isinstance(masks, dict):
+        return masks[env]
+    flags = {f"_{key}" for key in masks}
+    return {key: _mask_of(part, env) for key, part in masks.items() if key not in flags}
