@@ -1,14 +1,30 @@
 """The package's messages on standard error."""
 
+import contextlib
 import logging
+import os
 import sys
+
+
+def show(text: str) -> None:
+    """Never fails: a run must outlive its terminal, a closed pipe, and a log on a full disk."""
+    with contextlib.suppress(OSError):
+        # Looked up each time, because the live display redirects it.
+        print(text, end="", file=sys.stderr, flush=True)
+
+
+def drop_unwritten() -> None:
+    """For the end of a command, whose exit status Python would otherwise turn into 120."""
+    try:
+        print(end="", file=sys.stderr, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time, because the live display redirects it.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        show(f"{prefix}{record.getMessage()}\n")
 
 
 def show_log_messages() -> None:

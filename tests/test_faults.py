@@ -8,6 +8,7 @@ import pickle
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -200,6 +201,47 @@ def test_a_killed_launcher_leaves_nothing_and_the_same_command_resumes(launcher,
     run.wait_for_progress()
     assert "Resuming from the checkpoint" in run.command.err
     run.stop(signal.SIGTERM, os.kill)
+    run.check_consistent()
+
+
+def _with_console(code):
+    """A prefix that runs `code` and then becomes the command, with Python's usual buffers."""
+    become = "os.environ.pop('PYTHONUNBUFFERED', 0); os.execv(sys.argv[1], sys.argv[1:])"
+    return [sys.executable, "-c", f"import fcntl, os, signal, sys, termios; {code}; {become}"]
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_terminal_that_closes(nohup, launcher, start, tmp_path):
+    terminal, line = os.openpty()
+    prefix = _with_console(
+        f"os.dup2(os.open('{os.ttyname(line)}', os.O_RDWR), 2); "
+        "fcntl.ioctl(2, termios.TIOCSCTTY, 0); "
+        f"signal.signal(signal.SIGHUP, signal.{'SIG_IGN' if nohup else 'SIG_DFL'})"
+    )
+    run = Run(start, tmp_path, launcher, "--checkpoint_seconds=3600", prefix=prefix)
+    while b" steps" not in os.read(terminal, 2**16):
+        pass
+    run.wait_for_progress()
+    os.close(line)
+    os.close(terminal)
+    if nohup:
+        run.wait_for_progress()
+        run.stop(signal.SIGTERM)
+    else:
+        run.command.finish(129, seconds=5)
+    run.check_consistent()
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["os.dup2(os.pipe()[1], 2)", "os.dup2(os.open('/dev/full', os.O_WRONLY), 2)"],
+    ids=["closed_pipe", "full_disk"],
+)
+def test_a_console_that_cannot_be_written_does_not_end_the_run(code, start, tmp_path):
+    run = Run(start, tmp_path, "auto", "--checkpoint_seconds=3600", prefix=_with_console(code))
+    run.wait_for_progress()
+    run.survive((run.faults / "raise.once").touch)
+    run.stop(signal.SIGINT)
     run.check_consistent()
 
 

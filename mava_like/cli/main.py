@@ -1,5 +1,6 @@
 """Entry points. They turn errors and signals into messages and exit statuses."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from mava_like import __version__
-from mava_like.console import show_log_messages
+from mava_like.console import drop_unwritten, show, show_log_messages
 from mava_like.errors import FatalError, HelpRequested, NodeError, UsageError, suggestion
 
 # For each command, the module that holds it, and what it does.
@@ -88,11 +89,12 @@ def _exit_with(run: Callable[[], int]) -> NoReturn:
         print(request)
         status = 0
     except (UsageError, FatalError, NodeError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        show(f"Error: {error}\n")
         status = 2 if isinstance(error, UsageError) else 1
+    drop_unwritten()
     if status > 128 and sum(not thread.daemon for thread in threading.enumerate()) > 1:
         # After a signal, all is saved. Python would still wait, as for an abandoned compilation.
-        sys.stdout.flush()
-        sys.stderr.flush()
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
         os._exit(status)
     sys.exit(status)

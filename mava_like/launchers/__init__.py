@@ -115,6 +115,8 @@ class _SecondSignal(BaseException):
 @contextlib.contextmanager
 def _stop_on_signals(supervisor: Supervisor) -> Iterator[None]:
     numbers, first_signal_time = [signal.SIGINT, signal.SIGTERM], 0.0
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under `nohup`.
+        numbers.append(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         numbers = []
 
@@ -122,7 +124,8 @@ def _stop_on_signals(supervisor: Supervisor) -> Iterator[None]:
         nonlocal first_signal_time
         if supervisor.signal is None:
             supervisor.signal, first_signal_time = number, time.monotonic()
-        if time.monotonic() - first_signal_time < _ECHO_SECONDS:
+        # A terminal that closes sends SIGHUP through the shell and again through the kernel.
+        if number == signal.SIGHUP or time.monotonic() - first_signal_time < _ECHO_SECONDS:
             return
         for each in numbers:  # A third signal must not interrupt the clean-up.
             signal.signal(each, signal.SIG_IGN)

@@ -1,7 +1,6 @@
 """The side of a node's own process: it runs the node, and answers its callers and its supervisor."""
 
 import collections
-import contextlib
 import dataclasses
 import faulthandler
 import functools
@@ -16,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 
+from mava_like.console import show
 from mava_like.errors import CallError
 from mava_like.graph import context
 from mava_like.graph.program import Node, Program
@@ -151,8 +151,7 @@ class _Messages(logging.Handler):
         if context.current() is not self._node:
             return
         if os.environ.get(LOGS_TO_FILE):
-            with contextlib.suppress(OSError):
-                print(self.format(record), file=sys.stderr, flush=True)
+            show(f"{self.format(record)}\n")
         if record.levelno >= logging.INFO:
             self._waiting.append((record.levelno, record.getMessage()))
 

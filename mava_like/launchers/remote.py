@@ -6,7 +6,6 @@
 import contextlib
 import dataclasses
 import logging
-import sys
 import threading
 import time
 import traceback
@@ -14,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
+from mava_like.console import show
 from mava_like.errors import CallError
 from mava_like.graph import context
 from mava_like.graph.program import Node, Program
@@ -115,7 +115,7 @@ class RemoteWorker:
             with contextlib.suppress(OSError), self._log_path.open("ab") as file:
                 file.write(output)
         elif output:
-            sys.stderr.write(output.decode(errors="replace"))
+            show(output.decode(errors="replace"))
 
     def _log_tail(self) -> str:
         if self._log_path is None:

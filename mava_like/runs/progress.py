@@ -1,6 +1,7 @@
 """Shows a run's progress: a live line on a terminal, plain lines elsewhere."""
 
 import collections
+import contextlib
 import datetime
 import logging
 import shlex
@@ -53,19 +54,20 @@ class Progress:
     def update(self, status: LaunchResult) -> None:
         if not counts_of(status).get("executor_steps"):
             if self._live:
-                self._live.update(f"{_clock(status.seconds)}  starting", refresh=True)
+                self._draw(f"{_clock(status.seconds)}  starting")
             return
         self._bottleneck.update(status)
         self._history.append((status.seconds, counts_of(status)["executor_steps"]))
         if self._live:
-            self._live.update(self._bar_and_line(status), refresh=True)
+            self._draw(self._bar_and_line(status))
         elif status.seconds >= self._next_plain_line:
             self._next_plain_line = status.seconds + _PLAIN_LINE_SECONDS
             _LOG.info("%s", self._line(status))
 
     def finish(self, status: LaunchResult) -> None:
         if self._live:
-            self._live.stop()
+            with contextlib.suppress(OSError):
+                self._live.stop()
         if status.state == "failed":
             return
         counts, folder = counts_of(status), shlex.quote(str(self._run_dir))
@@ -90,6 +92,10 @@ class Progress:
         lines.append(f"To evaluate: {_command()} evaluate --run_dir={folder}")
         lines.append(f"To resume:   {_command()} train --run_dir={folder}{more}")
         _LOG.info("%s", "\n".join(lines))
+
+    def _draw(self, picture: Any) -> None:
+        with contextlib.suppress(OSError):  # The terminal may have closed.
+            self._live.update(picture, refresh=True)
 
     def _rate(self) -> float:
         (began, before), (now, steps) = self._history[0], self._history[-1]
