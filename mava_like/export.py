@@ -59,7 +59,7 @@ def _see(team: Team, name: str, raw: Nest, illegal: Array, absent: Array) -> Obs
     codec, legal = team.observations[name], ~illegal
     if codec.has_mask:
         legal &= jnp.concatenate([part.ravel() for part in jax.tree.leaves(raw[MASK_KEY])]) != 0
-    features = []
+    features = [jnp.zeros(0)]  # An observation may hold only its mask.
     for path in codec.images:
         features.append(_entry(raw, path).ravel() / 255)
     for path, span, offsets, is_bytes in codec.parts:

@@ -17,7 +17,7 @@ import pytest
 import tree
 from gymnasium import spaces
 from support import ROOT, TOY_FLAGS, needs, records, toy_experiment
-from toys import Clock, Shifts, Ticker
+from toys import Clock, Constant, Shifts, Ticker
 
 import mava_like
 from mava_like import Experiment, UsageError
@@ -162,6 +162,28 @@ def test_an_export_has_text_for_keys_that_were_numbers(tmp_path):
     zeros = [np.zeros(each.shape, each.dtype) for each in exported.in_avals]
     action, _ = exported.call({"10": place, "2": 1}, exported.in_tree.unflatten(zeros)[0][1])
     np.testing.assert_allclose(action["7"], policy.act({10: place, 2: 1})[7], atol=1e-5)
+
+
+@pytest.mark.parametrize("system", ["ppo", "qmix"])
+def test_an_observation_may_hold_only_its_mask(system, tmp_path):
+    class Blind(Constant):
+        observation_space = spaces.Dict(action_mask=spaces.MultiBinary(2))
+
+        def reset(self, seed=None, options=None):
+            return {"action_mask": np.int8([1, 1])}, super().reset()[1]
+
+        def step(self, action):
+            return {"action_mask": np.int8([1, 1])}, float(action), *super().step(action)[2:]
+
+    settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 4000}
+    mava_like.train(Experiment(system, Blind, **settings))
+    policy = mava_like.load_policy(tmp_path, env=Blind)
+    exported = jax.export.deserialize(bytearray(export_policy(policy)))
+    zeros = [np.zeros(each.shape, each.dtype) for each in exported.in_avals]
+    for mask, best in [([1, 1], 1), ([1, 0], 0)]:
+        seen = {"action_mask": np.int8(mask)}
+        action, _ = exported.call(seen, exported.in_tree.unflatten(zeros)[0][1])
+        assert action == policy.act(seen) == best
 
 
 def test_without_a_picture_there_is_an_error_and_the_old_file_stays(tmp_path):

@@ -29,10 +29,16 @@ def transform(function: Callable[..., Any]) -> hk.Transformed:
     return hk.without_apply_rng(hk.transform(function))
 
 
+def as_matrix(inputs: Array) -> Array:
+    """XLA's CPU backend is fastest on plain matrices. An empty observation becomes a constant."""
+    rows, width = math.prod(inputs.shape[:-1]), inputs.shape[-1]
+    return inputs.reshape(rows, width) if width else jnp.ones((rows, 1), inputs.dtype)
+
+
 def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
     """A dense layer whose outputs start with `gain` times the spread of its inputs."""
     initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
-    flat = inputs.reshape(-1, inputs.shape[-1])  # XLA's CPU backend is fastest on plain matrices.
+    flat = as_matrix(inputs)
     with hk.name_scope(name):
         weights = hk.get_parameter("w", (flat.shape[-1], size), init=initializer)
         bias = hk.get_parameter("b", (size,), init=jnp.zeros)
@@ -52,7 +58,7 @@ def mlp(
     gain: float = math.sqrt(2),
 ) -> Array:
     """Activated dense layers. `layer_norm` normalises the first, which bounds any input's effect."""
-    leading, inputs = inputs.shape[:-1], inputs.reshape(-1, inputs.shape[-1])
+    leading, inputs = inputs.shape[:-1], as_matrix(inputs)
     for index, size in enumerate(sizes):
         inputs = linear(inputs, size, f"{name}_{index}", gain)
         if layer_norm and index == 0:

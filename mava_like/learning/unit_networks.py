@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
+from mava_like.learning.networks import as_matrix
 
 _MOMENTUM = 0.01
 
@@ -21,7 +22,7 @@ def transform(function: Callable[..., Any]) -> Any:
 
 def linear(inputs: Array, size: int, name: str, bias: bool = False) -> Array:
     layer = hk.Linear(size, with_bias=bias, w_init=hk.initializers.RandomNormal(), name=name)
-    return layer(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], size)
+    return layer(as_matrix(inputs)).reshape(*inputs.shape[:-1], size)
 
 
 def batch_norm(rows: Array, counted: Array | None, name: str) -> Array:
@@ -45,7 +46,7 @@ def batch_norm(rows: Array, counted: Array | None, name: str) -> Array:
 def residual_torso(
     inputs: Array, width: int, blocks: int, expansion: int, counted: Array | None, name: str
 ) -> Array:
-    rows = batch_norm(inputs.reshape(-1, inputs.shape[-1]), counted, f"{name}_input_norm")
+    rows = batch_norm(as_matrix(inputs), counted, f"{name}_input_norm")
     rows = linear(rows, width, f"{name}_input")
     for block in range(blocks):
         hidden = rows
