@@ -1,9 +1,13 @@
-"""Shares the machine's cores and GPUs among the nodes."""
+"""Shares the machine's cores, memory and GPUs among the nodes."""
 
+import os
 from typing import Any
 
 from mava_like import machine
 from mava_like.plan import Plan
+
+# One heap of huge pages, which keeps up to 2 GB that has been freed.
+_REUSING_ALLOCATOR = {"arena_max": 1, "mmap_max": 0, "trim_threshold": 2**31, "hugetlb": 1}
 
 
 def trainer_options(plan: Plan) -> dict[str, Any]:
@@ -14,7 +18,20 @@ def trainer_options(plan: Plan) -> dict[str, Any]:
         "num_devices": settings.trainer_devices,
         "gpu_share": 0.5 if shares_gpu else 1.0,
         "threads": settings.trainer_threads or _trainer_threads(plan),
+        "env": allocator_variables(plan),
     }
+
+
+def allocator_variables(plan: Plan) -> dict[str, str]:
+    """For nodes that handle whole batches of images, and run none of an environment's threads.
+
+    glibc would map each such buffer anew, and the kernel would fault in and clear every page.
+    It reads its settings when a process starts, so they take effect only under Launchpad.
+    """
+    if not plan.system.spec.has_images or "GLIBC_TUNABLES" in os.environ:
+        return {}
+    settings = (f"glibc.malloc.{name}={value}" for name, value in _REUSING_ALLOCATOR.items())
+    return {"GLIBC_TUNABLES": ":".join(settings)}
 
 
 def inference_options(plan: Plan) -> dict[str, Any]:

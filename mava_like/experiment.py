@@ -92,7 +92,7 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     )
     # These hold state that the others rely on, so all go back to the last checkpoint together.
     for name in program.nodes:
-        program.configure(name, restart="program", threads=1)
+        program.configure(name, restart="program", threads=1, env=budget.allocator_variables(plan))
 
 
 def _add_policy(program: Program, plan: Plan) -> Callable[[], PolicyClient]:
