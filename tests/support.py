@@ -160,6 +160,7 @@ def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False,
     )
     while replay.size() < sequences:
         executor.step()
+    executor.close()
     items = replay.sample().items
     replay.close()
     return plan, state, setup.layout.unpack(items, np.ones(sequences, np.float32))

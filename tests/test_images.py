@@ -38,6 +38,19 @@ class Spot(gymnasium.Env):
         return self._shown, float(action == self._right), True, False, {}
 
 
+@pytest.mark.parametrize(
+    ("env", "own", "tuned"),
+    [(Spot, False, True), (Spot, True, False), ("CartPole-v1", False, False)],
+)
+def test_nodes_that_hold_batches_of_images_reuse_their_memory(env, own, tuned, monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=2")
+    if not own:
+        monkeypatch.delenv("GLIBC_TUNABLES")
+    nodes = mava_like.build_program(mava_like.Experiment("appo", env)).nodes
+    has = ["GLIBC_TUNABLES" in nodes[n].options.env for n in ("trainer", "replay", "executor/0")]
+    assert has == [tuned, tuned, False]
+
+
 def test_images_are_bytes_in_replay_and_floats_for_the_system():
     plan, _, batch = collect(Ticker, Spot, 4, env_kwargs={"flips": True})
     pixels = 24 * 20 * 3

@@ -358,6 +358,31 @@ def test_an_executor_is_held_back_by_a_slow_trainer(tmp_path):
     assert status(tmp_path)["counts"]["executor_steps"] <= 11 * 64
 
 
+def test_an_executor_stops_in_order_while_replay_has_no_room(launcher, tmp_path):
+    class Idle(Trainer):
+        def step(self):
+            while self._replay.size() < 3 * 8:  # The minimum, and two samples of slack.
+                mava_like.sleep(0.05)
+            mava_like.sleep(0.5)
+            mava_like.stop_program()
+            mava_like.sleep(60)
+
+    settings = {
+        "system_config": REPLAY,
+        "launcher": launcher,
+        "num_executors": 1,
+        "max_seconds": 60,
+    }
+    program = mava_like.build_program(toy_experiment(tmp_path, **settings))
+    node = program.nodes["trainer"]
+    program.replace("trainer", Idle, *node.args, **node.kwargs)
+    result = mava_like.launch(program)
+    assert result.nodes["replay"].values["size"] == 3 * 8
+    assert status(tmp_path)["counts"]["executor_steps"] <= 5 * 64
+    if launcher != "inline":
+        assert "Closed." in (tmp_path / "logs" / "executor_0.log").read_text()
+
+
 def test_tensorboard_has_the_same_numbers(tmp_path):
     train(toy_experiment(tmp_path, max_steps=500))
     (path,) = (tmp_path / "tensorboard").iterdir()

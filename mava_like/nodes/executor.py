@@ -1,6 +1,8 @@
 """An executor steps many environments with one policy call, and writes blocks to replay."""
 
+import contextlib
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, Protocol
 
 import numpy as np
@@ -73,6 +75,7 @@ class Executor:
         self._shares = Shares()
         self._unlogged_returns: list[np.ndarray] = []
         self._counts: dict[str, float] = {}
+        self._insertion: Future[None] | None = None
 
     def step(self) -> None:
         if not self._counts:
@@ -85,16 +88,37 @@ class Executor:
         blocks, steps, returns = zip(*(lane.flush() for lane in self._lanes), strict=True)
         finished = np.concatenate(returns)
         self._unlogged_returns.append(finished)
+        self._finish_insertion()
         # Counted first, so that weights trained on these steps never carry a lower count.
         self._counts = self._tally.add(executor_steps=sum(steps), executor_episodes=len(finished))
         self._log(sum(steps))
         items = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
-        while len(items):
-            items = items[context.wait_until(lambda: self._replay.insert(items)) :]  # noqa: B023
+        if self._on_policy:  # Whether another rollout is wanted depends on this one.
+            self._insert(items)
+        else:
+            self._insertion = context.current().submit(lambda: self._insert(items))
 
     def close(self) -> None:
+        with contextlib.suppress(context.Stopped):
+            self._finish_insertion()
         for lane in self._lanes:
             lane.close()
+
+    def _insert(self, items: np.ndarray) -> None:
+        def attempt() -> int:
+            taken: int = self._replay.insert(items)
+            if not taken and context.current().closing:
+                raise context.Stopped  # The trainer may never make room again.
+            return taken
+
+        while len(items):
+            items = items[context.wait_until(attempt) :]
+
+    def _finish_insertion(self) -> None:
+        """One block travels to replay while the next is played."""
+        insertion, self._insertion = self._insertion, None
+        if insertion:
+            context.current().result_of(insertion)
 
     def _begin(self) -> None:
         self._policy.catch_up()  # Weights come after a restore, so the counts are there too.
