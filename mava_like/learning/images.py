@@ -81,7 +81,8 @@ def _backward(kept: Nest, cotangents: Array) -> tuple[Nest, None]:
         for index in reversed(range(len(layers))):
             inputs, weights, (_, size, stride) = values[index], layers[index][0], _LAYERS[index]
             cotangent = cotangent * (jnp.minimum(values[index + 1], 0) + 1)  # ELU's slope.
-            for_bias = cotangent.reshape(-1, cotangent.shape[-1]).sum(axis=0)
+            rows = cotangent.reshape(-1, cotangent.shape[-1])
+            for_bias = jnp.ones(len(rows)) @ rows  # XLA's own sum over rows is far slower.
             gradients.insert(0, (_kernel_gradient(inputs, cotangent, size, stride), for_bias))
             if index:
                 cotangent = _input_gradient(inputs, cotangent, weights, stride)
@@ -103,10 +104,13 @@ def _convolve(images: Array, kernel: Array, stride: int = 1, **options: Any) -> 
 def _kernel_gradient(inputs: Array, cotangent: Array, size: int, stride: int) -> Array:
     """Images take the place of channels, and the cotangent that of a spread-out kernel."""
     rows, columns = ((side - 1) * stride + size for side in cotangent.shape[1:3])
-    swapped = inputs[:, :rows, :columns].transpose(3, 1, 2, 0), cotangent.transpose(1, 2, 0, 3)
+    count, channels = len(inputs), inputs.shape[-1]
+    # With its channels side by side in each row, the input needs only a plain matrix transpose.
+    wide = inputs[:, :rows, :columns].reshape(count, -1).T.reshape(1, rows, -1, count)
     # Without the barrier, XLA would merge the transposes into a convolution of the slow kind.
-    images, kernel = jax.lax.optimization_barrier(swapped)
-    return _convolve(images, kernel, rhs_dilation=(stride, stride)).transpose(1, 2, 0, 3)
+    images, kernel = jax.lax.optimization_barrier((wide, cotangent.transpose(1, 2, 0, 3)))
+    gradient = _convolve(images, kernel, rhs_dilation=(stride, stride * channels))
+    return gradient.reshape(size, size, channels, -1)
 
 
 def _input_gradient(inputs: Array, cotangent: Array, weights: Array, stride: int) -> Array:
