@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from released_actions import actions_of, recorded_in
 from support import records, status
 
 import mava_like
@@ -17,10 +18,13 @@ FIXTURES = Path(__file__).with_name("fixtures")
 @pytest.mark.parametrize(
     "run_dir", sorted(FIXTURES.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
-def test_the_saved_state_and_policies_fit_todays_systems(run_dir):
+def test_the_saved_state_fits_and_the_policies_act_as_they_did(run_dir):
     program = mava_like.build_program(Experiment.from_run(run_dir))
     assert program.name.startswith(run_dir.name)
-    assert mava_like.load_policy(run_dir, "latest") and mava_like.load_policy(run_dir, "best")
+    recorded = json.loads(recorded_in(run_dir.parent).read_text())
+    for checkpoint in ("latest", "best"):
+        expected = recorded[f"{run_dir.name}/{checkpoint}"]
+        assert actions_of(run_dir, checkpoint) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_run_from_launchpad_on_python_3_10_plays_the_same_and_resumes_on_ray(tmp_path):
