@@ -12,10 +12,10 @@ from absl import app, flags
 from running import executor_versions, training
 
 import mava_like
+from mava_like.experiment.plan import make_plan
 from mava_like.nodes.variables import POLICY
-from mava_like.plan import make_plan
 from mava_like.replay.service import Replay
-from mava_like.replay.table import TableSpec
+from mava_like.replay.table import TABLE_KINDS, TableSpec
 
 _LAUNCHER = flags.DEFINE_string("launcher", "ray", "The launcher to measure.")
 _EXECUTORS = flags.DEFINE_integer("executors", 16, "Executors in the long run.")
@@ -71,7 +71,9 @@ def _message_costs() -> None:
     sizes = [sum(leaf.size * leaf.dtype.itemsize for leaf in policy), 10**6, 10**7]
     block = np.random.default_rng(0).integers(0, 256, (16, plan.table.item_bytes), np.uint8)
     program = mava_like.Program()
-    table = program.add("table", Table, TableSpec("uniform", block.shape[1], 1000, len(block)))
+    table = program.add(
+        "table", Table, TableSpec(TABLE_KINDS["uniform"], block.shape[1], 1000, len(block))
+    )
     program.add("caller", Caller, program.add("source", Source), table, block, sizes)
     for label, seconds in mava_like.launch(program, _LAUNCHER.value).results["caller"].items():
         print(f"{label}: {1000 * seconds:.2f} ms of the service's CPU", flush=True)

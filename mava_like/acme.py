@@ -1,12 +1,13 @@
-"""Adapters for Acme. The counter and metric sinks need none: see docs/graphs.md."""
+"""Lets Acme's code read a run's weights and play its policy. docs/coming-from.md shows how."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import acme
 
+from mava_like.nodes.interfaces import VariableSourceHandle
 from mava_like.nodes.variables import VariableSource
-from mava_like.policy import Policy
+from mava_like.policies.saved import Policy
 
 acme.VariableSource.register(VariableSource)
 
@@ -14,7 +15,7 @@ acme.VariableSource.register(VariableSource)
 class AcmeVariableSource(acme.VariableSource):
     """Gives the variable source's handle the type that Acme's own clients ask for."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: VariableSourceHandle) -> None:
         self._source = source
 
     def get_variables(self, names: Sequence[str]) -> list[Any]:

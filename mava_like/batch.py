@@ -67,6 +67,8 @@ class TeamSpec:
 
 
 class Observation(NamedTuple):
+    """What the agents of one group see."""
+
     # [..., N, feature_size] float32. With images, the framework holds them as bytes until they are
     # on the device: one for each pixel, then four for each other feature.
     features: Array
@@ -76,7 +78,12 @@ class Observation(NamedTuple):
     present: Array
 
 
+Observations = dict[str, Observation]  # By group.
+
+
 class Action(NamedTuple):
+    """What the agents of one group do."""
+
     discrete: Array  # [..., N, len(discrete_sizes)] int32
     continuous: Array  # [..., N, continuous_size] float32; -1 and 1 are the bounds of the space.
 

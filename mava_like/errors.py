@@ -10,9 +10,7 @@ _PROVIDERS = {
     "mujoco": "'mava-like[mujoco]'",
     "box2d": "'gymnasium[box2d]'",
     "pygame": "pygame-ce",
-    "gymnasium_robotics": "gymnasium-robotics",
-    "lbforaging": "lbforaging",
-    "rware": "rware",
+    **{name: name.replace("_", "-") for name in ("gymnasium_robotics", "lbforaging", "rware")},
     **dict.fromkeys(("chess", "rlcard", "pyspiel", "shimmy"), "'pettingzoo[classic]'"),
     **dict.fromkeys(("pymunk", "scipy"), "'pettingzoo[sisl]'"),
 }

@@ -30,14 +30,8 @@ def setting(
     has_flag: bool = True,
 ) -> Any:
     """Declares a config field. A `fixed` one cannot change when a run is resumed."""
-    metadata = {
-        "help": help,
-        "minimum": minimum,
-        "above": above,
-        "maximum": maximum,
-        "fixed": fixed,
-        "has_flag": has_flag,
-    }
+    bounds = {"minimum": minimum, "above": above, "maximum": maximum}
+    metadata = {"help": help, "fixed": fixed, "has_flag": has_flag, **bounds}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -107,10 +101,8 @@ def _convert(hint: Any, value: Any) -> Any:
     if origin is tuple:
         if isinstance(value, str):
             # Only numbers may be parted by spaces: a path may have some.
-            parts = re.split(
-                r"[,\s]" if arguments[0] in (int, float) else ",", value.strip("[]() ")
-            )
-            value = [part.strip() for part in parts if part.strip()]
+            separator = r"[,\s]" if arguments[0] in (int, float) else ","
+            value = list(filter(None, map(str.strip, re.split(separator, value.strip("[]() ")))))
         given = value if isinstance(value, list | tuple) else [value]
         return tuple(_convert(arguments[0], item) for item in given)
     if origin is dict or hint is dict:

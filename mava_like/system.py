@@ -4,7 +4,9 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from mava_like.batch import Action, Array, Batch, Nest, Observation, TeamSpec
+from mava_like.batch import Action, Array, Batch, Nest, Observations, TeamSpec
+
+Update = tuple[Nest, dict[str, Array], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,17 +95,10 @@ class System(abc.ABC):
 
     @abc.abstractmethod
     def act(
-        self,
-        params: Nest,
-        carry: Nest,
-        observation: dict[str, Observation],
-        key: Array,
-        context: Context,
+        self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         """Returns actions, the next carry and extras to record, for `[B, N, ...]` observations."""
 
     @abc.abstractmethod
-    def update(
-        self, state: Nest, batch: Batch, key: Array, context: Context
-    ) -> tuple[Nest, dict[str, Array], Array | None]:
+    def update(self, state: Nest, batch: Batch, key: Array, context: Context) -> Update:
         """Returns the next state, scalar metrics, and a priority for each sequence or None."""

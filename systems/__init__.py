@@ -3,8 +3,10 @@
 import dataclasses
 from typing import Any
 
-from mava_like import references
+from mava_like import settings
+from mava_like.batch import TeamSpec
 from mava_like.errors import UsageError, suggestion
+from mava_like.host import references
 from mava_like.system import System
 
 BUILT_IN = {
@@ -42,3 +44,9 @@ def find_system(system: Any) -> type[System]:
     if missing := sorted(system.__abstractmethods__):
         raise UsageError(f"--system: {system.__name__} lacks {', '.join(missing)}.")
     return system
+
+
+def build_system(system_class: type[System], given: dict[str, Any], spec: TeamSpec) -> System:
+    """The settings that are not given take the system's defaults for this kind of team."""
+    config: Any = settings.build(system_class.Config, system_class.defaults_for(spec) | given)
+    return system_class(config, spec)

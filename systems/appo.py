@@ -16,7 +16,7 @@ from mava_like.learning.networks import at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.returns import generalized_advantages, vtrace
 from mava_like.settings import setting, with_defaults
-from mava_like.system import Context
+from mava_like.system import Context, Update
 from mava_like.systems.ppo import PPO, PPOConfig, State, Targets, require_multiple
 
 
@@ -25,12 +25,12 @@ class APPOConfig(PPOConfig):
     """APPO's settings."""
 
     vtrace: bool = setting(False, "Corrects the returns for policy lag, with V-trace.")
-    max_policy_lag: int = setting(
-        16, "Steps of older weights, in updates, are left out.", minimum=1
-    )
+    max_policy_lag: int = setting(16, "Leaves out steps that are more updates old.", minimum=1)
 
 
 class APPO(PPO):
+    """PPO for slow environments, which should not wait for the trainer."""
+
     Config = APPOConfig
 
     def __init__(self, config: APPOConfig, spec: TeamSpec) -> None:
@@ -44,9 +44,7 @@ class APPO(PPO):
         for_images = {"recurrent": True, "minibatch_size": 512, "num_epochs": 1}
         return super().defaults_for(spec) | (for_images if spec.has_images else {})
 
-    def update(
-        self, state: State, batch: Batch, key: Array, context: Context
-    ) -> tuple[State, dict[str, Array], None]:
+    def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         state = self.with_moments_of(state, batch)
         return *self.run_epochs(state, batch, key, self._loss), None
 
@@ -68,16 +66,11 @@ class APPO(PPO):
         self, moments: Moments, batch: Batch, name: str, values: Array, log_ratio: Array
     ) -> tuple[Targets, Moments]:
         config, values = self.config, moments.denormalize(values)
-        steps = (
-            batch.reward[name],
-            config.discount * batch.discount[name],
-            values,
-            batch.acted[name],
-        )
+        discount = config.discount * batch.discount[name]
+        steps = batch.reward[name], discount, values, batch.acted[name]
         if config.vtrace:
-            returns, advantage = vtrace(
-                *steps, jnp.exp(jnp.minimum(log_ratio, 0)), config.gae_lambda
-            )
+            weight = jnp.exp(jnp.minimum(log_ratio, 0))
+            returns, advantage = vtrace(*steps, weight, config.gae_lambda)
         else:
             advantage = generalized_advantages(*steps, config.gae_lambda)
             returns = advantage + values[:, :-1]

@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mava_like.batch import Array, Nest, TeamSpec
+from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
+from mava_like.learning.encoders import encode
 from mava_like.learning.networks import Inputs
 from mava_like.settings import setting, with_defaults
 from mava_like.systems.q_learning import MADQN, MADQNConfig, q_head
@@ -43,6 +44,8 @@ class DIALConfig(MADQNConfig):
 
 
 class DIAL(MADQN):
+    """For teams that must learn what to tell each other."""
+
     Config = DIALConfig
     num_envs = 96
 
@@ -60,8 +63,8 @@ class DIAL(MADQN):
 
     def init_agents(self, key: Array, inputs: dict[str, Inputs], memory: Nest) -> Nest:
         return {
-            name: self._cell.init(jax.random.fold_in(key, index), inputs[name], *memory[name])
-            for index, name in enumerate(inputs)
+            name: self._cell.init(jax.random.fold_in(key, i), group, inputs[name], *memory[name])
+            for i, (name, group) in enumerate(self.spec.groups.items())
         }
 
     def q_values(
@@ -70,19 +73,18 @@ class DIAL(MADQN):
         batch, steps = next(iter(inputs.values())).remember.shape[:2]
         shape = steps, batch, len(self.spec.agents), self.config.message_size
         # The group's index is folded into the same key for exploration, so this one takes a later.
-        noise = (
-            None if key is None else jax.random.normal(jax.random.fold_in(key, len(inputs)), shape)
-        )
+        noise_key = None if key is None else jax.random.fold_in(key, len(inputs))
+        noise = None if noise_key is None else jax.random.normal(noise_key, shape)
 
         def step(memory: Nest, now: Any) -> tuple[Nest, dict[str, Array]]:
             inputs, noise = networks.one_step(now[0]), now[1]
             values, hidden, logits, speaks = {}, {}, [], []
-            for name, seen in inputs.items():
-                has_channel = (seen.remember & (seen.legal.sum(axis=-1) > 1))[:, 0, :, None]
+            for name, observed in inputs.items():
+                has_channel = (observed.remember & (observed.legal.sum(axis=-1) > 1))[:, 0, :, None]
                 has_channel &= self.config.messages
                 state, inbox = memory[name]
                 values[name], said, hidden[name] = self._cell.apply(
-                    params[name], seen, state, inbox * has_channel
+                    params[name], self.spec.groups[name], observed, state, inbox * has_channel
                 )
                 logits.append(said)
                 speaks.append(has_channel)
@@ -111,9 +113,9 @@ def _mean_of_others(messages: Array, speaks: Array) -> Array:
 
 
 def _cell(
-    config: DIALConfig, inputs: Inputs, state: Array, inbox: Array
+    config: DIALConfig, group: GroupSpec, inputs: Inputs, state: Array, inbox: Array
 ) -> tuple[Array, Array, Array]:
-    features = jnp.concatenate([inputs.features, inbox[:, None]], axis=-1)
+    features = jnp.concatenate([encode(inputs.features, group, convolve=False), inbox[:, None]], -1)
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     hidden, state = networks.gru(hidden, state, inputs.remember)
     # A large gain, or the first messages would drown in the noise and get no useful gradient.

@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mava_like.batch import Array, Nest, TeamSpec
+from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.learning import networks
 from mava_like.learning.critics import ReturnRange, ValueHead
+from mava_like.learning.encoders import encode
 from mava_like.learning.independent import IndependentLearners, Transition
 from mava_like.learning.mpo import Bounds, Duals, Gaussian, mpo_loss
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import ReplayConfig, descend
 from mava_like.settings import setting, with_defaults
+from mava_like.system import Update
 
 
 @with_defaults(
@@ -28,31 +30,24 @@ from mava_like.settings import setting, with_defaults
 class DMPOConfig(ReplayConfig):
     """DMPO's settings."""
 
-    critic_sizes: tuple[int, ...] = setting(
-        (128, 128), "The critic's widths.", minimum=1, fixed=True
-    )
+    critic_sizes: tuple[int, ...] = setting((128, 128), "Critic widths.", minimum=1, fixed=True)
     num_atoms: int = setting(51, "The critic's bins.", minimum=2, fixed=True)
     value_limit: float | None = setting(
-        None,
-        "The bins span plus and minus this; by default, the returns seen.",
-        above=0,
-        fixed=True,
+        None, "The bins span plus and minus this; by default, the returns.", above=0, fixed=True
     )
     num_samples: int = setting(20, "Actions sampled for each observation.", minimum=2)
     initial_deviation: float = setting(0.7, "Of the first policy.", above=0, fixed=True)
     epsilon: float = setting(0.1, "Bounds the KL of the action weights.", above=0)
-    epsilon_penalty: float = setting(
-        0.1, "The same for the penalty on leaving the bounds.", above=0
-    )
+    epsilon_penalty: float = setting(0.1, "The same for the penalty on large actions.", above=0)
     epsilon_mean: float = setting(0.01, "Bounds the KL of the mean, in each dimension.", above=0)
-    epsilon_std: float = setting(
-        1e-5, "Bounds the KL of the deviation, in each dimension.", above=0
-    )
+    epsilon_std: float = setting(1e-5, "The same for the deviation.", above=0)
     dual_learning_rate: float = setting(1e-2, "Adam's step size for the duals.", above=0)
     normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
 
 
 class State(NamedTuple):
+    """All that is learned. Checkpoints name their arrays after these fields."""
+
     online: dict[str, Nest]  # "actor", "critic" and "duals"
     target: dict[str, Nest]  # "actor" and "critic"
     optimizer: optax.OptState
@@ -62,6 +57,8 @@ class State(NamedTuple):
 
 
 class DMPO(IndependentLearners):
+    """Continuous control from replay. The policy is fitted to actions weighted by their value."""
+
     Config = DMPOConfig
 
     def __init__(self, config: DMPOConfig, spec: TeamSpec) -> None:
@@ -72,43 +69,34 @@ class DMPO(IndependentLearners):
             "duals": optax.adam(config.dual_learning_rate),
         }
         self._optimizer = optax.multi_transform(optimizers, {name: name for name in optimizers})
-        self._bounds = Bounds(
-            config.epsilon, config.epsilon_penalty, config.epsilon_mean, config.epsilon_std
-        )
+        epsilons = config.epsilon, config.epsilon_penalty, config.epsilon_mean, config.epsilon_std
+        self._bounds = Bounds(*epsilons)
         self._actor = networks.transform(functools.partial(_actor, config))
         self._critic = networks.transform(functools.partial(_critic, config))
 
-    def init_group(self, key: Array, features: Array, action: Array) -> State:
+    def init_group(self, key: Array, group: GroupSpec, features: Array, action: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
         target = {
-            "actor": self._actor.init(actor_key, features, action.shape[-1]),
-            "critic": self._critic.init(critic_key, features, action),
+            "actor": self._actor.init(actor_key, features, group),
+            "critic": self._critic.init(critic_key, features, action, group),
         }
         online = {**target, "duals": Duals.initial(action.shape[-1])}
         moments = Moments.initial(features.shape[-1])
-        return State(
-            online,
-            target,
-            self._optimizer.init(online),
-            moments,
-            ReturnRange.initial(),
-            jnp.int32(0),
-        )
+        optimizer = self._optimizer.init(online)
+        return State(online, target, optimizer, moments, ReturnRange.initial(), jnp.int32(0))
 
     def group_policy(self, state: State) -> Nest:
         return {"actor": state.online["actor"], "moments": state.moments}
 
     def act_group(
-        self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
+        self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
     ) -> tuple[Array, Nest]:
         features = params["moments"].normalize(features, self.config.normalize_observations)
-        mean, std = self._actor.apply(params["actor"], features, size)
+        mean, std = self._actor.apply(params["actor"], features, group)
         return mean if key is None else mean + std * jax.random.normal(key, mean.shape), carry
 
-    def update_group(
-        self, state: State, data: Transition, key: Array
-    ) -> tuple[State, dict[str, Array], Array]:
-        config, moments, size = self.config, state.moments, data.action.shape[-1]
+    def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
+        config, moments = self.config, state.moments
         if config.normalize_observations:
             moments, data = data.normalized(moments)
         returns = state.returns.update(
@@ -116,20 +104,18 @@ class DMPO(IndependentLearners):
         )
         head = ValueHead(config.num_atoms, returns.limit(config.value_limit))
         # One set of samples, at the next observations, serves the critic's target and the E-step.
-        target = self._actor.apply(state.target["actor"], data.next_features, size)
-        actions = target.mean + target.std * jax.random.normal(
-            key, (config.num_samples, *target.mean.shape)
-        )
-        probabilities = jax.nn.softmax(
-            self._critic.apply(state.target["critic"], data.next_features, actions)
-        )
+        target = self._actor.apply(state.target["actor"], data.next_features, group)
+        noise = jax.random.normal(key, (config.num_samples, *target.mean.shape))
+        actions = target.mean + target.std * noise
+        logits = self._critic.apply(state.target["critic"], data.next_features, actions, group)
+        probabilities = jax.nn.softmax(logits)
         values = jnp.sum(probabilities * head.support, axis=-1)
         later = jnp.log(probabilities.mean(axis=0) + 1e-30)
 
         def loss(params: Nest) -> Any:
-            logits = self._critic.apply(params["critic"], data.features, data.action)
+            logits = self._critic.apply(params["critic"], data.features, data.action, group)
             critic_loss = data.mean(head.loss(logits, data.reward, data.factor, later))
-            online = self._actor.apply(params["actor"], data.next_features, size)
+            online = self._actor.apply(params["actor"], data.next_features, group)
             goes_on = data.acted & (data.factor > 0)
             policy_loss, metrics = mpo_loss(
                 online, target, actions, values, goes_on, params["duals"], self._bounds
@@ -141,24 +127,21 @@ class DMPO(IndependentLearners):
             self._optimizer, loss, state.online, state.optimizer
         )
         online["duals"] = online["duals"].clipped()
-        targets = config.move_targets(
-            state.target, {name: online[name] for name in state.target}, state.updates
-        )
-        errors = value - data.reward - data.factor * values.mean(axis=0)
-        return (
-            State(online, targets, optimizer, moments, returns, state.updates + 1),
-            metrics,
-            errors,
-        )
+        followed = {name: online[name] for name in state.target}
+        targets = config.move_targets(state.target, followed, state.updates)
+        state = State(online, targets, optimizer, moments, returns, state.updates + 1)
+        return state, metrics, value - data.reward - data.factor * values.mean(axis=0)
 
 
-def _actor(config: DMPOConfig, features: Array, size: int) -> Gaussian:
+def _actor(config: DMPOConfig, features: Array, group: GroupSpec) -> Gaussian:
+    features, size = encode(features, group, convolve=False), group.continuous_size
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso", layer_norm=True)
     mean, raw = jnp.split(networks.linear(hidden, 2 * size, "head", gain=0.01), 2, axis=-1)
     return Gaussian(mean, jax.nn.softplus(raw) * config.initial_deviation / math.log(2) + 1e-6)
 
 
-def _critic(config: DMPOConfig, features: Array, actions: Array) -> Array:
+def _critic(config: DMPOConfig, features: Array, actions: Array, group: GroupSpec) -> Array:
+    features = encode(features, group, convolve=False)
     features = jnp.broadcast_to(features, (*actions.shape[:-1], features.shape[-1]))
     inputs = jnp.concatenate([features, jnp.clip(actions, -1, 1)], axis=-1)
     hidden = networks.mlp(inputs, config.critic_sizes, "relu", "torso", layer_norm=True)

@@ -18,10 +18,12 @@ from mava_like.errors import UsageError
 from mava_like.learning import teams
 from mava_like.learning.critics import ReturnRange, ValueHead
 from mava_like.learning.distributions import bounded_log_std, squashed_gaussian
+from mava_like.learning.encoders import encode
 from mava_like.learning.independent import IndependentLearners, Transition
 from mava_like.learning.off_policy import ReplayConfig, descend
 from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm, transform
 from mava_like.settings import setting, with_defaults
+from mava_like.system import Update
 
 
 @with_defaults(
@@ -48,11 +50,15 @@ class FlashSACConfig(ReplayConfig):
 
 
 class Network(NamedTuple):
+    """Weights, with batch norm's running moments."""
+
     weights: Nest
-    statistics: Nest  # Batch norm's running moments.
+    statistics: Nest
 
 
 class State(NamedTuple):
+    """All that is learned. Checkpoints name their arrays after these fields."""
+
     actor: Network
     critics: Network
     target_critics: Network
@@ -64,6 +70,8 @@ class State(NamedTuple):
 
 
 class FlashSAC(IndependentLearners):
+    """Continuous control from replay, for large networks and large batches."""
+
     Config = FlashSACConfig
 
     def __init__(self, config: FlashSACConfig, spec: TeamSpec) -> None:
@@ -79,23 +87,17 @@ class FlashSAC(IndependentLearners):
         self._actor = transform(functools.partial(_actor, config))
         self._critics = transform(functools.partial(_critics, config))
 
-    def init_group(self, key: Array, features: Array, action: Array) -> State:
+    def init_group(self, key: Array, group: GroupSpec, features: Array, action: Array) -> State:
         def initial(network: Any, key: Array) -> Network:
-            weights, statistics = network.init(key, features, action, None)
+            weights, statistics = network.init(key, features, action, None, group)
             return Network(to_unit_norm(weights), statistics)
 
         actor, critics = map(initial, (self._actor, self._critics), jax.random.split(key))
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
-        return State(
-            actor,
-            critics,
-            critics,
-            log_temperature,
-            self._actor_optimizer.init((actor.weights, log_temperature)),
-            self._critic_optimizer.init(critics.weights),
-            ReturnRange.initial(),
-            jnp.int32(0),
-        )
+        actor_optimizer = self._actor_optimizer.init((actor.weights, log_temperature))
+        optimizers = actor_optimizer, self._critic_optimizer.init(critics.weights)
+        learned = actor, critics, critics, log_temperature
+        return State(*learned, *optimizers, ReturnRange.initial(), jnp.int32(0))
 
     def group_policy(self, state: State) -> Nest:
         return state.actor
@@ -105,7 +107,7 @@ class FlashSAC(IndependentLearners):
         return jnp.zeros((group.size, group.continuous_size)), jnp.zeros(group.size, jnp.int32)
 
     def act_group(
-        self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
+        self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
     ) -> tuple[Array, Nest]:
         noise, steps_left = carry
         if key is not None:
@@ -116,12 +118,10 @@ class FlashSAC(IndependentLearners):
             expired = steps_left == 0
             noise = jnp.where(expired[..., None], jax.random.normal(noise_key, noise.shape), noise)
             steps_left = jnp.where(expired, held_for, steps_left) - 1
-        (action, _), _ = self._actor.apply(*params, features, noise, None)
+        (action, _), _ = self._actor.apply(*params, features, noise, None, group)
         return action, (noise, steps_left)
 
-    def update_group(
-        self, state: State, data: Transition, key: Array
-    ) -> tuple[State, dict[str, Array], Array]:
+    def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
         config = self.config
         returns = state.returns.update(
             data.past_return, data.step_reward, data.acted, config.discount
@@ -129,39 +129,35 @@ class FlashSAC(IndependentLearners):
         scale = jnp.maximum(returns.moments.deviation, returns.largest / config.value_limit)
         data = data._replace(reward=data.reward / scale)
         noise = jax.random.normal(key, (3, *data.action.shape))
-        state = jax.lax.cond(
-            state.updates % config.actor_update_period == 0,
-            lambda: self._update_actor(state, data, noise[:2]),
-            lambda: state,
-        )
-        state, metrics, errors = self._update_critics(state, data, noise[2])
-        return (
-            state._replace(returns=returns, updates=state.updates + 1),
-            metrics | {"reward_scale": scale},
-            errors,
-        )
+        is_due = state.updates % config.actor_update_period == 0
+        update_actor = functools.partial(self._update_actor, state, group, data, noise[:2])
+        state = jax.lax.cond(is_due, update_actor, lambda: state)
+        state, metrics, errors = self._update_critics(state, group, data, noise[2])
+        state = state._replace(returns=returns, updates=state.updates + 1)
+        return state, metrics | {"reward_scale": scale}, errors
 
-    def _update_actor(self, state: State, data: Transition, noise: Array) -> State:
+    def _update_actor(
+        self, state: State, group: GroupSpec, data: Transition, noise: Array
+    ) -> State:
+        """SAC's losses for the actor and the temperature (Haarnoja et al. 2018, eq. 9 and 18)."""
         features, counted = _both_ends(data)
         target_entropy = 0.5 * math.log(2 * math.pi * math.e * self.config.target_deviation**2)
 
         def loss(params: Nest) -> Any:
             weights, log_temperature = params
             (actions, log_probs), statistics = self._actor.apply(
-                weights, state.actor.statistics, features, noise, counted
+                weights, state.actor.statistics, features, noise, counted, group
             )
-            logits, _ = self._critics.apply(*state.critics, data.features, actions[0], None)
+            logits, _ = self._critics.apply(*state.critics, data.features, actions[0], None, group)
             value = self._head.value(logits).min(axis=0)
             entropy = -jax.lax.stop_gradient(teams.masked_mean(log_probs[0], data.acted))
             surplus = entropy - target_entropy * actions.shape[-1]
             actor_loss = data.mean(jnp.exp(state.log_temperature) * log_probs[0] - value)
             return actor_loss + jnp.exp(log_temperature) * surplus, statistics
 
+        params = state.actor.weights, state.log_temperature
         (weights, log_temperature), optimizer, statistics = descend(
-            self._actor_optimizer,
-            loss,
-            (state.actor.weights, state.log_temperature),
-            state.actor_optimizer,
+            self._actor_optimizer, loss, params, state.actor_optimizer
         )
         actor = Network(to_unit_norm(weights), statistics)
         return state._replace(
@@ -169,14 +165,14 @@ class FlashSAC(IndependentLearners):
         )
 
     def _update_critics(
-        self, state: State, data: Transition, noise: Array
-    ) -> tuple[State, dict[str, Array], Array]:
+        self, state: State, group: GroupSpec, data: Transition, noise: Array
+    ) -> Update:
         head, temperature = self._head, jnp.exp(state.log_temperature)
         (next_action, log_prob), _ = self._actor.apply(
-            *state.actor, data.next_features, noise, None
+            *state.actor, data.next_features, noise, None, group
         )
         features, counted = _both_ends(data)
-        inputs = features, jnp.stack([data.action, next_action]), counted
+        inputs = features, jnp.stack([data.action, next_action]), counted, group
         logits, target_statistics = self._critics.apply(*state.target_critics, *inputs)
         values = head.value(logits[:, 1])
         later = jnp.where((values[0] <= values[1])[..., None], logits[0, 1], logits[1, 1])
@@ -192,11 +188,8 @@ class FlashSAC(IndependentLearners):
         )
         weights = to_unit_norm(weights)
         targets = self.config.move_targets(state.target_critics.weights, weights, state.updates)
-        state = state._replace(
-            critics=Network(weights, statistics),
-            target_critics=Network(targets, target_statistics),
-            critic_optimizer=optimizer,
-        )
+        critics, targets = Network(weights, statistics), Network(targets, target_statistics)
+        state = state._replace(critics=critics, target_critics=targets, critic_optimizer=optimizer)
         metrics = {
             "critic_loss": total,
             "q_mean": teams.masked_mean(value, data.acted),
@@ -213,8 +206,9 @@ def _both_ends(data: Transition) -> tuple[Array, Array]:
 
 
 def _actor(
-    config: FlashSACConfig, features: Array, noise: Array, counted: Array | None
+    config: FlashSACConfig, features: Array, noise: Array, counted: Array | None, group: GroupSpec
 ) -> tuple[Array, Array]:
+    features = encode(features, group, convolve=False)
     hidden = residual_torso(
         features, config.actor_width, len(config.hidden_sizes), config.expansion, counted, "actor"
     )
@@ -223,16 +217,11 @@ def _actor(
 
 
 def _critics(
-    config: FlashSACConfig, features: Array, action: Array, counted: Array | None
+    config: FlashSACConfig, features: Array, action: Array, counted: Array | None, group: GroupSpec
 ) -> Array:
-    inputs, sizes = jnp.concatenate([features, action], axis=-1), config.hidden_sizes
-    logits = [
-        linear(
-            residual_torso(inputs, sizes[0], len(sizes), config.expansion, counted, name),
-            config.num_atoms,
-            f"{name}_head",
-            bias=True,
-        )
-        for name in ("first", "second")
-    ]
+    inputs = jnp.concatenate([encode(features, group, convolve=False), action], axis=-1)
+    sizes, logits = config.hidden_sizes, []
+    for name in ("first", "second"):
+        hidden = residual_torso(inputs, sizes[0], len(sizes), config.expansion, counted, name)
+        logits.append(linear(hidden, config.num_atoms, f"{name}_head", bias=True))
     return jnp.stack(logits)

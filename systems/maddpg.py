@@ -7,27 +7,18 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
-from mava_like.learning import networks, teams
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
+from mava_like.learning import distributions, networks, off_policy, teams
 from mava_like.learning.critic_views import CriticViews
 from mava_like.learning.critics import ReturnRange, ValueHead
-from mava_like.learning.distributions import (
-    gumbel_softmax,
-    mask_illegal,
-    split_parts,
-    stack_choices,
-)
+from mava_like.learning.distributions import gumbel_softmax, mask_illegal, split_parts
+from mava_like.learning.encoders import encode
 from mava_like.learning.independent import random_until_trained
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import (
-    RecurrentReplayConfig,
-    Transitions,
-    descend,
-    sequence_priorities,
-)
+from mava_like.learning.off_policy import RecurrentReplayConfig, Transitions, descend
 from mava_like.settings import setting, with_defaults
-from mava_like.system import Context, System
+from mava_like.system import Context, Observations, System, Update
 
 
 @with_defaults(discount=0.95, n_step=1, samples_per_insert=16.0)
@@ -47,10 +38,7 @@ class MADDPGConfig(RecurrentReplayConfig):
         1, "The critic's bins; 1 learns the value itself.", minimum=1, fixed=True
     )
     value_limit: float | None = setting(
-        None,
-        "The bins span plus and minus this; by default, the returns seen.",
-        above=0,
-        fixed=True,
+        None, "The bins span plus and minus this; by default, the returns.", above=0, fixed=True
     )
     exploration_noise: float = setting(0.3, "The deviation added to continuous actions.", minimum=0)
     action_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", minimum=0)
@@ -63,6 +51,8 @@ class MAD4PGConfig(MADDPGConfig):
 
 
 class State(NamedTuple):
+    """All that is learned. Checkpoints name their arrays after these fields."""
+
     online: dict[str, Nest]  # "actor" and "critic", each by group
     target: dict[str, Nest]
     optimizer: optax.OptState
@@ -73,6 +63,8 @@ class State(NamedTuple):
 
 
 class MADDPG(System):
+    """Deterministic policies for any action space, with critics that may see the other agents."""
+
     Config: ClassVar[type] = MADDPGConfig
 
     def __init__(self, config: MADDPGConfig, spec: TeamSpec) -> None:
@@ -84,40 +76,32 @@ class MADDPG(System):
         self._optimizer = optax.multi_transform(parts, {name: name for name in parts})
         self._actor = networks.transform(functools.partial(_actor, config))
         self._critic = networks.transform(functools.partial(_critic, config))
-        self._critic_memory = networks.transform(functools.partial(_critic_memory, config))
+        self._critic_memory = networks.transform(
+            functools.partial(_critic_memory, config, spec, self._views)
+        )
 
     def init(self, key: Array) -> State:
         groups = self.spec.groups
         online: Nest = {"actor": {}, "critic": {}}
-        seen = {
-            name: networks.one_step(teams.blank_observation(group))
-            for name, group in groups.items()
-        }
+        observed = networks.one_step({n: teams.blank_observation(g) for n, g in groups.items()})
         shared = jnp.zeros((1, 1, teams.global_state_size(self.spec) * self._uses_state))
-        features = {name: each.features for name, each in seen.items()}
-        actions = {
-            name: jnp.zeros((1, 1, group.size, group.action_size)) for name, group in groups.items()
-        }
+        features = {name: each.features for name, each in observed.items()}
+        actions = {name: jnp.zeros((1, 1, g.size, g.action_size)) for name, g in groups.items()}
         for name, group in groups.items():
             key, actor_key, memory_key, critic_key = jax.random.split(key, 4)
             carry = self.initial_carry()[name][None]
-            online["actor"][name] = self._actor.init(actor_key, group, Inputs(*seen[name]), carry)
-            view = self._views.observations(name, features, shared), seen[name].present
-            memory = self._critic_memory.init(memory_key, view, carry)
-            summary, _ = self._critic_memory.apply(memory, view, carry)
-            head = self._critic.init(
-                critic_key, summary, self._views.actions(name, actions, actions)
+            online["actor"][name] = self._actor.init(
+                actor_key, group, Inputs(*observed[name]), carry
             )
+            view = features, shared, observed[name].present
+            memory = self._critic_memory.init(memory_key, name, view, carry)
+            summary, _ = self._critic_memory.apply(memory, name, view, carry)
+            visible_actions = self._views.actions(name, actions, actions)
+            head = self._critic.init(critic_key, summary, visible_actions)
             online["critic"][name] = {"memory": memory, "head": head}
-        return State(
-            online,
-            online,
-            self._optimizer.init(online),
-            teams.initial_moments(self.spec),
-            Moments.initial(shared.shape[-1]),
-            {name: ReturnRange.initial() for name in groups},
-            jnp.int32(0),
-        )
+        moments = teams.initial_moments(self.spec), Moments.initial(shared.shape[-1])
+        returns = {name: ReturnRange.initial() for name in groups}
+        return State(online, online, self._optimizer.init(online), *moments, returns, jnp.int32(0))
 
     def policy(self, state: State) -> Nest:
         return {"actor": state.online["actor"], "observation_moments": state.observation_moments}
@@ -126,80 +110,57 @@ class MADDPG(System):
         return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
 
     def act(
-        self,
-        params: Nest,
-        carry: Nest,
-        observation: dict[str, Observation],
-        key: Array,
-        context: Context,
+        self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         actions, next_carry = {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
             features, legal, present = networks.one_step(observation[name])
-            inputs = Inputs(
-                params["observation_moments"][name].normalize(
-                    features, self.config.normalize_observations
-                ),
-                legal,
-                present,
-            )
-            outputs, next_carry[name] = self._actor.apply(
-                params["actor"][name], group, inputs, carry[name]
-            )
+            moments, actor = params["observation_moments"][name], params["actor"][name]
+            features = moments.normalize(features, self.config.normalize_observations)
+            inputs = Inputs(features, legal, present)
+            outputs, next_carry[name] = self._actor.apply(actor, group, inputs, carry[name])
             choice_key, noise_key, random_key = jax.random.split(jax.random.fold_in(key, index), 3)
             *one_hots, continuous = _action_parts(
                 group, outputs[:, 0], legal[:, 0], None if context.evaluation else choice_key
             )
             if not context.evaluation:
-                continuous += self.config.exploration_noise * jax.random.normal(
-                    noise_key, continuous.shape
-                )
+                noise = jax.random.normal(noise_key, continuous.shape)
+                continuous += self.config.exploration_noise * noise
                 continuous = random_until_trained(jnp.clip(continuous, -1, 1), random_key, context)
-            choices = stack_choices(
-                [part.argmax(axis=-1) for part in one_hots], continuous.shape[:-1]
-            )
-            actions[name] = Action(choices, continuous)
+            choices = [part.argmax(axis=-1) for part in one_hots]
+            discrete = distributions.stack_choices(choices, continuous.shape[:-1])
+            actions[name] = Action(discrete, continuous)
         return actions, next_carry, ()
 
-    def update(
-        self, state: State, batch: Batch, key: Array, context: Context
-    ) -> tuple[State, dict[str, Array], Array]:
+    def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
         shared = teams.global_state(batch) if self._uses_state else batch.state
         state = self._with_statistics_of(state, batch, shared)
         shared = state.state_moments.normalize(shared, self.config.normalize_observations)
-        inputs = {
-            name: Inputs(
-                state.observation_moments[name].normalize(
-                    seen.features, self.config.normalize_observations
-                )
-                * seen.present[..., None],
-                seen.legal,
-                networks.remembered(batch, name),
-            )
-            for name, seen in batch.observation.items()
-        }
+        inputs = {}
+        for name, (features, legal, present) in batch.observation.items():
+            moments, remember = state.observation_moments[name], networks.remembered(batch, name)
+            features = moments.normalize(features, config.normalize_observations)
+            inputs[name] = Inputs(features * present[..., None], legal, remember)
         carry = config.first_carry(batch)
 
         def choose(actors: Nest, later: bool) -> tuple[dict[str, Array], dict[str, Array]]:
             """Returns each group's actions as vectors, zero for the absent, and the raw outputs."""
             actions, raw = {}, {}
+            observed = (transitions.later if later else transitions.now)(batch.observation)
             for index, (name, group) in enumerate(groups.items()):
                 actor = functools.partial(self._actor.apply, actors[name], group)
                 raw[name] = transitions.run(actor, inputs[name], carry[name], later)
-                _, legal, present = (transitions.later if later else transitions.now)(
-                    batch.observation[name]
-                )
-                parts = _action_parts(
-                    group, raw[name], legal, None if later else jax.random.fold_in(key, index)
-                )
+                _, legal, present = observed[name]
+                draw = None if later else jax.random.fold_in(key, index)
+                parts = _action_parts(group, raw[name], legal, draw)
                 actions[name] = jnp.concatenate(parts, axis=-1) * present[..., None]
             return actions, raw
 
         def summarize(critic: Nest, name: str, later: bool) -> Array:
             features = {group: each.features for group, each in inputs.items()}
-            view = self._views.observations(name, features, shared), inputs[name].remember
-            memory = functools.partial(self._critic_memory.apply, critic["memory"])
+            view = features, shared, inputs[name].remember
+            memory = functools.partial(self._critic_memory.apply, critic["memory"], name)
             return transitions.run(memory, view, jnp.zeros_like(carry[name]), later)
 
         acted = transitions.now(batch.acted)
@@ -216,31 +177,23 @@ class MADDPG(System):
                 critic, target = params["critic"][name], state.target["critic"][name]
                 head = ValueHead(config.num_atoms, state.returns[name].limit(config.value_limit))
                 reward, factor = transitions.sum_rewards(batch.reward[name], batch.discount[name])
-                later = self._critic.apply(
-                    target["head"],
-                    summarize(target, name, True),
-                    self._views.actions(name, next_actions, next_actions),
-                )
+                sees = functools.partial(self._views.actions, name)
+                following = summarize(target, name, True), sees(next_actions, next_actions)
+                later = self._critic.apply(target["head"], *following)
                 summary = summarize(critic, name, False)
-                outputs = self._critic.apply(
-                    critic["head"], summary, self._views.actions(name, taken, taken)
-                )
-                # Each agent improves its own action, with the others' as they were taken.
+                outputs = self._critic.apply(critic["head"], summary, sees(taken, taken))
+                # Each agent improves its own action, with the others' as they were taken (eq. 5).
                 fixed = jax.lax.stop_gradient((critic["head"], summary))
-                value = head.value(
-                    self._critic.apply(*fixed, self._views.actions(name, chosen, taken))
-                )
+                value = head.value(self._critic.apply(*fixed, sees(chosen, taken)))
                 penalty = config.action_penalty * jnp.mean(raw[name] ** 2, axis=-1)
                 errors[name] = head.value(outputs) - reward - factor * head.value(later)
-                metrics.append(
-                    {
-                        "critic_loss": transitions.mean(
-                            head.loss(outputs, reward, factor, later), acted[name]
-                        ),
-                        "actor_loss": transitions.mean(penalty - value, acted[name]),
-                        "q_mean": teams.masked_mean(head.value(outputs), acted[name]),
-                    }
-                )
+                losses = {
+                    "critic_loss": head.loss(outputs, reward, factor, later),  # Eq. 6.
+                    "actor_loss": penalty - value,
+                }
+                means = {label: transitions.mean(x, acted[name]) for label, x in losses.items()}
+                q_mean = teams.masked_mean(head.value(outputs), acted[name])
+                metrics.append(means | {"q_mean": q_mean})
             means = teams.average(metrics)
             return means["critic_loss"] + means["actor_loss"], (means, teams.join(errors))
 
@@ -251,15 +204,13 @@ class MADDPG(System):
         state = state._replace(
             online=online, target=targets, optimizer=optimizer, updates=state.updates + 1
         )
-        return state, metrics, sequence_priorities(errors, teams.join(acted))
+        return state, metrics, off_policy.sequence_priorities(errors, teams.join(acted))
 
     def _with_statistics_of(self, state: State, batch: Batch, shared: Array) -> State:
-        returns = {
-            name: each.update(
-                batch.past_return[name], batch.reward[name], batch.acted[name], self.config.discount
-            )
-            for name, each in state.returns.items()
-        }
+        returns, discount = {}, self.config.discount
+        for name, each in state.returns.items():
+            steps = batch.past_return[name], batch.reward[name], batch.acted[name]
+            returns[name] = each.update(*steps, discount)
         return state._replace(
             observation_moments=teams.update_moments(self.spec, state.observation_moments, batch),
             state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
@@ -268,6 +219,8 @@ class MADDPG(System):
 
 
 class MAD4PG(MADDPG):
+    """MADDPG whose critics learn the distribution of returns."""
+
     Config = MAD4PGConfig
 
 
@@ -280,38 +233,35 @@ def _action_parts(group: GroupSpec, outputs: Array, legal: Array, key: Array | N
 
 
 def _as_vector(group: GroupSpec, action: Action) -> Array:
-    one_hots = [
-        jax.nn.one_hot(action.discrete[..., i], n) for i, n in enumerate(group.discrete_sizes)
-    ]
+    one_hots = map(jax.nn.one_hot, jnp.moveaxis(action.discrete, -1, 0), group.discrete_sizes)
     return jnp.concatenate([*one_hots, action.continuous], axis=-1)
 
 
 def _actor(
     config: MADDPGConfig, group: GroupSpec, inputs: Inputs, carry: Array
 ) -> tuple[Array, Array]:
-    hidden = networks.mlp(
-        teams.with_agent_ids(inputs.features), config.hidden_sizes, "relu", "torso"
-    )
+    features = teams.with_agent_ids(encode(inputs.features, group, convolve=False))
+    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     if config.recurrent:
         hidden, carry = networks.gru(hidden, carry, inputs.remember)
     return networks.linear(hidden, group.action_size, "head", gain=0.1), carry
 
 
 def _critic_memory(
-    config: MADDPGConfig, inputs: tuple[Array, Array], carry: Array
+    config: MADDPGConfig, spec: TeamSpec, views: CriticViews, name: str, inputs: Nest, carry: Array
 ) -> tuple[Array, Array]:
     """Sums up the past observations, so that actions can be tried without unrolling again."""
-    view, remember = inputs
+    features, shared, remember = inputs
+    embeddings = {n: encode(features[n], g, convolve=False) for n, g in spec.groups.items()}
+    view = views.observations(name, embeddings, shared)
     if not config.recurrent:
         return view, carry
-    hidden, carry = networks.gru(
-        networks.mlp(view, config.hidden_sizes[:1], "relu", "torso"), carry, remember
-    )
+    hidden = networks.mlp(view, config.hidden_sizes[:1], "relu", "torso")
+    hidden, carry = networks.gru(hidden, carry, remember)
     return jnp.concatenate([view, hidden], axis=-1), carry
 
 
 def _critic(config: MADDPGConfig, summary: Array, actions: Array) -> Array:
-    hidden = networks.mlp(
-        jnp.concatenate([summary, actions], axis=-1), config.hidden_sizes, "relu", "torso"
-    )
+    inputs = jnp.concatenate([summary, actions], axis=-1)
+    hidden = networks.mlp(inputs, config.hidden_sizes, "relu", "torso")
     return networks.linear(hidden, config.num_atoms, "head", gain=0.1)

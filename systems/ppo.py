@@ -11,23 +11,25 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+import chex
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import optax
 
-from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
 from mava_like.learning.distributions import ActionDistribution
-from mava_like.learning.images import encode_images
+from mava_like.learning.encoders import encode
 from mava_like.learning.networks import Activation, at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.returns import generalized_advantages
 from mava_like.learning.shuffling import random_orders
 from mava_like.settings import setting, with_defaults
-from mava_like.system import Context, DataSpec, System
+from mava_like.system import Context, DataSpec, Observations, System, Update
 
+_INITIAL_LOG_STD = hk.initializers.Constant(-0.5)
 _MAX_IMPORTANCE = 2.0
 # Clipping does not bound the loss of a bad action that has become far more likely. This does.
 _MAX_LOG_RATIO = 3.0
@@ -77,6 +79,8 @@ _FOR_IMAGES = {
 
 
 class State(NamedTuple):
+    """All that is learned. Checkpoints name their arrays after these fields."""
+
     actor: dict[str, Nest]
     critic: dict[str, Nest]
     optimizer: optax.OptState
@@ -95,6 +99,8 @@ class Inputs(NamedTuple):
 
 
 class Targets(NamedTuple):
+    """What the losses compare the networks with, as `[B, T, N]`."""
+
     action: Action
     acted: Array
     log_prob: Array  # Under the policy that the ratio is clipped around.
@@ -103,27 +109,21 @@ class Targets(NamedTuple):
 
 
 class PPO(System):
+    """On-policy learning for any action space. Each agent has its own critic."""
+
     Config: ClassVar[type] = PPOConfig
     central_critic: ClassVar[bool] = False
 
     def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
-        minibatch_size = min(config.minibatch_size, config.batch_size)
+        minibatch = min(config.minibatch_size, config.batch_size)
         require_multiple("batch_size", config.batch_size, "rollout_length", config.rollout_length)
-        require_multiple("batch_size", config.batch_size, "minibatch_size", minibatch_size)
+        require_multiple("batch_size", config.batch_size, "minibatch_size", minibatch)
         if config.recurrent:
-            require_multiple(
-                "minibatch_size", minibatch_size, "rollout_length", config.rollout_length
-            )
-        self._minibatches = config.batch_size // minibatch_size
-        rollouts = config.batch_size // config.rollout_length
-        self.data = DataSpec(
-            "queue",
-            rollouts,
-            config.rollout_length,
-            num_envs=rollouts,
-            uses_state=self.central_critic,
-        )
+            require_multiple("minibatch_size", minibatch, "rollout_length", config.rollout_length)
+        self._minibatches = config.batch_size // minibatch
+        count, length = config.batch_size // config.rollout_length, config.rollout_length
+        self.data = DataSpec("queue", count, length, num_envs=count, uses_state=self.central_critic)
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(config.max_gradient_norm),
             optax.adam(config.learning_rate, eps=1e-6 if spec.has_images else 1e-5),
@@ -148,14 +148,9 @@ class PPO(System):
             actor[name] = self._actor.init(actor_key, group, inputs, carry)
             _, torso, _ = self._actor.apply(actor[name], group, inputs, carry)
             critic[name] = self._critic.init(critic_key, group, inputs, torso)
-        return State(
-            actor,
-            critic,
-            self._optimizer.init((actor, critic)),
-            teams.initial_moments(self.spec),
-            Moments.initial(state_size),
-            {name: Moments.initial() for name in groups},
-        )
+        moments = teams.initial_moments(self.spec), Moments.initial(state_size)
+        return_moments = {name: Moments.initial() for name in groups}
+        return State(actor, critic, self._optimizer.init((actor, critic)), *moments, return_moments)
 
     def policy(self, state: State) -> Nest:
         return {"actor": state.actor, "observation_moments": state.observation_moments}
@@ -164,19 +159,13 @@ class PPO(System):
         return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
 
     def act(
-        self,
-        params: Nest,
-        carry: Nest,
-        observation: dict[str, Observation],
-        key: Array,
-        context: Context,
+        self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         actions, next_carry, log_probs = {}, {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
             features, legal, present = networks.one_step(observation[name])
-            features = params["observation_moments"][name].normalize(
-                features, self.config.normalize_observations
-            )
+            moments = params["observation_moments"][name]
+            features = moments.normalize(features, self.config.normalize_observations)
             distribution, _, next_carry[name] = self._actor.apply(
                 params["actor"][name], group, Inputs(features, legal, present, None), carry[name]
             )
@@ -186,9 +175,7 @@ class PPO(System):
             log_probs[name] = distribution.log_prob(actions[name])
         return actions, next_carry, log_probs
 
-    def update(
-        self, state: State, batch: Batch, key: Array, context: Context
-    ) -> tuple[State, dict[str, Array], None]:
+    def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         state = self.with_moments_of(state, batch)
         steps, return_moments = {}, {}
         for name in self.spec.groups:
@@ -220,11 +207,11 @@ class PPO(System):
             return gradient_step(state, data)
         rows = len(jax.tree.leaves(data)[0])
         orders = random_orders(key, self.config.num_epochs, rows)
-        state, metrics = jax.lax.scan(
-            lambda state, picked: gradient_step(state, jax.tree.map(lambda x: x[picked], data)),
-            state,
-            orders.reshape(-1, rows // self._minibatches),
-        )
+
+        def step_on(state: State, picked: Array) -> Any:
+            return gradient_step(state, jax.tree.map(lambda x: x[picked], data))
+
+        state, metrics = jax.lax.scan(step_on, state, orders.reshape(-1, rows // self._minibatches))
         return state, jax.tree.map(jnp.mean, metrics)
 
     def with_moments_of(self, state: State, batch: Batch) -> State:
@@ -239,12 +226,11 @@ class PPO(System):
     def training_inputs(self, state: State, batch: Batch, name: str) -> Inputs:
         features, legal, _ = batch.observation[name]
         shared = teams.global_state(batch) if self.central_critic else batch.state
-        return Inputs(
-            state.observation_moments[name].normalize(features, self.config.normalize_observations),
-            legal,
-            networks.remembered(batch, name),
-            state.state_moments.normalize(shared, self.config.normalize_observations),
+        features = state.observation_moments[name].normalize(
+            features, self.config.normalize_observations
         )
+        shared = state.state_moments.normalize(shared, self.config.normalize_observations)
+        return Inputs(features, legal, networks.remembered(batch, name), shared)
 
     def forward(
         self, params: Nest, name: str, inputs: Inputs, carry: Array
@@ -254,25 +240,21 @@ class PPO(System):
         return distribution, self._critic.apply(critic[name], group, inputs, torso)
 
     def standardized(
-        self,
-        moments: Moments,
-        batch: Batch,
-        name: str,
-        log_prob: Array,
-        advantage: Array,
-        returns: Array,
+        self, moments: Moments, batch: Batch, name: str, log_prob: Array, gae: Array, returns: Array
     ) -> tuple[Targets, Moments]:
         """Returns targets in standard units, and the moments of returns with these merged in."""
         acted = batch.acted[name]
         if self.config.normalize_returns:
             moments = moments.update(returns, acted)
-        advantage = Moments.initial().update(advantage, acted).normalize(advantage)
+        advantage = Moments.initial().update(gae, acted).normalize(gae)
         value = (returns - moments.mean) / moments.deviation
         return Targets(batch.action[name], acted, log_prob, advantage, value), moments
 
     def loss_terms(
         self, distribution: ActionDistribution, value: Array, targets: Targets
     ) -> dict[str, Array]:
+        """The clipped surrogate (eq. 7), and the other terms of eq. 9."""
+        chex.assert_equal_shape([value, targets.value, targets.advantage, targets.log_prob])
         log_ratio = distribution.log_prob(targets.action) - targets.log_prob
         log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, _MAX_LOG_RATIO), 0)
         ratio, advantage, reach = jnp.exp(log_ratio), targets.advantage, self.config.clip_epsilon
@@ -287,11 +269,8 @@ class PPO(System):
         return {key: teams.masked_mean(x, targets.acted) for key, x in terms.items()}
 
     def total_loss(self, terms: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
-        loss = (
-            terms["policy_loss"]
-            + self.config.value_cost * terms["value_loss"]
-            - self.config.entropy_cost * terms["entropy"]
-        )
+        loss = terms["policy_loss"] + self.config.value_cost * terms["value_loss"]
+        loss -= self.config.entropy_cost * terms["entropy"]
         return loss, {"loss": loss, **terms}
 
     def _targets(
@@ -301,13 +280,11 @@ class PPO(System):
         params = state.actor, state.critic
         distribution, values = self.forward(params, name, inputs, batch.carry[name])
         values, discount = moments.denormalize(values), config.discount * batch.discount[name]
-        advantage = generalized_advantages(
-            batch.reward[name], discount, values, batch.acted[name], config.gae_lambda
-        )
+        reward, acted = batch.reward[name], batch.acted[name]
+        gae = generalized_advantages(reward, discount, values, acted, config.gae_lambda)
         log_prob = at_time(distribution, slice(-1)).log_prob(batch.action[name])
-        targets, moments = self.standardized(
-            moments, batch, name, log_prob, advantage, advantage + values[:, :-1]
-        )
+        returns = gae + values[:, :-1]
+        targets, moments = self.standardized(moments, batch, name, log_prob, gae, returns)
         importance = jnp.exp(jnp.minimum(log_prob - batch.extras[name], jnp.log(_MAX_IMPORTANCE)))
         return targets._replace(advantage=importance * targets.advantage), moments
 
@@ -331,7 +308,7 @@ class MAPPO(PPO):
 def _actor(
     config: PPOConfig, group: GroupSpec, inputs: Inputs, carry: Array
 ) -> tuple[ActionDistribution, Array, Array]:
-    features = teams.with_agent_ids(encode_images(inputs.features, group.images))
+    features = teams.with_agent_ids(encode(inputs.features, group))
     # Through a head that starts small, the policy's gradient would hardly reach the convolutions.
     torso_gain, head_gain = (1.0, 1.0) if group.images else (math.sqrt(2), 0.01)
     torso = networks.mlp(features, config.hidden_sizes, config.activation, "torso", gain=torso_gain)
@@ -339,12 +316,9 @@ def _actor(
         torso, carry = networks.gru(torso, carry, inputs.remember)
     choices = sum(group.discrete_sizes)
     outputs = networks.linear(torso, choices + group.continuous_size, "head", head_gain)
-    log_std = hk.get_parameter(
-        "log_std", (group.continuous_size,), init=hk.initializers.Constant(-0.5)
-    )
-    distribution = ActionDistribution.from_logits(
-        outputs[..., :choices], inputs.legal, group.discrete_sizes, outputs[..., choices:], log_std
-    )
+    log_std = hk.get_parameter("log_std", [group.continuous_size], init=_INITIAL_LOG_STD)
+    logits, mean, sizes = outputs[..., :choices], outputs[..., choices:], group.discrete_sizes
+    distribution = ActionDistribution.from_logits(logits, inputs.legal, sizes, mean, log_std)
     return distribution, torso, carry
 
 
@@ -352,7 +326,7 @@ def _critic(config: PPOConfig, group: GroupSpec, inputs: Inputs, actor_torso: Ar
     if config.shared_torso:
         parts = [actor_torso]
     else:
-        parts = [teams.with_agent_ids(encode_images(inputs.features, group.images))]
+        parts = [teams.with_agent_ids(encode(inputs.features, group))]
         if config.recurrent:  # It reads the actor's memory, and so needs no carry of its own.
             parts.append(jax.lax.stop_gradient(actor_torso))
     parts.append(teams.for_each_agent(inputs.state, actor_torso.shape[-2]))

@@ -6,27 +6,23 @@ import dataclasses
 import functools
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 
-from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
-from mava_like.learning import networks, teams
+from mava_like.learning import networks, off_policy, teams
 from mava_like.learning.distributions import mask_illegal, select
-from mava_like.learning.images import encode_images
+from mava_like.learning.encoders import encode
 from mava_like.learning.mixers import monotonic_mix
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import (
-    RecurrentReplayConfig,
-    Transitions,
-    descend,
-    sequence_priorities,
-)
+from mava_like.learning.off_policy import RecurrentReplayConfig, Transitions, descend
 from mava_like.learning.returns import rescale_value, unscale_value
 from mava_like.settings import setting, with_defaults
-from mava_like.system import Context, System
+from mava_like.system import Context, Observations, System, Update
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +76,8 @@ class R2D2Config(MADQNConfig):
 
 
 class State(NamedTuple):
+    """All that is learned. Checkpoints name their arrays after these fields."""
+
     online: dict[str, Nest]  # "agents" and "mixer"
     target: dict[str, Nest]
     optimizer: optax.OptState
@@ -89,6 +87,8 @@ class State(NamedTuple):
 
 
 class MADQN(System):
+    """Double Q-learning from replay, in which each agent learns from its own reward."""
+
     Config: ClassVar[type] = MADQNConfig
     num_envs: ClassVar[int] = 24
 
@@ -108,9 +108,11 @@ class MADQN(System):
 
     def init(self, key: Array) -> State:
         moments = teams.initial_moments(self.spec)
-        seen = {name: teams.blank_observation(group) for name, group in self.spec.groups.items()}
+        observed = {
+            name: teams.blank_observation(group) for name, group in self.spec.groups.items()
+        }
         carry = jax.tree.map(lambda x: x[None], self.initial_carry())
-        inputs = self._acting_inputs(moments, seen, carry, jnp.zeros((1, 2)))
+        inputs = self._acting_inputs(moments, observed, carry, jnp.zeros((1, 2)))
         agents_key, mixer_key = jax.random.split(key)
         online = {"agents": self.init_agents(agents_key, inputs, carry["memory"]), "mixer": {}}
         state = jnp.zeros(teams.global_state_size(self.spec) * self._mixes_by_state)
@@ -131,23 +133,19 @@ class MADQN(System):
 
     def init_agents(self, key: Array, inputs: dict[str, Inputs], memory: Nest) -> Nest:
         return {
-            name: self._network.init(
-                jax.random.fold_in(key, index), self.spec.groups[name], inputs[name], memory[name]
-            )
-            for index, name in enumerate(inputs)
+            name: self._network.init(jax.random.fold_in(key, i), group, inputs[name], memory[name])
+            for i, (name, group) in enumerate(self.spec.groups.items())
         }
 
     def q_values(
         self, params: Nest, key: Array | None, inputs: dict[str, Inputs], memory: Nest
     ) -> tuple[dict[str, Array], Nest]:
         """Returns each group's `[B, T, N, actions]` values and the next memory. No key: evaluation."""
-        both = {
-            name: self._network.apply(params[name], group, inputs[name], memory[name])
-            for name, group in self.spec.groups.items()
-        }
-        return {name: q for name, (q, _) in both.items()}, {
-            name: m for name, (_, m) in both.items()
-        }
+        values, next_memory = {}, {}
+        for name, group in self.spec.groups.items():
+            arguments = params[name], group, inputs[name], memory[name]
+            values[name], next_memory[name] = self._network.apply(*arguments)
+        return values, next_memory
 
     def epsilon(self, context: Context) -> Array:
         config = self.config
@@ -159,12 +157,7 @@ class MADQN(System):
         return config.epsilon_start + progress * (config.epsilon_end - config.epsilon_start)
 
     def act(
-        self,
-        params: Nest,
-        carry: Nest,
-        observation: dict[str, Observation],
-        key: Array,
-        context: Context,
+        self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         epsilon, envs = self.epsilon(context), len(next(iter(observation.values())).present)
         fingerprint = jnp.stack([epsilon, jnp.log1p(context.trainer_steps) / 10])
@@ -174,32 +167,26 @@ class MADQN(System):
             params["agents"], None if context.evaluation else key, inputs, carry["memory"]
         )
         actions, last_action = {}, {}
-        for index, (name, seen) in enumerate(observation.items()):
+        for index, (name, observed) in enumerate(observation.items()):
             scores = values[name][:, 0]
             if not context.evaluation:
                 # The largest of some uniform draws is a uniform choice among the legal actions.
-                draws = jax.random.uniform(
-                    jax.random.fold_in(key, index), (*scores.shape[:-1], scores.shape[-1] + 1)
-                )
+                shape = *scores.shape[:-1], scores.shape[-1] + 1
+                draws = jax.random.uniform(jax.random.fold_in(key, index), shape)
                 scores = jnp.where(draws[..., :1] < epsilon, draws[..., 1:], scores)
-            choice = jnp.argmax(mask_illegal(scores, seen.legal), axis=-1).astype(jnp.int32)
+            choice = jnp.argmax(mask_illegal(scores, observed.legal), axis=-1).astype(jnp.int32)
             actions[name] = Action(choice[..., None], jnp.zeros((*choice.shape, 0)))
-            last_action[name] = self._one_hot(name, jnp.where(seen.present, choice, -1))
+            last_action[name] = self._one_hot(name, jnp.where(observed.present, choice, -1))
         return actions, {"memory": memory, "last_action": last_action}, fingerprint
 
-    def update(
-        self, state: State, batch: Batch, key: Array, context: Context
-    ) -> tuple[State, dict[str, Array], Array]:
+    def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         config, transitions = self.config, Transitions(batch, self.config)
         shared = teams.global_state(batch) if self._mixes_by_state else batch.state
         if config.normalize_observations:
-            state = state._replace(
-                observation_moments=teams.update_moments(
-                    self.spec, state.observation_moments, batch
-                ),
-                state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
-            )
-            shared = state.state_moments.normalize(shared)
+            moments = teams.update_moments(self.spec, state.observation_moments, batch)
+            state_moments = state.state_moments.update(shared[:, :-1], batch.valid)
+            state = state._replace(observation_moments=moments, state_moments=state_moments)
+            shared = state_moments.normalize(shared)
         carry = config.first_carry(batch)
         inputs = self._training_inputs(state.observation_moments, batch, carry)
 
@@ -217,6 +204,7 @@ class MADQN(System):
                 for n, q in values(params, False).items()
             }
             value = self._mix(params, teams.join(taken), acted, transitions.now(shared))
+            chex.assert_equal_shape([value, target])
             total = transitions.mean(0.5 * (value - target) ** 2, mask)
             return total, (total, value)
 
@@ -230,23 +218,24 @@ class MADQN(System):
         state = state._replace(
             online=online, target=targets, optimizer=optimizer, updates=state.updates + 1
         )
-        return state, metrics, sequence_priorities(value - target, mask)
+        return state, metrics, off_policy.sequence_priorities(value - target, mask)
 
     def _target(
         self, state: State, batch: Batch, transitions: Transitions, values: Any, shared: Array
     ) -> Array:
+        """The double Q target (van Hasselt et al. 2016, eq. 4), over n steps."""
         config, later = self.config, transitions.later(batch.observation)
         valued = values(state.target, True)
         chooser = values(state.online, True) if config.double_q else valued
-        best = {
-            name: select(valued[name], jnp.argmax(mask_illegal(chooser[name], seen.legal), axis=-1))
-            for name, seen in later.items()
-        }
-        present = teams.join({name: seen.present for name, seen in later.items()})
+        greedy = {n: mask_illegal(chooser[n], later[n].legal).argmax(axis=-1) for n in later}
+        best = {name: select(valued[name], action) for name, action in greedy.items()}
+        present = teams.join({name: observed.present for name, observed in later.items()})
         value = self._mix(state.target, teams.join(best), present, shared)
         reward, discount = teams.join(batch.reward), teams.join(batch.discount)
         if config.mixer != "none":  # The team goes on while any agent does.
-            anyone = teams.join({name: seen.present for name, seen in batch.observation.items()})
+            anyone = teams.join(
+                {name: observed.present for name, observed in batch.observation.items()}
+            )
             discount = anyone[:, 1:].any(axis=-1, keepdims=True).astype(jnp.float32)
             reward = reward.mean(axis=-1, keepdims=True)
         reward, factor = transitions.sum_rewards(reward, discount)
@@ -262,9 +251,8 @@ class MADQN(System):
 
     def _one_hot(self, name: str, action: Array) -> Array:
         """Only a recurrent agent sees its last action. -1 stands for none."""
-        return jax.nn.one_hot(
-            action, self.spec.groups[name].discrete_sizes[0] * self.config.recurrent
-        )
+        width = self.spec.groups[name].discrete_sizes[0] * self.config.recurrent
+        return jax.nn.one_hot(action, width)
 
     def _features(
         self, moments: Moments, features: Array, last_action: Array, fingerprint: Array
@@ -280,18 +268,16 @@ class MADQN(System):
         inputs = {}
         for name, (features, legal, present) in networks.one_step(observation).items():
             last_action = carry["last_action"][name][:, None]
-            inputs[name] = Inputs(
-                self._features(moments[name], features, last_action, fingerprint), legal, present
-            )
+            features = self._features(moments[name], features, last_action, fingerprint)
+            inputs[name] = Inputs(features, legal, present)
         return inputs
 
     def _training_inputs(self, moments: Nest, batch: Batch, carry: Nest) -> dict[str, Inputs]:
         # A fingerprint changes slowly, so that of the first trained step stands for the sequence.
         fingerprint, inputs = batch.extras[:, self.data.burn_in], {}
         for name, (features, legal, _) in batch.observation.items():
-            taken = self._one_hot(
-                name, jnp.where(batch.acted[name], batch.action[name].discrete[..., 0], -1)
-            )
+            choice = jnp.where(batch.acted[name], batch.action[name].discrete[..., 0], -1)
+            taken = self._one_hot(name, choice)
             last_action = jnp.concatenate([carry["last_action"][name][:, None], taken], axis=1)
             features = self._features(moments[name], features, last_action, fingerprint)
             inputs[name] = Inputs(features, legal, networks.remembered(batch, name))
@@ -299,22 +285,27 @@ class MADQN(System):
 
 
 class VDN(MADQN):
+    """For a cooperative team, whose value is the sum of its agents' (eq. 1)."""
+
     Config = VDNConfig
 
 
 class QMIX(MADQN):
+    """For a cooperative team, whose value is a monotonic mix of its agents' (eq. 5 and 6)."""
+
     Config = QMIXConfig
 
 
 class R2D2(MADQN):
+    """For tasks that need memory: a recurrent network on prioritised sequences."""
+
     Config = R2D2Config
 
 
 def _network(
     config: MADQNConfig, group: GroupSpec, inputs: Inputs, memory: Array
 ) -> tuple[Array, Array]:
-    features = encode_images(inputs.features, group.images)
-    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
+    hidden = networks.mlp(encode(inputs.features, group), config.hidden_sizes, "relu", "torso")
     if config.recurrent:
         hidden, memory = networks.gru(hidden, memory, inputs.remember)
     return q_head(config, hidden, inputs.legal), memory

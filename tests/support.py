@@ -13,19 +13,20 @@ import numpy as np
 import psutil
 import pytest
 
-from mava_like import Counter, Experiment, VariableSource
-from mava_like.compilation import compiled
+from mava_like import Counter, Experiment, VariableClient, VariableSource
+from mava_like.compute.compilation import compiled
+from mava_like.experiment.plan import make_plan
 from mava_like.nodes.executor import CentralPolicy, Executor
 from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.variables import Variable
-from mava_like.plan import make_plan
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay
-from mava_like.replay.table import TableSpec
+from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import read_records
 
 ROOT = Path(__file__).parent.parent
+FIXTURES = Path(__file__).with_name("fixtures")
 TOYS = Path(__file__).with_name("toys.py")
 TOY_FLAGS = (f"--system={TOYS}:Ticker", f"--env={TOYS}:Clock")
 _TAG = "MAVA_LIKE_TEST_COMMAND"
@@ -136,15 +137,17 @@ class _Discard:
 def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False, **settings):
     """Returns the plan, the system's first state, and the first sequences that an executor writes."""
     plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
-    setup = plan.setup
+    spec = plan.rollouts
     state = compiled(plan.system.init)(np.zeros(2, np.uint32))
     source = VariableSource()
     source.publish(Variable(plan.system.policy(state), 0))
     # The sample is never finished, so its size must leave the executor wanted for long enough.
-    replay = Replay(TableSpec("queue", plan.table.item_bytes, 10_000, sequences), store=store)
-    policy = plan.system, source, 0, 60
+    replay = Replay(
+        TableSpec(TABLE_KINDS["queue"], plan.table.item_bytes, 10_000, sequences), store=store
+    )
+    policy = plan.system, lambda: VariableClient(source, update_period=0)
     executor = Executor(
-        setup,
+        spec,
         make_policy=lambda: (
             CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)
         ),
@@ -154,7 +157,7 @@ def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False,
         index=0,
         num_executors=1,
         num_envs=num_envs,
-        num_lanes=1,
+        num_splits=1,
         log_interval=1000,
         limits={},
     )
@@ -163,4 +166,4 @@ def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False,
     executor.close()
     items = replay.sample().items
     replay.close()
-    return plan, state, setup.layout.unpack(items, np.ones(sequences, np.float32))
+    return plan, state, spec.layout.unpack(items, np.ones(sequences, np.float32))

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from mava_like import settings
 from mava_like.batch import TeamSpec
 from mava_like.cli import flags
-from mava_like.diagnosis import Findings, examine
-from mava_like.envs.source import EnvSource, open_source
+from mava_like.envs.adapters import open_environment
+from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.check import Findings, examine
 from mava_like.errors import UsageError
 from mava_like.settings import setting
-from mava_like.systems import BUILT_IN, find_system
+from mava_like.systems import BUILT_IN, build_system, find_system
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,19 +29,19 @@ class _CheckFlags:
 def check(arguments: Sequence[str]) -> int:
     options = flags.read(_CheckFlags, arguments)
     with contextlib.redirect_stdout(sys.stderr):
-        source = open_source(options.env, options.env_kwargs)
-        findings = examine(source)
-    print(_describe(str(options.env), source, findings))
+        environment = open_environment(options.env, options.env_kwargs)
+        findings = examine(environment)
+    print(_describe(str(options.env), environment, findings))
     return 1 if findings.errors else 0
 
 
-def _describe(name: str, source: EnvSource, findings: Findings) -> str:
-    spec = source.team.spec
-    lines = [f"{name}: {source.kind.value}"]
-    for agent, (group_name, index) in source.team.slots.items():
+def _describe(name: str, environment: Adapter, findings: Findings) -> str:
+    spec = environment.team.spec
+    lines = [f"{name}: {environment.api}"]
+    for agent, (group_name, index) in environment.team.slots.items():
         if index:
             continue
-        group, spaces = spec.groups[group_name], source.team.agent_spaces[agent]
+        group, spaces = spec.groups[group_name], environment.team.agent_spaces[agent]
         images = "".join(f", among them an image of {image.shape}" for image in group.images)
         masked = ", with a mask" if findings.masked_agents.intersection(group.agents) else ""
         lines += [
@@ -49,7 +49,7 @@ def _describe(name: str, source: EnvSource, findings: Findings) -> str:
             f"  Observation: {_short(spaces.observation)}; {group.feature_size:,} features{images}",
             f"  Action: {_short(spaces.action)}{masked}",
         ]
-    if source.is_team:
+    if len(spec.agents) > 1 or spec.state_size:
         size = f"{spec.state_size:,} features" if spec.state_size else "none"
         lines.append(f"Global state: {size}")
     if findings.returns:
@@ -69,12 +69,9 @@ def _describe(name: str, source: EnvSource, findings: Findings) -> str:
 def _fitting_systems(spec: TeamSpec) -> list[str]:
     fitting = []
     for name in BUILT_IN:
-        system_class = find_system(name)
-        try:
-            system_class(settings.build(system_class.Config, system_class.defaults_for(spec)), spec)
-        except UsageError:
-            continue
-        fitting.append(name)
+        with contextlib.suppress(UsageError):
+            build_system(find_system(name), {}, spec)
+            fitting.append(name)
     return fitting
 
 

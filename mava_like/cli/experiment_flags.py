@@ -9,8 +9,8 @@ from absl import flags
 
 from mava_like import settings
 from mava_like.cli.flags import HELP_FLAGS, expand_flag_files, help_text, parse
-from mava_like.config import Experiment
 from mava_like.errors import HelpRequested
+from mava_like.experiment.config import Experiment
 from mava_like.runs.folder import read_config
 from mava_like.runs.saved_values import with_originals
 from mava_like.systems import find_system

@@ -62,9 +62,8 @@ def parse(
         for field in _flag_fields(config_class):
             if field.name in values:
                 raise UsageError(f"--{field.name} is defined twice. Rename the one that is yours.")
-            define = (
-                flags.DEFINE_boolean if isinstance(field.default, bool) else flags.DEFINE_string
-            )
+            is_boolean = isinstance(field.default, bool)
+            define = flags.DEFINE_boolean if is_boolean else flags.DEFINE_string
             define(field.name, None, field.metadata.get("help", ""), flag_values=values)
     try:
         _, *extra = values(["mava-like", *arguments], known_only=known_only)
@@ -92,23 +91,25 @@ def read(config_class: type[T], arguments: Sequence[str], positional: list[str] 
 
 
 def help_text(config_classes: Sequence[type], defaults: Mapping[str, Any] | None = None) -> str:
+    """A class may group its flags under headings, in `_TOPICS`."""
     lines = []
     for config_class in config_classes:
-        lines += ["", (config_class.__doc__ or config_class.__name__).strip().splitlines()[0]]
-        for field in _flag_fields(config_class):
-            default = (defaults or {}).get(field.name, field.default)
-            if isinstance(default, tuple | list):
-                default = ",".join(map(str, default))
-            shown = "" if default in (None, dataclasses.MISSING, {}) else f"={default}"
-            lines.append(f"  --{field.name}{shown}")
-            indent = " " * 6
-            lines += textwrap.wrap(
-                field.metadata.get("help", ""), 100, initial_indent=indent, subsequent_indent=indent
-            )
+        fields = {field.name: field for field in _flag_fields(config_class)}
+        title = (config_class.__doc__ or config_class.__name__).strip().splitlines()[0]
+        topics = {k: v.split() for k, v in getattr(config_class, "_TOPICS", {}).items()}
+        for heading, names in (topics or {title: list(fields)}).items():
+            lines += ["", heading, *(_flag_help(fields[name], defaults or {}) for name in names)]
     return "\n".join([*lines, "", "--flagfile=FILE reads flags from a file, one a line."])
 
 
+def _flag_help(field: "dataclasses.Field[Any]", defaults: Mapping[str, Any]) -> str:
+    default = defaults.get(field.name, field.default)
+    if isinstance(default, tuple | list):
+        default = ",".join(map(str, default))
+    shown = "" if default in (None, dataclasses.MISSING, {}) else f"={default}"
+    text = textwrap.indent(textwrap.fill(field.metadata.get("help", ""), 94), " " * 6)
+    return f"  --{field.name}{shown}\n{text}".rstrip()
+
+
 def _flag_fields(config_class: type) -> list["dataclasses.Field[Any]"]:
-    return [
-        field for field in dataclasses.fields(config_class) if field.metadata.get("has_flag", True)
-    ]
+    return [f for f in dataclasses.fields(config_class) if f.metadata.get("has_flag", True)]

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from mava_like import __version__
-from mava_like.console import drop_unwritten, show, show_log_messages
 from mava_like.errors import FatalError, HelpRequested, NodeError, UsageError, suggestion
+from mava_like.host.console import drop_unwritten, show, show_log_messages
 
 # For each command, the module that holds it, and what it does.
 _COMMANDS = {

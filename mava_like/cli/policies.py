@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from mava_like.cli import flags
 from mava_like.errors import UsageError
-from mava_like.export import export_policy
-from mava_like.policy import Policy, load_policy
+from mava_like.policies.export import export_policy
+from mava_like.policies.saved import Policy, load_policy
+from mava_like.policies.video import prefer_offscreen_rendering
 from mava_like.runs.outputs import replacing
 from mava_like.settings import setting
-from mava_like.video import prefer_offscreen_rendering
 
 
 @dataclasses.dataclass(frozen=True)

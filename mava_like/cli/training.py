@@ -6,7 +6,7 @@ from typing import Literal
 
 from mava_like import settings
 from mava_like.cli.experiment_flags import read_experiment
-from mava_like.experiment import build_program
+from mava_like.experiment.wiring import build_program
 from mava_like.graph import render
 from mava_like.launchers import launch
 from mava_like.settings import setting

@@ -1,4 +1,7 @@
-"""Converts between Gymnasium spaces and the flat arrays that systems see."""
+"""Converts between Gymnasium spaces and the flat arrays that systems see.
+
+`xp` is `numpy`, or `jax.numpy` inside a traced function such as an export.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -65,7 +68,7 @@ class ObservationCodec:
     def __init__(self, space: Any, keep_images: bool = False) -> None:
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self.images: dict[tuple[Any, ...], Image] = {}
-        self.parts = []
+        self._parts: list[tuple[tuple[Any, ...], int, Any, bool]] = []
         self._pixels = floats = 0
         for path, leaf in _leaves(space):
             if path[:1] == (MASK_KEY,):
@@ -73,13 +76,14 @@ class ObservationCodec:
             if keep_images and (image := _as_image(leaf, self._pixels)):
                 self.images[path], self._pixels = image, image.span.stop
                 continue
-            offsets = None
-            width = math.prod(leaf.shape)
+            width, one_hot = math.prod(leaf.shape), None
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 sizes, starts = _choices(leaf)
-                offsets, width = np.cumsum(sizes) - sizes - starts, int(sizes.sum())
-            self.parts.append((path, slice(floats, floats + width), offsets, _is_bytes(leaf)))
-            floats += width
+                # For each column: the entry that it stands for, and the value that sets it.
+                values = np.concatenate(list(map(np.arange, starts, starts + sizes)))
+                one_hot = np.repeat(np.arange(width), sizes), values
+            self._parts.append((path, width, one_hot, _is_bytes(leaf)))
+            floats += len(one_hot[0]) if one_hot else width
         self.size = self._pixels + floats
 
     def zeros(self, *leading: int) -> np.ndarray:
@@ -87,25 +91,25 @@ class ObservationCodec:
             return np.zeros((*leading, self._pixels + 4 * (self.size - self._pixels)), np.uint8)
         return np.zeros((*leading, self.size), np.float32)
 
-    def encode(self, observation: Any, out: np.ndarray) -> None:
-        """Writes `count` observations, or one, into `out`, which is like `zeros(count)`."""
-        if self.images:
-            for path, image in self.images.items():
-                out[:, image.span] = _part(observation, path, len(out), math.prod(image.shape))
-            out = out[:, self._pixels :].view(np.float32)
-        for path, span, offsets, is_bytes in self.parts:
-            width = span.stop - span.start if offsets is None else len(offsets)
-            value = _part(observation, path, len(out), width)
-            if offsets is not None:
-                out[:, span][np.arange(len(out))[:, None], value.astype(int) + offsets] = 1.0
-            else:
-                out[:, span] = value / 255 if is_bytes else value
+    def encode(self, observation: Any, count: int, xp: Any = np) -> Any:
+        """Returns `count` observations, or one, as an array like `zeros(count)`."""
+        blocks = [
+            _part(observation, path, count, math.prod(image.shape), xp).astype(xp.uint8, copy=False)
+            for path, image in self.images.items()
+        ]
+        for path, width, one_hot, is_bytes in self._parts:
+            value = _part(observation, path, count, width, xp)
+            if one_hot:
+                value = value[:, one_hot[0]] == one_hot[1]
+            value = (value / 255 if is_bytes else value).astype(xp.float32, copy=False)
+            blocks.append(value.ravel().view(xp.uint8).reshape(count, -1) if self.images else value)
+        return blocks[0] if len(blocks) == 1 else xp.concatenate(blocks or [self.zeros(count)], 1)
 
 
-def _part(observation: Any, path: tuple[Any, ...], count: int, width: int) -> np.ndarray:
+def _part(observation: Any, path: tuple[Any, ...], count: int, width: int, xp: Any) -> Any:
     for key in path:
         observation = observation[key]
-    value = np.asarray(observation).reshape(count, -1)
+    value = xp.asarray(observation).reshape(count, -1)
     if value.shape[1] != width:
         raise ValueError(
             f"The observation{list(path) or ''} has {value.shape[1]} values, "
@@ -130,25 +134,25 @@ class ActionCodec:
                 self._decoders[path] = _DiscreteDecoder(leaf, len(sizes))
                 sizes += _choices(leaf)[0].tolist()
         self.discrete_sizes = tuple(sizes)
+        ends = np.cumsum(sizes, dtype=int)
+        self._is_first_of_part = np.isin(np.arange(sum(sizes)), ends - sizes)
+        self._last_of_part = np.repeat(ends - 1, sizes)
 
     def decode(self, action: Action) -> Any:
         """Returns members of the space, with the action's leading dimensions on each array."""
         return self._assemble(self._space, (), action)
 
-    def read_mask(self, mask: Any, count: int) -> np.ndarray:
+    def read_mask(self, mask: Any, count: int, xp: Any = np) -> Any:
         """Returns `[count, sum(discrete_sizes)]` booleans from a flat mask or one for each part."""
-        legal = _joined(mask, count) != 0
+        legal = _joined(mask, count, xp) != 0
         if legal.shape[1] != sum(self.discrete_sizes):
             raise ValueError(
                 f"The action mask has {legal.shape[1]} entries, "
                 f"but the action space has {sum(self.discrete_sizes)} choices."
             )
         # A last observation often allows nothing, and a softmax over nothing is NaN.
-        begin = 0
-        for size in self.discrete_sizes:
-            legal[:, begin] |= ~legal[:, begin : begin + size].any(axis=1)
-            begin += size
-        return legal
+        so_far = xp.cumsum(legal, axis=1)
+        return legal | (self._is_first_of_part & (so_far[:, self._last_of_part] == so_far))
 
     def _assemble(self, space: Any, path: tuple[Any, ...], action: Action) -> Any:
         if isinstance(space, spaces.Dict):
@@ -158,14 +162,14 @@ class ActionCodec:
         return self._decoders[path](action)
 
 
-def _joined(mask: Any, count: int) -> np.ndarray:
+def _joined(mask: Any, count: int, xp: Any) -> Any:
     """Parts nest as their spaces do, with None for a Box, as in Gymnasium's `sample(mask)`."""
     if isinstance(mask, Mapping):
         mask = tuple(mask[key] for key in sorted(mask, key=str))
     is_list_of_parts = isinstance(mask, list) and count == 1 and not np.isscalar(mask[0])
     if isinstance(mask, tuple) or is_list_of_parts:
-        return np.concatenate([_joined(part, count) for part in mask if part is not None], axis=1)
-    return np.asarray(mask).reshape(count, -1)
+        return xp.concatenate([_joined(part, count, xp) for part in mask if part is not None], 1)
+    return xp.asarray(mask).reshape(count, -1)
 
 
 def _cast(values: Any, dtype: Any) -> Any:

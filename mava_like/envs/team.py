@@ -1,53 +1,24 @@
-"""The one interface that every kind of environment is adapted to."""
+"""An environment's agents, sorted into the groups that systems see."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import tree
 
 from mava_like.batch import Action, GroupSpec, Observation, TeamSpec
 from mava_like.envs.spaces import MASK_KEY, ActionCodec, ObservationCodec
+from mava_like.envs.step import TeamObservation
 from mava_like.errors import UsageError, suggestion
-from mava_like.replay.layout import Seen
 
 SINGLE_AGENT = "agent"
 
 
-class Step(NamedTuple):
-    """What one step of E environments gave.
-
-    An environment whose episode has ended does one of two things. It shows the last observation,
-    and spends its next step, which is not `valid`, on the reset. Or it shows the next episode's
-    first observation at once, and the last one is in `final`.
-    """
-
-    seen: Seen  # What to act on next.
-    first: np.ndarray  # [E]; `seen` begins an episode.
-    reward: dict[str, np.ndarray]  # [E, N] for each group
-    discount: dict[str, np.ndarray]
-    acted: dict[str, np.ndarray]
-    valid: np.ndarray  # [E]
-    last: np.ndarray  # [E]; this step ended an episode.
-    final: Seen | None = None
-    left: dict[str, np.ndarray] | None = None  # In a turn-based game, agents whose episode ended.
-
-
-class EnvBatch(Protocol):
-    """Copies of an environment, stepped together. What it returns is never changed afterwards."""
-
-    num_envs: int
-
-    def reset(self, seed: int) -> Seen: ...
-
-    def step(self, actions: dict[str, Action]) -> Step: ...
-
-    def close(self) -> None: ...
-
-
 @dataclasses.dataclass(frozen=True)
 class AgentSpaces:
+    """The Gymnasium spaces of one agent."""
+
     observation: Any
     action: Any
 
@@ -66,50 +37,46 @@ class Team:
         members = _group(agents, net_keys or {}, shared_weights)
         self.agent_spaces = dict(agents)
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
-        self.observations = {
-            g: ObservationCodec(agents[a[0]].observation, keep_images=True)
-            for g, a in members.items()
-        }
-        self.actions = {g: ActionCodec(agents[a[0]].action) for g, a in members.items()}
         self.state = None if state_space is None else ObservationCodec(state_space)
-        groups = {
-            name: GroupSpec(
-                tuple(map(str, group)),
-                self.observations[name].size,
-                self.actions[name].discrete_sizes,
-                self.actions[name].continuous_size,
-                tuple(self.observations[name].images.values()),
-            )
-            for name, group in members.items()
-        }
+        self.observations, self.actions, groups = {}, {}, {}
+        for name, group in members.items():
+            inputs = self.observations[name] = ObservationCodec(agents[group[0]].observation, True)
+            outputs = self.actions[name] = ActionCodec(agents[group[0]].action)
+            sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
+            groups[name] = GroupSpec(tuple(map(str, group)), *sizes, tuple(inputs.images.values()))
         self.spec = TeamSpec(groups, self.state.size if self.state else 0, turn_based)
 
     def per_agent(self, count: int, dtype: Any) -> dict[str, np.ndarray]:
         """Returns `[count, N]` zeros for each group."""
         return {name: np.zeros((count, g.size), dtype) for name, g in self.spec.groups.items()}
 
-    def blank(self, count: int, with_state: bool) -> Seen:
+    def blank(self, count: int, with_state: bool) -> TeamObservation:
         """Returns observations for `count` environments in which no agent is present."""
-        observation = {
-            name: Observation(
-                self.observations[name].zeros(count, group.size),
-                np.ones((count, group.size, sum(group.discrete_sizes)), bool),
-                np.zeros((count, group.size), bool),
-            )
-            for name, group in self.spec.groups.items()
-        }
-        return Seen(observation, np.zeros((count, self.spec.state_size * with_state), np.float32))
+        observation, present = {}, self.per_agent(count, bool)
+        for name, group in self.spec.groups.items():
+            features = self.observations[name].zeros(count, group.size)
+            legal = np.ones((count, group.size, sum(group.discrete_sizes)), bool)
+            observation[name] = Observation(features, legal, present[name])
+        state = np.zeros((count, self.spec.state_size * with_state), np.float32)
+        return TeamObservation(observation, state)
 
-    def write(self, seen: Seen, envs: slice, agent: Any, raw: Any, info: Any) -> None:
-        """Puts an agent's raw observation, batched over `envs` or single, into a blank `seen`."""
-        name, index = self.slots[agent]
-        target, codec = seen.observation[name], self.observations[name]
-        features = target.features[envs, index]
-        codec.encode(raw, features)
-        target.present[envs, index] = True
+    def encode(self, agent: Any, raw: Any, info: Any, count: int, xp: Any = np) -> tuple[Any, Any]:
+        """Returns the features of `count` raw observations, and their mask or None."""
+        name, _ = self.slots[agent]
+        codec = self.observations[name]
         mask = raw[MASK_KEY] if codec.has_mask else info.get(MASK_KEY) if info else None
-        if mask is not None:
-            target.legal[envs, index] = self.actions[name].read_mask(mask, len(features))
+        legal = None if mask is None else self.actions[name].read_mask(mask, count, xp)
+        return codec.encode(raw, count, xp), legal
+
+    def write(self, into: TeamObservation, envs: slice, agent: Any, raw: Any, info: Any) -> None:
+        """Puts an agent's raw observation, batched over `envs` or single, into a `blank`."""
+        name, index = self.slots[agent]
+        target = into.observation[name]
+        present = target.present[envs, index]
+        target.features[envs, index], legal = self.encode(agent, raw, info, len(present))
+        present[:] = True
+        if legal is not None:
+            target.legal[envs, index] = legal
 
     def decode(self, actions: dict[str, Action]) -> dict[str, Any]:
         return {name: codec.decode(actions[name]) for name, codec in self.actions.items()}
@@ -129,9 +96,8 @@ def _group(
     names = [str(agent) for agent in agents]
     for name in net_keys:
         if name not in names:
-            raise UsageError(
-                f"--agent_net_keys: there is no agent '{name}'.{suggestion(name, names)}"
-            )
+            hint = suggestion(name, names)
+            raise UsageError(f"--agent_net_keys: there is no agent '{name}'.{hint}")
     groups: dict[str, list[Any]] = {}
     for agent, agent_spaces in agents.items():
         key = str(agent)

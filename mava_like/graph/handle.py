@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from mava_like.graph import context
+from mava_like.graph import runtime
 from mava_like.graph.time_use import TimeUse
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ class Handle:
             raise AttributeError(method)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            request = context.Call(self._node, method, args, kwargs)
-            return context.current().call(request, self._seconds)
+            request = runtime.Call(self._node, method, args, kwargs)
+            return runtime.current().call(request, self._seconds)
 
         return call
 

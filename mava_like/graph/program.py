@@ -46,12 +46,27 @@ class NodeOptions:
 
 
 @dataclasses.dataclass(frozen=True)
+class ByLauncher:
+    """A keyword argument of a node whose value depends on the launcher that runs the program."""
+
+    default: Any
+    exceptions: Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
 class Node:
+    """One vertex of a program: how to construct it, and how to run it."""
+
     name: str
     constructor: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     options: NodeOptions = dataclasses.field(default_factory=NodeOptions)
+
+    def under(self, launcher: str) -> "Node":
+        by_launcher = {k: v for k, v in self.kwargs.items() if isinstance(v, ByLauncher)}
+        chosen = {k: v.exceptions.get(launcher, v.default) for k, v in by_launcher.items()}
+        return dataclasses.replace(self, kwargs=self.kwargs | chosen)
 
     def construct(self) -> Any:
         return self.constructor(*self.args, **self.kwargs)
@@ -119,9 +134,8 @@ class Program:
         if "env" in options:
             options["env"] = {key: str(value) for key, value in options["env"].items()}
         node = self._find(name)
-        self.nodes[name] = dataclasses.replace(
-            node, options=dataclasses.replace(node.options, **options)
-        )
+        changed = dataclasses.replace(node.options, **options)
+        self.nodes[name] = dataclasses.replace(node, options=changed)
 
     def handle(self, name: str) -> Any:
         """Returns the handle of a node that was added before."""
@@ -152,19 +166,17 @@ class Program:
         parts |= {f"argument '{key}'": value for key, value in node.kwargs.items()}
         edges: dict[str, None] = {}
         for label, value in parts.items():
-            finder = _HandleFinder()
+            finder, where = _HandleFinder(), f"Node '{node.name}': {label}"
             try:
                 finder.dump(value)
             except Exception as error:
                 raise UsageError(
-                    f"Node '{node.name}': {label} cannot travel to another process ({error}). "
+                    f"{where} cannot travel to another process ({error}). "
                     "Create such an object inside the node, and pass plain values."
                 ) from error
             for handle in finder.handles:
                 if handle._program_id != self.id:
-                    raise UsageError(
-                        f"Node '{node.name}': {label} holds {handle} of another program."
-                    )
+                    raise UsageError(f"{where} holds {handle} of another program.")
                 edges[handle._node] = None
         return list(edges)
 

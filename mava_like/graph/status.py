@@ -8,6 +8,8 @@ from mava_like.graph.time_use import TimeUse
 
 @dataclasses.dataclass(frozen=True)
 class NodeStatus:
+    """What a launch knows about one node."""
+
     name: str
     host: str | None
     pid: int | None

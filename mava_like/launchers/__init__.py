@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from mava_like.console import show_log_messages
 from mava_like.errors import UsageError, suggestion
-from mava_like.graph.context import Stopped
 from mava_like.graph.program import Program
+from mava_like.graph.runtime import Stopped
 from mava_like.graph.status import LaunchResult, Observer
+from mava_like.host.console import show_log_messages
 from mava_like.launchers.supervisor import Backend, Supervisor
 
 _LOG = logging.getLogger(__name__)

@@ -15,18 +15,18 @@ from typing import Any, TypeVar
 
 import greenlet
 
-from mava_like.graph import context
+from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
 from mava_like.launchers import guardian
-from mava_like.launchers.environment import with_variables
-from mava_like.launchers.host import NodeHost, Report
+from mava_like.launchers.process_variables import with_variables
+from mava_like.launchers.runner import NodeRunner, Report
 
 T = TypeVar("T")
 
 _SIGNAL_SECONDS = 0.1
 
 
-class _InlineContext(context.NodeContext):
+class _InlineRuntime(runtime.NodeRuntime):
     def __init__(self, node: Node, incarnation: int, backend: "InlineBackend") -> None:
         super().__init__(node.name, incarnation, backend.call, float("inf"))
         self.may_use_gpu = node.options.device != "cpu"
@@ -52,44 +52,46 @@ class _InlineContext(context.NodeContext):
         """Keeps the turn meanwhile, so that the order of turns still follows no clock."""
         future: Future[T] = Future()
         # No daemon, because native code that returns while Python exits aborts the process.
-        thread = threading.Thread(target=context.settle, args=(future, work), daemon=False)
+        thread = threading.Thread(target=runtime.settle, args=(future, work), daemon=False)
         while not self._backend.is_cancelled():
             if thread.ident is None:
                 thread.start()
             thread.join(_SIGNAL_SECONDS)
             if future.done():
                 return future.result()
-        raise context.Stopped
+        raise runtime.Stopped
 
     def submit(self, work: Callable[[], T]) -> "Future[T]":
         future: Future[T] = Future()
-        context.settle(future, work)
+        runtime.settle(future, work)
         return future
 
 
 class _InlineWorker:
-    def __init__(self, node: Node, node_context: context.NodeContext, mark: str) -> None:
-        self.host = NodeHost(lambda: node, node_context)
+    def __init__(self, node: Node, node_runtime: runtime.NodeRuntime, mark: str) -> None:
+        self.runner = NodeRunner(lambda: node, node_runtime)
         self.env = {**node.options.env, guardian.MARK: mark}
-        self._greenlet = greenlet.greenlet(self.host.run)
+        self._greenlet = greenlet.greenlet(self.runner.run)
 
     def take_turn(self) -> None:
         if not self._greenlet.dead:
-            with with_variables(self.env), context.process_default(self.host.context):
+            with with_variables(self.env), runtime.process_default(self.runner.runtime):
                 self._greenlet.switch()
 
     def report(self) -> Report:
-        return self.host.report()
+        return self.runner.report()
 
-    def send(self, order: context.StopOrder) -> None:
-        self.host.context.receive(order)
+    def send(self, order: runtime.StopOrder) -> None:
+        self.runner.runtime.receive(order)
 
     def kill(self) -> None:
-        self.host.constructed.clear()
+        self.runner.constructed.clear()
         self._greenlet.throw()
 
 
 class InlineBackend:
+    """Gives each node a turn whenever the supervisor advances."""
+
     def __init__(
         self, program: Program, launch_mark: str, is_cancelled: Callable[[], bool]
     ) -> None:
@@ -105,10 +107,9 @@ class InlineBackend:
         mark = self._outer_mark
         if node.options.restart == "node":
             mark = guardian.mark_for(self._launch_mark, node.name, incarnation)
-        self._workers[node.name] = _InlineWorker(
-            node, _InlineContext(node, incarnation, self), mark
-        )
-        return self._workers[node.name]
+        worker = _InlineWorker(node, _InlineRuntime(node, incarnation, self), mark)
+        self._workers[node.name] = worker
+        return worker
 
     def advance(self) -> None:
         self.worked = False
@@ -124,10 +125,10 @@ class InlineBackend:
         except greenlet.error:
             time.sleep(0.001)
 
-    def call(self, call: context.Call, seconds: float) -> Any:
+    def call(self, call: runtime.Call, seconds: float) -> Any:
         worker = self._workers[call.node]
         with with_variables(worker.env):
-            return worker.host.call(call)
+            return worker.runner.call(call)
 
 
 class _NodeLogs(logging.Handler):
@@ -138,7 +139,7 @@ class _NodeLogs(logging.Handler):
         self._program = program
 
     def emit(self, record: logging.LogRecord) -> None:
-        name = context.current().name
+        name = runtime.current().name
         if name in self._program.nodes and (path := self._program.log_path(name)):
             with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:
                 print(self.format(record), file=file)

@@ -15,12 +15,12 @@ from typing import Any
 
 import cloudpickle
 
-from mava_like.console import show
 from mava_like.errors import CallError
-from mava_like.graph import context
+from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
-from mava_like.launchers.environment import LOGS_TO_FILE
-from mava_like.launchers.host import NodeHost, Report
+from mava_like.host.console import show
+from mava_like.launchers.process_variables import LOGS_TO_FILE
+from mava_like.launchers.runner import NodeRunner, Report
 from mava_like.launchers.supervisor import MIN_START_SECONDS
 
 _LOG = logging.getLogger(__name__)
@@ -59,11 +59,13 @@ class Reply:
 
 
 class RemoteTraceback(Exception):
-    pass
+    """The cause of an error that another process raised."""
 
 
 @dataclasses.dataclass(frozen=True)
 class News:
+    """What a node's process tells the launcher when asked."""
+
     report: Report
     messages: list[tuple[int, str]]  # Log levels and texts, for the console.
     output: bytes  # More of the node's log, if the launcher cannot read that file itself.
@@ -76,16 +78,16 @@ class NodeServer:
         self,
         assignment: Assignment,
         incarnation: int,
-        transport: context.Transport,
+        transport: runtime.Transport,
         log_to_send: Path | None = None,
     ) -> None:
         self._stall_seconds = assignment.stall_seconds
         self._log_to_send = log_to_send
         # Longer than the supervisor needs to find a dead node, so that it and not its caller is blamed.
         call_seconds = 2 * max(assignment.stall_seconds, MIN_START_SECONDS)
-        self.context = context.NodeContext(assignment.name, incarnation, transport, call_seconds)
-        self.host = NodeHost(functools.partial(pickle.loads, assignment.node), self.context)
-        self._messages = _Messages(self.context)
+        self.runtime = runtime.NodeRuntime(assignment.name, incarnation, transport, call_seconds)
+        self.runner = NodeRunner(functools.partial(pickle.loads, assignment.node), self.runtime)
+        self._messages = _Messages(self.runtime)
         sys.path[:] = list(dict.fromkeys([*assignment.import_path, *sys.path]))
         logger = logging.getLogger("mava_like")
         logger.setLevel(logging.DEBUG)
@@ -94,29 +96,31 @@ class NodeServer:
         self._first_contact = threading.Lock()
         self.thread = threading.Thread(target=self._run, name=assignment.name, daemon=True)
 
-    def answer(self, call: context.Call) -> Reply:
+    def answer(self, call: runtime.Call) -> Reply:
         try:
-            self.host.constructed.wait(context.LONG_POLL_SECONDS)
-            return Reply(self.host.call(call))
-        except (Exception, context.Stopped) as error:
+            self.runner.constructed.wait(runtime.LONG_POLL_SECONDS)
+            return Reply(self.runner.call(call))
+        except (Exception, runtime.Stopped) as error:
             return Reply(error=_travelling(error), trace=traceback.format_exc())
 
-    def order(self, order: context.StopOrder | None) -> None:
+    def order(self, order: runtime.StopOrder | None) -> None:
         # The node starts at its supervisor's first word, by when the run folder is ready.
         if self._first_contact.acquire(blocking=False):
             self.thread.start()
         if order:
-            self.context.receive(order)
+            self.runtime.receive(order)
 
-    def watch(self, order: context.StopOrder | None, log_bytes_seen: int) -> News:
+    def watch(self, order: runtime.StopOrder | None, log_bytes_seen: int) -> News:
         """Returns news as soon as there is some, and at the latest after a moment."""
         self.order(order)
         # This timer needs no interpreter lock, so it shows the stack even of a node that holds it.
         faulthandler.dump_traceback_later(self._stall_seconds + _REPORT_SECONDS, file=2)
-        self.context.changed.wait(_REPORT_SECONDS)
-        self.context.changed.clear()
-        silent_seconds, stack = self.host.silence()
-        report = dataclasses.replace(self.host.report(), silent_seconds=silent_seconds, stack=stack)
+        self.runtime.changed.wait(_REPORT_SECONDS)
+        self.runtime.changed.clear()
+        silent_seconds, stack = self.runner.silence()
+        report = dataclasses.replace(
+            self.runner.report(), silent_seconds=silent_seconds, stack=stack
+        )
         if report.failure:
             self.thread.join(1.0)  # It is writing the traceback to the log.
             failure = dataclasses.replace(report.failure, exception=None)
@@ -124,10 +128,10 @@ class NodeServer:
         return News(report, self._messages.take(), self._output_after(log_bytes_seen))
 
     def _run(self) -> None:
-        with context.process_default(self.context):
+        with runtime.process_default(self.runtime):
             _LOG.debug("Started as process %d.", os.getpid())
-            self.host.run()
-            report = self.host.report()
+            self.runner.run()
+            report = self.runner.report()
             _LOG.debug("%s", f"Failed:\n{report.failure.details}" if report.failure else "Closed.")
 
     def _output_after(self, offset: int) -> bytes:
@@ -141,14 +145,14 @@ class NodeServer:
 class _Messages(logging.Handler):
     """Keeps a node's messages for the launcher's console, and writes them to the node's log."""
 
-    def __init__(self, node: context.NodeContext) -> None:
+    def __init__(self, node: runtime.NodeRuntime) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         self._node = node
         self._waiting: collections.deque[tuple[int, str]] = collections.deque(maxlen=100)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if context.current() is not self._node:
+        if runtime.current() is not self._node:
             return
         if os.environ.get(LOGS_TO_FILE):
             show(f"{self.format(record)}\n")

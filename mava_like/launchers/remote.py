@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from mava_like.console import show
 from mava_like.errors import CallError
-from mava_like.graph import context
+from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
-from mava_like.launchers.host import Failure, Phase, Report
+from mava_like.host.console import show
 from mava_like.launchers.node_server import News
+from mava_like.launchers.runner import Failure, Phase, Report
 
 _LOG = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class RemoteWorker:
         self._log_start = log_path.stat().st_size if log_path and log_path.exists() else 0
         self._wake = wake
         self._report = Report()
-        self._order: context.StopOrder | None = None
+        self._order: runtime.StopOrder | None = None
         self._ended = False
         self.threads: list[threading.Thread] = []
         self._in_background(self._watch)
@@ -64,9 +64,9 @@ class RemoteWorker:
             return dataclasses.replace(report, phase=Phase.FAILED, failure=Failure(details))
         return report
 
-    def send(self, order: context.StopOrder) -> None:
+    def send(self, order: runtime.StopOrder) -> None:
         def deliver() -> None:  # If this fails, the next request for news carries the order.
-            with contextlib.suppress(context.NotReady, CallError):
+            with contextlib.suppress(runtime.NotReady, CallError):
                 self._process.request("order", (order,), _ANSWER_SECONDS)
 
         self._order = order
@@ -87,7 +87,7 @@ class RemoteWorker:
             began = time.monotonic()
             try:
                 news = self._process.request("watch", (self._order, log_bytes), _ANSWER_SECONDS)
-            except (context.NotReady, CallError):
+            except (runtime.NotReady, CallError):
                 time.sleep(0.05)
                 # Capped, so that time in which the launcher itself was suspended is no silence.
                 self._note_silence(min(time.monotonic() - began, _ANSWER_SECONDS + 0.1))
@@ -104,11 +104,9 @@ class RemoteWorker:
 
     def _note_silence(self, seconds: float) -> None:
         _, mark, dump = self._log_tail().rpartition(_STACK_DUMP_MARK)
-        self._report = dataclasses.replace(
-            self._report,
-            silent_seconds=self._report.silent_seconds + seconds,
-            stack=dump.partition("\n")[2] if mark else self._report.stack,
-        )
+        silent = self._report.silent_seconds + seconds
+        stack = dump.partition("\n")[2] if mark else self._report.stack
+        self._report = dataclasses.replace(self._report, silent_seconds=silent, stack=stack)
 
     def _keep_output(self, output: bytes) -> None:
         if output and self._log_path:

@@ -7,10 +7,10 @@ import time
 from typing import Any, Protocol
 
 from mava_like.errors import NodeError
-from mava_like.graph.context import StopOrder
 from mava_like.graph.program import Node, Program
+from mava_like.graph.runtime import StopOrder
 from mava_like.graph.status import LaunchResult, NodeStatus
-from mava_like.launchers.host import Failure, Phase, Report
+from mava_like.launchers.runner import Failure, Phase, Report
 
 _LOG = logging.getLogger(__name__)
 
@@ -54,6 +54,8 @@ class _Slot:
 
 
 class Supervisor:
+    """Starts a program's nodes on a backend, restarts those that fail, and stops them in order."""
+
     def __init__(self, program: Program, launcher: str) -> None:
         self._program = program
         self._launcher = launcher
@@ -73,9 +75,8 @@ class Supervisor:
             while self.signal is None:
                 self._restarting = False
                 # Those that may use a GPU have the most to compile, and Ray starts few at a time.
-                for slot in sorted(
-                    self._slots.values(), key=lambda s: s.node.options.device == "cpu"
-                ):
+                slots = self._slots.values()
+                for slot in sorted(slots, key=lambda s: s.node.options.device == "cpu"):
                     self._start(backend, slot)
                 self._watch(backend)
                 if not self._restarting or self.error:
@@ -92,21 +93,13 @@ class Supervisor:
             state, reason = "failed", str(self.error)
         elif ended and self.signal:
             state, reason = "stopped", f"got {signal.Signals(self.signal).name}"
-        nodes = {
-            name: NodeStatus(
-                name,
-                s.report.host,
-                s.report.pid,
-                s.restarts,
-                s.report.status,
-                s.report.time_use,
-                tuple(self._edges[name]),
+        nodes, results = {}, dict[str, Any]()
+        for name, slot in self._slots.items():
+            report, calls = slot.report, tuple(self._edges[name])
+            nodes[name] = NodeStatus(
+                name, report.host, report.pid, slot.restarts, report.status, report.time_use, calls
             )
-            for name, s in self._slots.items()
-        }
-        results = {
-            n: s.report.result for n, s in self._slots.items() if s.report.result is not None
-        }
+            results |= {} if report.result is None else {name: report.result}
         seconds = time.monotonic() - self._started
         return LaunchResult(state, reason, self._launcher, seconds, nodes, results, self.signal)
 
@@ -133,7 +126,7 @@ class Supervisor:
     def _start(self, backend: Backend, slot: _Slot) -> None:
         slot.incarnation += 1
         slot.report, slot.order = Report(), None
-        slot.worker = backend.start(slot.node, slot.incarnation)
+        slot.worker = backend.start(slot.node.under(self._launcher), slot.incarnation)
 
     def _end(self, slot: _Slot) -> None:
         if slot.worker:
@@ -170,14 +163,9 @@ class Supervisor:
             self.error.__cause__ = failure.exception
             return
         slot.restarts += 1
-        _LOG.warning(
-            "'%s' failed:\n%s\nRestarting %s (%d of %d).",
-            name,
-            failure.details.rstrip(),
-            "it" if policy == "node" else "the program",
-            slot.restarts,
-            self._program.max_restarts,
-        )
+        details, what = failure.details.rstrip(), "it" if policy == "node" else "the program"
+        count = f"{slot.restarts} of {self._program.max_restarts}"
+        _LOG.warning("'%s' failed:\n%s\nRestarting %s (%s).", name, details, what, count)
         if policy == "node":
             self._start(backend, slot)
         else:

@@ -44,22 +44,19 @@ class CriticViews:
         if self._kind == "decentralised":
             return own[name]
         visible = self._columns(self._sees & ~self._is_self, name, others)
-        return jnp.concatenate(
-            [own[name], teams.flatten_agents(others)[..., None, :] * visible], axis=-1
-        )
+        joint = teams.flatten_agents(others)[..., None, :]
+        return jnp.concatenate([own[name], joint * visible], axis=-1)
 
     def _columns(self, relation: np.ndarray, name: str, arrays: Mapping[str, Array]) -> np.ndarray:
         """Widens an agent-by-agent relation to the group's rows and the joint vector's columns."""
         groups = self._spec.groups
         widths = [arrays[key].shape[-1] for key, group in groups.items() for _ in group.agents]
-        return np.repeat(
-            relation[[self._index(agent) for agent in groups[name].agents]], widths, axis=1
-        )
+        rows = [self._index(agent) for agent in groups[name].agents]
+        return np.repeat(relation[rows], widths, axis=1)
 
     def _index(self, agent: str) -> int:
         agents = self._spec.agents
         if agent not in agents:
-            raise UsageError(
-                f"--neighbours: there is no agent '{agent}'.{suggestion(str(agent), agents)}"
-            )
+            hint = suggestion(str(agent), agents)
+            raise UsageError(f"--neighbours: there is no agent '{agent}'.{hint}")
         return agents.index(agent)

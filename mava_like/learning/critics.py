@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -26,7 +27,11 @@ class ValueHead(NamedTuple):
         return jnp.sum(jax.nn.softmax(outputs) * self.support, axis=-1)
 
     def loss(self, outputs: Array, reward: Array, factor: Array, later: Array) -> Array:
-        """The loss against `reward + factor * value(later)`: squared error, or cross-entropy."""
+        """The loss against `reward + factor * value(later)`.
+
+        It is the squared error, or the cross-entropy of Bellemare et al. (2017, eq. 7 and algorithm 1).
+        """
+        chex.assert_equal_shape([reward, factor, later[..., 0]])
         if self.atoms == 1:
             return 0.5 * (self.value(outputs) - reward - factor * self.value(later)) ** 2
         shifted = reward[..., None] + factor[..., None] * self.support
@@ -48,14 +53,11 @@ class ReturnRange(NamedTuple):
         self, past_return: Array, reward: Array, acted: Array, discount: float
     ) -> "ReturnRange":
         largest = jnp.max(jnp.where(acted, jnp.abs(past_return), 0))
-        if (
-            discount < 1
-        ):  # Values bootstrap over time limits, so they can pass any episode's return.
+        if discount < 1:  # Values bootstrap over time limits, so they can pass any return.
             mean_reward = jnp.sum(jnp.where(acted, reward, 0)) / jnp.maximum(acted.sum(), 1)
             largest = jnp.maximum(largest, jnp.abs(mean_reward) / (1 - discount))
-        return ReturnRange(
-            self.moments.update(past_return, acted), jnp.maximum(self.largest, largest)
-        )
+        moments = self.moments.update(past_return, acted)
+        return ReturnRange(moments, jnp.maximum(self.largest, largest))
 
     def limit(self, given: float | None) -> Array:
         """Returns the given limit, or one with room above the largest return so far."""

@@ -9,8 +9,8 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from mava_like import tracing
 from mava_like.batch import Array, Image, Nest
+from mava_like.learning import tracing
 
 # Channels, kernel size and stride.
 _LAYERS = (32, 8, 4), (64, 4, 2), (128, 3, 2)

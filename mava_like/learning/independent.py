@@ -3,16 +3,17 @@
 import abc
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
-from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import teams
 from mava_like.learning.networks import at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import Transitions, sequence_priorities
-from mava_like.system import Context, System
+from mava_like.system import Context, Observations, System, Update
 
 
 class Transition(NamedTuple):
@@ -29,6 +30,7 @@ class Transition(NamedTuple):
     past_return: Array | None
 
     def mean(self, losses: Array) -> Array:
+        chex.assert_equal_shape([losses, self.acted])
         return teams.masked_mean(losses * self.weight, self.acted)
 
     def normalized(self, moments: Moments) -> tuple[Moments, "Transition"]:
@@ -39,7 +41,7 @@ class Transition(NamedTuple):
 
 
 class IndependentLearners(System):
-    """Until the first update, executors act uniformly at random."""
+    """A subclass gives one group's networks and update. Until the first, actions are uniform."""
 
     def __init__(self, config: Any, spec: TeamSpec, tracks_returns: bool = False) -> None:
         super().__init__(config, spec)
@@ -52,7 +54,7 @@ class IndependentLearners(System):
         self.data = config.data_spec(num_envs=8, tracks_returns=tracks_returns)
 
     @abc.abstractmethod
-    def init_group(self, key: Array, features: Array, action: Array) -> Nest:
+    def init_group(self, key: Array, group: GroupSpec, features: Array, action: Array) -> Nest:
         """Returns a group's state, given a blank `[1, N, ...]` example of its arrays."""
 
     @abc.abstractmethod
@@ -63,25 +65,21 @@ class IndependentLearners(System):
 
     @abc.abstractmethod
     def act_group(
-        self, params: Nest, carry: Nest, features: Array, size: int, key: Array | None
+        self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
     ) -> tuple[Array, Nest]:
-        """Returns `[B, N, size]` actions and the next carry. No key means evaluation."""
+        """Returns `[B, N, continuous_size]` actions and the next carry. No key means evaluation."""
 
     @abc.abstractmethod
-    def update_group(
-        self, state: Nest, data: Transition, key: Array
-    ) -> tuple[Nest, dict[str, Array], Array]:
+    def update_group(self, state: Nest, group: GroupSpec, data: Transition, key: Array) -> Update:
         """Returns the next state, metrics and `[B, N]` errors for priorities."""
 
     def init(self, key: Array) -> Nest:
-        return {
-            name: self.init_group(
-                jax.random.fold_in(key, index),
-                teams.with_agent_ids(teams.blank_observation(group).features),
-                jnp.zeros((1, group.size, group.continuous_size)),
-            )
-            for index, (name, group) in enumerate(self.spec.groups.items())
-        }
+        state = {}
+        for index, (name, group) in enumerate(self.spec.groups.items()):
+            features = teams.with_agent_ids(teams.blank_observation(group).features)
+            action = jnp.zeros((1, group.size, group.continuous_size))
+            state[name] = self.init_group(jax.random.fold_in(key, index), group, features, action)
+        return state
 
     def policy(self, state: Nest) -> Nest:
         return {name: self.group_policy(group_state) for name, group_state in state.items()}
@@ -90,33 +88,23 @@ class IndependentLearners(System):
         return {name: self.group_carry(group) for name, group in self.spec.groups.items()}
 
     def act(
-        self,
-        params: Nest,
-        carry: Nest,
-        observation: dict[str, Observation],
-        key: Array,
-        context: Context,
+        self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         actions, next_carry = {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
             act_key, random_key = jax.random.split(jax.random.fold_in(key, index))
+            features = teams.with_agent_ids(observation[name].features)
             action, next_carry[name] = self.act_group(
-                params[name],
-                carry[name],
-                teams.with_agent_ids(observation[name].features),
-                group.continuous_size,
-                None if context.evaluation else act_key,
+                params[name], carry[name], group, features, None if context.evaluation else act_key
             )
             if not context.evaluation:
                 action = random_until_trained(action, random_key, context)
             actions[name] = Action(jnp.zeros((*action.shape[:-1], 0), jnp.int32), action)
         return actions, next_carry, ()
 
-    def update(
-        self, state: Nest, batch: Batch, key: Array, context: Context
-    ) -> tuple[Nest, dict[str, Array], Array]:
+    def update(self, state: Nest, batch: Batch, key: Array, context: Context) -> Update:
         transitions, next_state, metrics, errors = Transitions(batch, self.config), {}, [], {}
-        for index, name in enumerate(self.spec.groups):
+        for index, (name, group) in enumerate(self.spec.groups.items()):
             features = teams.with_agent_ids(batch.observation[name].features)
             data = Transition(
                 transitions.now(features),
@@ -129,15 +117,12 @@ class IndependentLearners(System):
                 past_return=transitions.now(batch.past_return.get(name)),
             )
             next_state[name], group_metrics, errors[name] = self.update_group(
-                state[name], at_time(data, 0), jax.random.fold_in(key, index)
+                state[name], group, at_time(data, 0), jax.random.fold_in(key, index)
             )
             metrics.append(group_metrics)
         acted = transitions.now(teams.join(batch.acted))
-        return (
-            next_state,
-            teams.average(metrics),
-            sequence_priorities(teams.join(errors)[:, None], acted),
-        )
+        priorities = sequence_priorities(teams.join(errors)[:, None], acted)
+        return next_state, teams.average(metrics), priorities
 
 
 def random_until_trained(action: Array, key: Array, context: Context) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -14,6 +15,8 @@ _MIN_RAW_DUAL = -18.0
 
 
 class Gaussian(NamedTuple):
+    """A diagonal Gaussian over actions."""
+
     mean: Array
     std: Array
 
@@ -45,6 +48,8 @@ class Duals(NamedTuple):
 
 
 class Bounds(NamedTuple):
+    """The four KL constraints, the paper's epsilons."""
+
     weights: float
     penalty: float
     mean: float
@@ -54,7 +59,7 @@ class Bounds(NamedTuple):
 def action_weights(
     values: Array, temperature: Array, bound: float, mask: Array
 ) -> tuple[Array, Array, Array]:
-    """The E-step, from `[samples, ...]` values: weights, the dual's loss, and their KL to uniform."""
+    """The E-step (eq. 8 and 9) on `[samples, ...]` values: weights, the dual's loss, and their KL."""
     tempered, log_samples = values / temperature, jnp.log(len(values))
     log_weights = jax.lax.stop_gradient(jax.nn.log_softmax(tempered, axis=0))
     log_mean_exp = masked_mean(jax.nn.logsumexp(tempered, axis=0), mask) - log_samples
@@ -72,14 +77,14 @@ def mpo_loss(
     duals: Duals,
     bounds: Bounds,
 ) -> tuple[Array, dict[str, Array]]:
-    """The loss of the policy and the duals, from `[samples, ...]` actions drawn from `target`."""
+    """The M-step (eq. 12) and the duals' losses, on `[samples, ...]` actions drawn from `target`."""
+    chex.assert_shape([actions[..., 0], values], (len(actions), *mask.shape))
     temperature, penalty_temperature, alpha_mean, alpha_std = (
         jax.nn.softplus(x) + 1e-8 for x in duals
     )
     # Centring changes no gradient, and keeps a small temperature from magnifying rounding errors.
-    weights, loss, kl = action_weights(
-        values - values.mean(axis=0), temperature, bounds.weights, mask
-    )
+    centred = values - values.mean(axis=0)
+    weights, loss, kl = action_weights(centred, temperature, bounds.weights, mask)
     outside = jnp.linalg.norm(actions - jnp.clip(actions, -1, 1), axis=-1)
     penalty_weights, penalty_loss, penalty_kl = action_weights(
         -outside, penalty_temperature, bounds.penalty, mask

@@ -8,8 +8,8 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from mava_like import tracing
 from mava_like.batch import Array, Batch, Nest
+from mava_like.learning import tracing
 
 Activation = Literal["tanh", "relu", "elu"]
 
@@ -79,7 +79,7 @@ def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tupl
     with hk.name_scope(name):
         weights = hk.get_parameter("w", (size, 3 * size), init=initializer)
 
-    def step(hidden: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
+    def step(hidden: Array, now: list[Array]) -> tuple[Array, Array]:
         driven, keep = now
         recurrent = hidden @ weights
         gates = jax.nn.sigmoid(driven[:, : 2 * size] + recurrent[:, : 2 * size])
@@ -89,13 +89,9 @@ def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tupl
         return jnp.where(keep, hidden, 0), hidden
 
     batch, steps, agents = remember.shape
-    by_time = tuple(
-        jnp.swapaxes(x, 0, 1).reshape(steps, batch * agents, -1) for x in (from_inputs, remember)
-    )
+    by_time = [x.swapaxes(0, 1).reshape(steps, batch * agents, -1) for x in (from_inputs, remember)]
     last, outputs = jax.lax.scan(step, carry.reshape(-1, size), by_time)
-    return jnp.swapaxes(outputs.reshape(steps, batch, agents, size), 0, 1), last.reshape(
-        carry.shape
-    )
+    return outputs.reshape(steps, batch, agents, size).swapaxes(0, 1), last.reshape(carry.shape)
 
 
 def remembered(batch: Batch, group: str) -> Array:

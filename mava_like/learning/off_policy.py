@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -18,6 +19,8 @@ from mava_like.system import DataSpec
 
 @dataclasses.dataclass(frozen=True)
 class ReplayConfig:
+    """The settings of every system that learns from replay."""
+
     learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
     discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
     n_step: int = setting(3, "Rewards in a target before it bootstraps.", minimum=1)
@@ -78,6 +81,8 @@ class ReplayConfig:
 
 @dataclasses.dataclass(frozen=True)
 class RecurrentReplayConfig(ReplayConfig):
+    """The same for a system that may have memory."""
+
     recurrent: bool = setting(False, "Adds a GRU, and trains on sequences.", fixed=True)
     recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)
     sequence_length: int = setting(16, "Steps trained on in a sequence, if recurrent.", minimum=1)
@@ -162,6 +167,7 @@ class Transitions:
 
     def mean(self, losses: Array, mask: Array) -> Array:
         """Averages `[B, L, N]` losses where `mask` holds, with the importance weights."""
+        chex.assert_equal_shape([losses, mask])
         return teams.masked_mean(losses * self._weight[:, None, None], mask)
 
     def _ahead(self, steps: Array, offset: int) -> Array:

@@ -1,5 +1,6 @@
 """Returns and advantages. Time is the second axis."""
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -9,27 +10,32 @@ from mava_like.batch import Array
 def generalized_advantages(
     reward: Array, discount: Array, values: Array, acted: Array, gae_lambda: float
 ) -> Array:
-    """GAE (Schulman et al. 2016) from `[B, T, ...]` steps and `[B, T+1, ...]` values.
+    """GAE (Schulman et al. 2016, eq. 16) from `[B, T, ...]` steps and `[B, T+1, ...]` values.
 
     A step that the agent did not take has no advantage, and passes none back. That cuts the sum at
     a time limit, where the last step still bootstraps from the last observation.
     """
-    errors = reward + discount * values[:, 1:] - values[:, :-1]
+    errors = _td_errors(reward, discount, values)
     return _sum_backwards(errors, discount * gae_lambda, acted)
 
 
 def vtrace(
     reward: Array, discount: Array, values: Array, acted: Array, weight: Array, trace_lambda: float
 ) -> tuple[Array, Array]:
-    """V-trace (Espeholt et al. 2018): value targets, and advantages before their step's weight.
+    """V-trace (Espeholt et al. 2018, eq. 1): value targets, and advantages before their step's weight.
 
     `weight` is the clipped importance ratio. With weights of 1, both are those of GAE.
     """
-    errors = reward + discount * values[:, 1:] - values[:, :-1]
+    errors = _td_errors(reward, discount, values)
     corrections = _sum_backwards(weight * errors, weight * discount * trace_lambda, acted)
     later = jnp.concatenate([corrections[:, 1:], jnp.zeros_like(corrections[:, :1])], axis=1)
     advantages = jnp.where(acted, errors + discount * trace_lambda * later, 0)
     return values[:, :-1] + corrections, advantages
+
+
+def _td_errors(reward: Array, discount: Array, values: Array) -> Array:
+    chex.assert_equal_shape([reward, discount, values[:, 1:]])
+    return reward + discount * values[:, 1:] - values[:, :-1]
 
 
 def _sum_backwards(terms: Array, factors: Array, acted: Array) -> Array:
@@ -56,7 +62,7 @@ def unscale_value(value: Array, epsilon: float = 1e-3) -> Array:
 
 
 def project_onto_support(values: Array, probabilities: Array, support: Array) -> Array:
-    """The categorical projection of Bellemare et al. (2017), onto evenly spaced atoms.
+    """The categorical projection of Bellemare et al. (2017, eq. 7), onto evenly spaced atoms.
 
     The mass at each of `[..., K]` values goes to its two neighbouring atoms, more to the nearer.
     """

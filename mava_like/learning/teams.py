@@ -30,7 +30,7 @@ def global_state(batch: Batch) -> Array:
     """Returns `[B, T+1, S]`: the environment's own state, or else all observations."""
     if batch.state.shape[-1]:
         return batch.state
-    return flatten_agents({name: seen.features for name, seen in batch.observation.items()})
+    return flatten_agents({name: observed.features for name, observed in batch.observation.items()})
 
 
 def global_state_size(spec: TeamSpec) -> int:
@@ -60,11 +60,10 @@ def update_moments(
 ) -> dict[str, Moments]:
     """Merges in the observations that agents acted on. Of images, which are large, every eighth."""
     merged = {}
-    for name, seen in batch.observation.items():
+    for name, observed in batch.observation.items():
         every = 8 if spec.groups[name].images else 1
-        merged[name] = moments[name].update(
-            seen.features[:, :-1:every], batch.acted[name][:, ::every]
-        )
+        features, acted = observed.features[:, :-1:every], batch.acted[name][:, ::every]
+        merged[name] = moments[name].update(features, acted)
     return merged
 
 

@@ -1,45 +1,41 @@
-"""The checkpointer writes the run's checkpoints, and restores the other nodes from the last."""
+"""The checkpointer node."""
 
+import dataclasses
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from mava_like.errors import FatalError
-from mava_like.graph import context
+from mava_like.graph import runtime
+from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, ReplayHandle
+from mava_like.rollout.query import Counts
 from mava_like.runs.arrays import Arrays
-from mava_like.runs.checkpoints import POLICY, REPLAY, STATE, CheckpointFolder
+from mava_like.runs.checkpoints import POLICY, REPLAY, STATE, Checkpoint, CheckpointFolder
 
 _LOG = logging.getLogger(__name__)
 
 _REPLAY_PART_BYTES = 32 * 2**20
 
 
+@dataclasses.dataclass(eq=False)
 class Checkpointer:
-    """Restores the counter, the metrics and replay before it answers its first call.
+    """Writes the run's checkpoints, and restores the other nodes from the last.
 
-    The trainer waits for that answer and the others wait for the trainer's weights, so no node
-    ever works from a state that is half restored.
-
-    Args:
-        replay: Given only when replay is to be saved too.
+    It restores the counter, the metrics and replay before it answers its first call. The trainer waits
+    for that answer and the others wait for the trainer's weights, so no node ever works from a state
+    that is half restored.
     """
 
-    def __init__(
-        self,
-        directory: Path,
-        *,
-        counter: Any,
-        metrics: Any,
-        keep: int,
-        replay: Any = None,
-        item_bytes: int = 1,
-    ) -> None:
-        self._folder = CheckpointFolder(directory)
-        self._counter, self._metrics, self._replay = counter, metrics, replay
-        self._keep = keep
-        self._item_bytes = item_bytes
+    directory: Path
+    counter: CounterHandle
+    metrics: MetricsHandle
+    keep: int
+    replay: ReplayHandle | None = None  # Given only when replay is to be saved too.
+    item_bytes: int = 1
+
+    def __post_init__(self) -> None:
+        self._folder = CheckpointFolder(self.directory)
         self._last: tuple[Arrays, Arrays, int] | None = None
         self._restored = self._folder.latest()
         self._folder.set_aside_after(self._restored)
@@ -48,10 +44,11 @@ class Checkpointer:
         self._best_has_failed = False
         info = self._restored.info if self._restored else {}
         self._saved_work = _work(info["counts"]) if info else None
-        metrics.rewind(info.get("metrics_bytes", 0), info.get("seconds", 0.0))
+        self.metrics.rewind(info.get("metrics_bytes", 0), info.get("seconds", 0.0))
         if self._restored:
-            self._restore_replay()
-            counter.set_totals("checkpoint", info["counts"])
+            if self.replay:
+                self._restore_replay(self._restored, self.replay)
+            self.counter.set_totals("checkpoint", info["counts"])
 
     def restored_state(self) -> Arrays | None:
         return self._restored.read(STATE) if self._restored else None
@@ -67,7 +64,7 @@ class Checkpointer:
         """Holds the trainer's final state until `close`, when the counts are final too."""
         self._last = state, policy, trainer_steps
 
-    def offer_best(self, policy: Arrays, counts: Mapping[str, float], mean_return: float) -> None:
+    def offer_best(self, policy: Arrays, counts: Counts, mean_return: float) -> None:
         if mean_return < self._best_return:
             return
         try:
@@ -88,35 +85,34 @@ class Checkpointer:
 
     def _write(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
         # The metrics come first, so that no record before this point has higher counts.
-        metrics_bytes, seconds = self._metrics.position()
-        counts = {**self._counter.get_counts(), "trainer_steps": trainer_steps}
+        metrics_bytes, seconds = self.metrics.position()
+        counts = {**self.counter.get_counts(), "trainer_steps": trainer_steps}
         if _work(counts) == self._saved_work:
             return
         info = {"counts": counts, "metrics_bytes": metrics_bytes, "seconds": seconds}
-        self._folder.write(self._parts(state, policy), info, self._keep)
+        self._folder.write(self._parts(state, policy), info, self.keep)
         self._saved_work = _work(counts)
         _LOG.debug("Wrote a checkpoint at %s", counts)
 
     def _parts(self, state: Arrays, policy: Arrays) -> Iterator[tuple[str, Arrays]]:
         yield STATE, state
         yield POLICY, policy
-        if self._replay:
-            oldest, end = self._replay.held_range()
-            size = max(1, _REPLAY_PART_BYTES // self._item_bytes)
+        if self.replay:
+            oldest, end = self.replay.held_range()
+            size = max(1, _REPLAY_PART_BYTES // self.item_bytes)
             for number, start in enumerate(range(oldest, end, size)):
-                context.current().heartbeat()
-                yield f"{REPLAY}-{number:05}", self._replay.export(start, min(start + size, end))
+                runtime.current().heartbeat()
+                yield f"{REPLAY}-{number:05}", self.replay.export(start, min(start + size, end))
 
-    def _restore_replay(self) -> None:
-        assert self._restored is not None
-        for part in self._restored.parts(REPLAY) if self._replay else []:
-            context.current().heartbeat()
-            arrays = self._restored.read(part)
-            if arrays["items"].shape[1] != self._item_bytes:
+    def _restore_replay(self, checkpoint: Checkpoint, replay: ReplayHandle) -> None:
+        for part in checkpoint.parts(REPLAY):
+            runtime.current().heartbeat()
+            arrays = checkpoint.read(part)
+            if arrays["items"].shape[1] != self.item_bytes:
                 _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
                 return
-            self._replay.restore(**arrays)
+            replay.restore(**arrays)
 
 
-def _work(counts: Mapping[str, float]) -> tuple[float, float]:
+def _work(counts: Counts) -> tuple[float, float]:
     return counts["executor_steps"], counts["trainer_steps"]

@@ -1,88 +1,59 @@
-"""The evaluator scores published weights without exploration."""
+"""The evaluator node."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import Any
 
-from mava_like.acting import Evaluation, Player
-from mava_like.graph import context
-from mava_like.learner import named_arrays
-from mava_like.nodes.counter import Tally
-from mava_like.nodes.setup import Setup
-from mava_like.nodes.shares import Shares
-from mava_like.nodes.variables import POLICY, Variable
-from mava_like.stepping import return_fields
+from mava_like.compute.evaluation import Evaluation, EvaluationLoop
+from mava_like.compute.learner import named_arrays
+from mava_like.envs.step import return_fields
+from mava_like.graph import runtime
+from mava_like.nodes import interfaces
+from mava_like.nodes.counter import CounterClient
+from mava_like.nodes.evaluation_schedule import EvaluationSchedule
+from mava_like.nodes.time_shares import TimeShares
+from mava_like.nodes.variables import Variable
+from mava_like.rollout.spec import RolloutSpec
+from mava_like.runs.events import TargetReached
 from mava_like.system import System
 
-# At leisure, the run takes this many steps for each of the evaluator's. Counting steps instead of
-# seconds keeps `inline` repeatable.
-_LEISURE_RATIO = 5
 
-
+@dataclasses.dataclass(eq=False)
 class Evaluator:
-    def __init__(
-        self,
-        system: System,
-        setup: Setup,
-        *,
-        variable_source: Any,
-        counter: Any,
-        checkpointer: Any,
-        metrics: Any,
-        episodes: int,
-        max_episode_steps: int,
-        by_interval: bool,
-        stop_at_return: float | None,
-    ) -> None:
-        self._setup = setup
-        self._variables, self._counter = variable_source, counter
-        self._checkpointer, self._metrics = checkpointer, metrics
-        self._episodes = episodes
-        self._by_interval = by_interval
-        self._stop_at_return = stop_at_return
-        self._tally = Tally(counter)
-        self._envs = setup.source.make_batch(min(episodes, Player.MAX_ENVS))
-        self._player = Player(system, self._envs, max_episode_steps)
+    """Plays published weights without exploration, records their score, and offers them as the best."""
+
+    system: System
+    spec: RolloutSpec
+    variable_source: interfaces.VariableSourceHandle
+    counter: interfaces.CounterHandle
+    checkpointer: interfaces.CheckpointerHandle
+    metrics: interfaces.MetricsHandle
+    episodes: int
+    max_episode_steps: int
+    eval_interval: int | None
+    stop_at_return: float | None
+
+    def __post_init__(self) -> None:
+        services = self.variable_source, self.counter, self.metrics
+        self._schedule = EvaluationSchedule(self.eval_interval, *services)
+        self._counter_client = CounterClient(self.counter)
+        num_envs = min(self.episodes, EvaluationLoop.MAX_ENVS)
+        self._envs = self.spec.environment.make_batch(num_envs)
+        self._loop = EvaluationLoop(self.system, self._envs, self.max_episode_steps)
         self._scored: tuple[int, Evaluation] | None = None
-        self._scored_step: int | None = None
-        self._due_at_progress = 0.0
-        self._shares = Shares()
+        self._time_shares = TimeShares()
 
     def step(self) -> None:
-        if self._by_interval:
-            context.wait_until(self._score_snapshot)
-            return
-        context.wait_until(lambda: self._counter.wait_for_progress(self._due_at_progress))
-        policy = self._newest(self._scored[0] if self._scored else None)
-        evaluation = self._score(policy, [{}])
-        progress = policy.counts["executor_steps"] + policy.counts["trainer_steps"]
-        self._due_at_progress = progress + _LEISURE_RATIO * evaluation.steps
+        self._score(*self._schedule.wait_for_next())
 
     def close(self) -> None:
         try:
-            context.current().check_stop()
-            while self._by_interval and self._score_snapshot():
-                pass
-            self._score(self._newest(None), [{"final": True}])
+            runtime.current().check_stop()
+            for due in self._schedule.remaining():
+                self._score(*due)
         finally:
             self._envs.close()
 
-    def _newest(self, known_version: int | None) -> Variable:
-        return context.wait_until(lambda: self._variables.fetch(POLICY, known_version, True))
-
-    def _score_snapshot(self) -> bool:
-        if self._scored_step is None:
-            self._newest(None)  # Weights come after a restore, so the metrics are rewound too.
-            scored = self._metrics.last_eval_step()
-            self._scored_step = -1 if scored is None else scored
-        snapshot = self._variables.oldest_snapshot(self._scored_step)
-        if snapshot is None:
-            return False
-        steps, policy = snapshot
-        self._score(policy, [{"eval_step": step} for step in steps])
-        self._scored_step = steps[-1]
-        return True
-
-    def _score(self, policy: Variable, labels: Sequence[dict[str, Any]]) -> Evaluation:
+    def _score(self, policy: Variable, labels: list[dict[str, Any]]) -> None:
         """Plays the policy, unless it was the last one played, and writes a record for each label."""
         if self._scored is None or self._scored[0] != policy.version:
             self._scored = policy.version, self._play(policy)
@@ -92,24 +63,18 @@ class Evaluator:
             "std_return": result.std_return,
             "episodes": result.episodes,
             **return_fields(result.agent_returns.items()),
-            **self._shares.since_last(),
+            **self._time_shares.since_last(),
         }
         for label in labels:
-            self._metrics.write("evaluator", policy.counts, policy.version, values | label)
-        if self._stop_at_return is not None and result.mean_return >= self._stop_at_return:
-            context.stop_program(f"the evaluation return reached {self._stop_at_return:g}")
-        return result
+            self.metrics.write("evaluator", policy.counts, policy.version, values | label)
+        if (target := self.stop_at_return) is not None and result.mean_return >= target:
+            runtime.stop_program(TargetReached(f"the evaluation return reached {target:g}"))
 
     def _play(self, policy: Variable) -> Evaluation:
-        node = context.current()
-
-        def after_step() -> None:
-            node.heartbeat()
-            node.check_stop()
-
-        context.show_status(policy_version=policy.version)
-        seed = self._setup.node_seed(policy.version)
-        result = self._player.play(policy.value, policy.counts, self._episodes, seed, after_step)
-        self._tally.add(evaluator_steps=result.steps, evaluator_episodes=result.episodes)
-        self._checkpointer.offer_best(named_arrays(policy.value), policy.counts, result.mean_return)
+        runtime.show_status(policy_version=policy.version)
+        seed = self.spec.node_seed(policy.version)
+        result = self._loop.play(policy.value, policy.counts, self.episodes, seed)
+        self._schedule.note_played(policy, result.steps)
+        self._counter_client.add(evaluator_steps=result.steps, evaluator_episodes=result.episodes)
+        self.checkpointer.offer_best(named_arrays(policy.value), policy.counts, result.mean_return)
         return result

@@ -2,39 +2,30 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from mava_like.acting import decide, to_host
-from mava_like.compilation import compiled, node_devices, to_device
-from mava_like.graph import context
+from mava_like.compute.acting import decide, to_host
+from mava_like.compute.compilation import compiled, node_devices
+from mava_like.graph import runtime
 from mava_like.nodes.executor import Answer
 from mava_like.nodes.variables import VariableClient
-from mava_like.stepping import Decision, Query
+from mava_like.rollout.query import Decision, Query
 from mava_like.system import System
 
 # A call waits this long for others to join its batch.
 _GATHER_SECONDS = 0.0005
 
-
-def _weights(variable_source: Any, update_period: int, stall_seconds: float) -> VariableClient:
-    return VariableClient(
-        variable_source,
-        update_period=update_period,
-        give_up_seconds=stall_seconds,
-        transform=to_device,
-    )
+MakeWeights = Callable[[], VariableClient]
 
 
 class LocalPolicy:
     """An executor's own copy of the policy."""
 
-    def __init__(
-        self, system: System, variable_source: Any, update_period: int, stall_seconds: float
-    ) -> None:
-        self._weights = _weights(variable_source, update_period, stall_seconds)
+    def __init__(self, system: System, make_weights: MakeWeights) -> None:
+        self._weights = make_weights()
         self._decide = compiled(functools.partial(decide, system, False), "act")
 
     def catch_up(self) -> None:
@@ -60,20 +51,13 @@ class Inference:
     the executor would have computed, and a restart of this node loses nothing.
     """
 
-    def __init__(
-        self,
-        system: System,
-        variable_source: Any,
-        update_period: int,
-        stall_seconds: float,
-        num_lanes: int,
-    ) -> None:
-        self._weights = _weights(variable_source, update_period, stall_seconds)
+    def __init__(self, system: System, make_weights: MakeWeights, num_splits: int) -> None:
+        self._weights = make_weights()
         self._weights.update(wait=True)
-        context.show_status(device=node_devices()[0].device_kind)
+        runtime.show_status(device=node_devices()[0].device_kind)
         for_each = jax.vmap(functools.partial(decide, system, False), in_axes=(None, 0))
-        self._decide = {2**n: compiled(for_each, "act") for n in range(num_lanes.bit_length())}
-        self._enough = max(num_lanes // 2, 1)  # The other lanes are being stepped.
+        self._decide = {2**n: compiled(for_each, "act") for n in range(num_splits.bit_length())}
+        self._enough = max(num_splits // 2, 1)  # The other splits are being stepped.
         self._waiting: list[_Waiting] = []
         self._queries = self._batches = 0
 
@@ -84,7 +68,7 @@ class Inference:
         self._weights.update()
         mine = _Waiting(query)
         self._waiting.append(mine)
-        context.hold_call(
+        runtime.hold_call(
             lambda: mine.answer is not None or len(self._waiting) >= self._enough, _GATHER_SECONDS
         )
         try:
@@ -102,10 +86,8 @@ class Inference:
         decisions = jax.device_get(self._decide[size](self._weights.value, queries))
         leaves, structure = jax.tree.flatten(decisions)
         for index, each in enumerate(batch):
-            each.answer = (
-                jax.tree.unflatten(structure, [x[index] for x in leaves]),
-                self._weights.version,
-            )
+            decision = jax.tree.unflatten(structure, [x[index] for x in leaves])
+            each.answer = decision, self._weights.version
         del self._waiting[:size]
         self._queries, self._batches = self._queries + size, self._batches + 1
-        context.show_status(queries_per_batch=self._queries / self._batches)
+        runtime.show_status(queries_per_batch=self._queries / self._batches)

@@ -1,20 +1,21 @@
-"""The metrics node takes every node's records to the run folder and to the user's sinks."""
+"""The metrics node."""
 
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mava_like.graph import context
+from mava_like.graph import runtime
+from mava_like.rollout.query import Counts
 from mava_like.runs.metrics import MetricsFile, TensorBoardSink
 
 _LOG = logging.getLogger(__name__)
 
 
 class Metrics:
-    """Writes records.
+    """Takes every node's records to the run folder and to the user's sinks.
 
     Args:
         sinks: Each makes an object with `write(record)` and maybe `close()`, as Acme's loggers have.
@@ -29,9 +30,7 @@ class Metrics:
         self._latest: dict[str, dict[str, Any]] = {}
         self._last_eval_step: int | None = None
 
-    def write(
-        self, source: str, counts: Mapping[str, float], version: int, values: Mapping[str, Any]
-    ) -> None:
+    def write(self, source: str, counts: Counts, version: int, values: dict[str, Any]) -> None:
         """Writes one record: `values`, with the counts and the policy version that they belong to."""
         record = {
             "source": source,
@@ -74,4 +73,4 @@ class Metrics:
     def _note(self, record: dict[str, Any]) -> None:
         self._last_eval_step = record.get("eval_step", self._last_eval_step)
         self._latest = {**self._latest, record["source"]: record}
-        context.show_status(latest=self._latest)
+        runtime.show_status(latest=self._latest)

@@ -4,7 +4,7 @@ import functools
 import logging
 import pickle
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ import numpy as np
 import tree
 
 from mava_like.errors import CallError, suggestion
-from mava_like.graph import context
+from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
-from mava_like.nodes.counter import Tally
+from mava_like.nodes.counter import CounterClient
+from mava_like.nodes.interfaces import CounterHandle, VariableSourceHandle
+from mava_like.rollout.query import Counts
 
 _LOG = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ class Variable:
     on without importing their classes, and with them JAX.
     """
 
-    def __init__(self, value: Any, version: int, counts: Mapping[str, float] | None = None) -> None:
+    def __init__(self, value: Any, version: int, counts: Counts | None = None) -> None:
         self._value = value
         self.version = version
         self.counts = counts or {}
@@ -59,8 +61,8 @@ class Variable:
 class VariableSource:
     """Named, versioned values. It is a node of its own so that a fetch never waits for an update."""
 
-    def __init__(self, counter: Any = None) -> None:
-        self._tally = Tally(counter) if counter else None
+    def __init__(self, counter: CounterHandle | None = None) -> None:
+        self._counter_client = CounterClient(counter) if counter else None
         self._variables: dict[str, Variable] = {}
         self._snapshots: dict[int, Variable] = {}
         self._unreported_reads = 0
@@ -86,7 +88,7 @@ class VariableSource:
     def get_variables(self, names: Sequence[str]) -> list[Any]:
         """Acme's form of `get`: it waits until the variables exist. No name means the policy."""
         names = [name or POLICY for name in names or [POLICY]]
-        context.wait_until(lambda: context.hold_call(lambda: {*names} <= self._variables.keys()))
+        runtime.wait_until(lambda: runtime.hold_call(lambda: {*names} <= self._variables.keys()))
         return [self.get(name) for name in names]
 
     def fetch(self, name: str, known_version: int | None, wait: bool = False) -> Variable | None:
@@ -96,23 +98,23 @@ class VariableSource:
             return name in self._variables and self._variables[name].version != known_version
 
         self._unreported_reads += 1
-        return self._variables[name] if is_new() or (wait and context.hold_call(is_new)) else None
+        return self._variables[name] if is_new() or (wait and runtime.hold_call(is_new)) else None
 
     def publish(self, policy: Variable, keep_for: Sequence[int] = ()) -> bool:
         """Sets the policy, and keeps it for these evaluation steps. Returns `has_room()`."""
         self._report_reads()
         self._variables[POLICY] = policy
         self._snapshots.update(dict.fromkeys(keep_for, policy))
-        context.show_status(policy_version=policy.version)
+        runtime.show_status(policy_version=policy.version)
         return self._has_room()
 
     def has_room(self) -> bool:
-        return context.hold_call(self._has_room)
+        return runtime.hold_call(self._has_room)
 
     def oldest_snapshot(self, after_step: int) -> tuple[list[int], Variable] | None:
         """Drops the snapshots up to `after_step`. Returns the next, with the steps it stands for."""
         self._snapshots = {step: v for step, v in self._snapshots.items() if step > after_step}
-        if not context.hold_call(lambda: bool(self._snapshots)):
+        if not runtime.hold_call(lambda: bool(self._snapshots)):
             return None
         self._unreported_reads += 1
         oldest = self._snapshots[min(self._snapshots)]
@@ -122,8 +124,8 @@ class VariableSource:
         self._report_reads()
 
     def _report_reads(self) -> None:
-        if self._tally and self._unreported_reads:
-            self._tally.add(get_variables_calls=self._unreported_reads)
+        if self._counter_client and self._unreported_reads:
+            self._counter_client.add(get_variables_calls=self._unreported_reads)
             self._unreported_reads = 0
 
     def _has_room(self) -> bool:
@@ -146,7 +148,7 @@ class VariableClient:
 
     def __init__(
         self,
-        source: Any,
+        source: VariableSourceHandle,
         name: str = POLICY,
         update_period: int = 1,
         *,
@@ -182,18 +184,18 @@ class VariableClient:
         self._calls += 1
         if wait or self._period == 0:
             if self._fetch:  # It began earlier, so it may not bring the newest.
-                self._take(functools.partial(context.current().result_of, self._fetch))
-            context.wait_until(self._fetch_now)
+                self._take(functools.partial(runtime.current().result_of, self._fetch))
+            runtime.wait_until(self._fetch_now)
         elif self._fetch is None and self._calls >= self._period:
             self._calls, self._fetch_began = 0, time.monotonic()
-            self._fetch = context.current().submit(lambda: self._source.fetch(self._name, known))
+            self._fetch = runtime.current().submit(lambda: self._source.fetch(self._name, known))
         if self._fetch and self._fetch.done():
             self._take(self._fetch.result)
 
     def _current(self) -> Variable:
         if self._variable is None:
             self._keep(
-                context.wait_until(lambda: self._patient_source.fetch(self._name, None, True))
+                runtime.wait_until(lambda: self._patient_source.fetch(self._name, None, True))
             )
         assert self._variable is not None
         return self._variable
@@ -202,7 +204,7 @@ class VariableClient:
         self._calls, self._fetch_began = 0, time.monotonic()
         if self._take(lambda: self._source.fetch(self._name, self.version)):
             return True
-        context.sleep(0.1)
+        runtime.sleep(0.1)
         return False
 
     def _take(self, outcome: Callable[[], Variable | None]) -> bool:
@@ -220,7 +222,7 @@ class VariableClient:
     def _keep(self, variable: Variable) -> None:
         self._variable = Variable(self._transform(variable.value), variable.version)
         if self._name == POLICY:
-            context.show_status(policy_version=variable.version)
+            runtime.show_status(policy_version=variable.version)
 
     def _note_failure(self, error: Exception) -> None:
         if self._failing_since is None:

@@ -13,7 +13,7 @@ class ArrayStore:
         self._random = np.random.default_rng(seed)
         self._items = np.empty((spec.capacity, spec.item_bytes), np.uint8)
         self._priorities = np.ones(spec.capacity)
-        self._tree = _SumTree(spec.capacity) if spec.kind == "prioritized" else None
+        self._tree = _SumTree(spec.capacity) if spec.kind.prioritized else None
         self._oldest = 0
         self._next = 0
 
@@ -27,7 +27,7 @@ class ArrayStore:
 
     def sample(self, count: int) -> Sample:
         capacity, size = self._spec.capacity, self._next - self._oldest
-        if self._spec.kind == "queue":
+        if self._spec.kind.reads_once:
             keys, probabilities = np.arange(self._oldest, self._oldest + count), np.ones(count)
             self._oldest += count
         elif self._tree is None:

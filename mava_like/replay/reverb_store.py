@@ -9,7 +9,7 @@ import tempfile
 import numpy as np
 import reverb
 
-from mava_like import loopback
+from mava_like.host import loopback
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.table import Sample, TableSpec
 
@@ -76,10 +76,10 @@ class ReverbStore:
 
 
 def _table(spec: TableSpec) -> reverb.Table:
-    if spec.kind == "queue":
+    if spec.kind.reads_once:
         return reverb.Table.queue(TABLE, spec.capacity)
     selectors = reverb.selectors
-    prioritized = spec.kind == "prioritized"
+    prioritized = spec.kind.prioritized
     sampler = selectors.Prioritized(spec.priority_exponent) if prioritized else selectors.Uniform()
     limiter = reverb.rate_limiters.MinSize(1)
     return reverb.Table(TABLE, sampler, selectors.Fifo(), spec.capacity, limiter)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mava_like.errors import FatalError
-from mava_like.graph.context import hold_call, show_status
+from mava_like.graph.runtime import hold_call, show_status
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.table import Sample, Store, TableSpec
 
@@ -15,9 +15,17 @@ from mava_like.replay.table import Sample, Store, TableSpec
 _MIN_PRIORITY = 1e-6
 
 
-class Replay:
-    """No call waits longer than a moment: it says what could be done, and the caller asks again.
+def reverb_store(spec: TableSpec, seed: int) -> Store:
+    """Imports Reverb, and with it TensorFlow, only in the process that holds the table."""
+    from mava_like.replay.reverb_store import ReverbStore
 
+    return ReverbStore(spec, seed)
+
+
+class Replay:
+    """The node that takes the executors' sequences and gives the trainer its batches.
+
+    No call waits longer than a moment: it says what could be done, and the caller asks again.
     A block is accepted in part when there is room for only a part. So whatever the sizes of blocks
     and samples, either an insert or a sample can always go ahead.
     """
@@ -58,7 +66,7 @@ class Replay:
     def finish_sample(self, keys: np.ndarray, priorities: np.ndarray | None = None) -> None:
         """Notes that a sample has been trained on, and sets its new priorities."""
         self._trained += len(keys)
-        if priorities is None or self._spec.kind != "prioritized":
+        if priorities is None or not self._spec.kind.prioritized:
             return
         # One NaN would end a Reverb table's worker for good.
         if not np.all(np.isfinite(priorities) & (priorities >= 0)):
@@ -73,7 +81,7 @@ class Replay:
         return hold_call(lambda: self._inserted - self._trained < wanted)
 
     def size(self) -> int:
-        if self._spec.kind == "queue":
+        if self._spec.kind.reads_once:
             return self._inserted - self._sampled
         return min(self._inserted, self._spec.capacity)
 
@@ -106,7 +114,7 @@ class Replay:
 
     def _room(self) -> float:
         spec = self._spec
-        if spec.kind == "queue":
+        if spec.kind.reads_once:
             return spec.capacity - self.size()
         if (ratio := spec.samples_per_insert) is None:
             return math.inf
@@ -115,7 +123,7 @@ class Replay:
 
     def _can_sample(self) -> bool:
         spec = self._spec
-        if spec.kind == "queue":
+        if spec.kind.reads_once:
             return self.size() >= spec.sample_size
         ratio = spec.samples_per_insert
         return self.size() >= spec.min_size and (ratio is None or self._samples_owed(ratio) >= 0)

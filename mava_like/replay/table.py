@@ -1,11 +1,30 @@
 """What a replay table is, and what a store must do to hold one."""
 
 import dataclasses
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mava_like.errors import UsageError
+
+
+class TableKind(NamedTuple):
+    """All that differs between a queue and the two kinds of replay."""
+
+    reads_once: bool = False  # Items leave in order when sampled. Else the oldest leave when full.
+    on_policy: bool = (
+        False  # Executors collect, with the newest weights, only what the next batch lacks.
+    )
+    spans_episodes: bool = False  # Sequences follow each other, and run on over resets.
+    prioritized: bool = False
+
+
+# By the name in `DataSpec.kind`.
+TABLE_KINDS = {
+    "queue": TableKind(reads_once=True, on_policy=True, spans_episodes=True),
+    "uniform": TableKind(),
+    "prioritized": TableKind(prioritized=True),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,7 +32,6 @@ class TableSpec:
     """A table of items, each a row of `item_bytes` bytes.
 
     Attributes:
-        kind: A `queue` gives each item once, in order. The others drop their oldest item when full.
         sample_size: Items in one sample.
         min_size: Items held before the first sample.
         samples_per_insert: Inserts and samples wait for each other to hold this ratio.
@@ -21,7 +39,7 @@ class TableSpec:
         samples_ahead: Samples that executors may collect for a queue beyond the next one.
     """
 
-    kind: Literal["queue", "uniform", "prioritized"]
+    kind: TableKind
     item_bytes: int
     capacity: int
     sample_size: int
@@ -32,7 +50,7 @@ class TableSpec:
     samples_ahead: int = 0
 
     def __post_init__(self) -> None:
-        needed = self.sample_size if self.kind == "queue" else self.min_size
+        needed = self.sample_size if self.kind.reads_once else self.min_size
         if self.capacity < needed:
             raise UsageError(
                 f"Replay holds {self.capacity:,} items, but training starts only at {needed:,}."
@@ -40,6 +58,8 @@ class TableSpec:
 
 
 class Sample(NamedTuple):
+    """The items for one call of the learner."""
+
     items: np.ndarray  # [n, item_bytes] uint8
     keys: np.ndarray  # [n, ...]; only the store that gave them can read them.
     probabilities: np.ndarray  # [n]

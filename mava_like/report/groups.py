@@ -17,6 +17,8 @@ _INCIDENTAL = "seed", "versions", "format_version", "system_config", "sinks"
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """What a run folder holds, with each setting as text."""
+
     name: str
     seed: Any
     settings: dict[str, str]
@@ -29,6 +31,8 @@ class Run:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
+    """Runs that differ only in their seed."""
+
     label: str
     runs: list[Run]
 

@@ -13,8 +13,8 @@ TRAINER_ON_GPU = "trainer on a GPU"
 class Bottleneck:
     """Compares the nodes' shares of time at work, from the first update to the last."""
 
-    def __init__(self, remedies: Mapping[str, str]) -> None:
-        self._remedies = remedies
+    def __init__(self, advice_by_node: Mapping[str, str]) -> None:
+        self._advice_by_node = advice_by_node
         self._first: LaunchResult | None = None
         self._last: LaunchResult | None = None
 
@@ -30,12 +30,12 @@ class Bottleneck:
             return None
         by_kind = collections.defaultdict(list)
         for name, node in self._last.nodes.items():
-            if (kind := name.partition("/")[0]) in self._remedies:
+            if (kind := name.partition("/")[0]) in self._advice_by_node:
                 by_kind[kind].append(node.time_use.working_share(self._first.nodes[name].time_use))
         shares = sorted(((statistics.mean(s), kind) for kind, s in by_kind.items()), reverse=True)
         working = ", ".join(f"{kind} {share:.0%}" for share, kind in shares[:3])
         slowest = shares[0][1]
-        remedy = self._remedies[slowest]
+        advice = self._advice_by_node[slowest]
         if slowest == "trainer" and self._last.nodes[slowest].values.get("device", "cpu") != "cpu":
-            remedy = self._remedies[TRAINER_ON_GPU]
-        return f"Bottleneck: {slowest} (time at work: {working}). {remedy}"
+            advice = self._advice_by_node[TRAINER_ON_GPU]
+        return f"Bottleneck: {slowest} (time at work: {working}). {advice}"

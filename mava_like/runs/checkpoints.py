@@ -26,6 +26,8 @@ _BEST = "best-"
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
+    """An entry whose checksums have been verified."""
+
     path: Path
     info: dict[str, Any]
     checksums: dict[str, str]

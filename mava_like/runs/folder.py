@@ -52,6 +52,14 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
     return config
 
 
+def saved_settings(run_dir: str | Path, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a run's config with `changes`. Those of `system_config` replace single fields."""
+    if (saved := read_config(Path(run_dir).expanduser())) is None:
+        raise UsageError(f"--run_dir: {run_dir} holds no run.")
+    system_config = saved["system_config"] | changes.get("system_config", {})
+    return {**saved, "run_dir": run_dir, **changes, "system_config": system_config}
+
+
 def read_status(run_dir: Path) -> dict[str, Any]:
     """Returns status.json, or no counts and no nodes before there is one."""
     try:
@@ -68,12 +76,7 @@ def counts_of(status: LaunchResult) -> dict[str, float]:
 class RunFolder:
     """An observer that holds the folder during a launch, and keeps its status current."""
 
-    def __init__(
-        self,
-        path: Path,
-        settings: Mapping[str, Any],
-        counts: Mapping[str, float],
-    ) -> None:
+    def __init__(self, path: Path, settings: Mapping[str, Any], counts: dict[str, float]) -> None:
         self._path = path
         self._settings = settings
         self._counts = dict(counts)

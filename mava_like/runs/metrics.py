@@ -25,6 +25,8 @@ def read_records(run_dir: Path) -> Iterator[dict[str, Any]]:
 
 
 class MetricsFile:
+    """Appends to metrics.jsonl, and takes it back to where a checkpoint left it."""
+
     def __init__(self, run_dir: Path) -> None:
         self._run_dir = run_dir
         self._file: BinaryIO = (run_dir / METRICS_FILE).open("ab+", buffering=0)

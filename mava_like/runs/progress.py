@@ -12,6 +12,7 @@ from typing import Any
 
 from mava_like.graph.status import LaunchResult
 from mava_like.runs.bottleneck import Bottleneck
+from mava_like.runs.events import RunStarted, TargetReached
 from mava_like.runs.folder import counts_of
 
 _LOG = logging.getLogger(__name__)
@@ -21,29 +22,23 @@ _RATE_WINDOW = 10  # Updates, which come about once a second.
 
 
 class Progress:
-    def __init__(
-        self,
-        run_dir: Path,
-        opening: list[str],
-        max_steps: int | None,
-        max_seconds: float | None,
-        bottleneck: Bottleneck,
-    ) -> None:
-        self._run_dir = run_dir
-        self._opening = opening
-        self._bottleneck = bottleneck
-        self._max_steps = max_steps
-        self._max_seconds = max_seconds
-        self._history: collections.deque[tuple[float, float]] = collections.deque(
-            maxlen=_RATE_WINDOW
-        )
+    """An observer that tells the user how a run starts, goes and ends."""
+
+    def __init__(self, run_dir: Path, started: RunStarted, bottleneck: Bottleneck) -> None:
+        self._run_dir, self._run, self._bottleneck = run_dir, started, bottleneck
+        self._history = collections.deque[tuple[float, float]](maxlen=_RATE_WINDOW)
         self._next_plain_line = 0.0
         self._live: Any = None
 
     def start(self, launcher: str) -> None:
-        _LOG.info(
-            "%s\nLauncher: %s. Run folder: %s", "\n".join(self._opening), launcher, self._run_dir
-        )
+        run = self._run
+        executors = f"{run.num_executors}, with {run.envs_per_executor} environments each"
+        lines = [f"Training {run.name}. Executors: {executors}."]
+        if size := run.replay_size:
+            lines.append(f"Replay holds {size[0]:,} sequences in {size[1] / 1e6:,.0f} MB.")
+        if run.resumed_at_step is not None:
+            lines.append(f"Resuming from the checkpoint at {run.resumed_at_step:,} steps.")
+        _LOG.info("%s\nLauncher: %s. Run folder: %s", "\n".join(lines), launcher, self._run_dir)
         if sys.stderr.isatty():
             from rich.console import Console
             from rich.live import Live
@@ -82,12 +77,9 @@ class Progress:
             )
         if advice := self._bottleneck.advice():
             lines.append(advice)
-        more = (
-            f" --max_steps={2 * self._max_steps}"
-            if self._max_steps and steps >= self._max_steps
-            else ""
-        )
-        if "evaluation return" in str(status.reason):
+        limit = self._run.max_steps
+        more = f" --max_steps={2 * limit}" if limit and steps >= limit else ""
+        if isinstance(status.reason, TargetReached):
             more += " --stop_at_return=none"
         lines.append(f"To evaluate: {_command()} evaluate --run_dir={folder}")
         lines.append(f"To resume:   {_command()} train --run_dir={folder}{more}")
@@ -103,9 +95,9 @@ class Progress:
 
     def _seconds_left(self) -> float | None:
         seconds, steps = self._history[-1]
-        estimates = [] if self._max_seconds is None else [self._max_seconds - seconds]
-        if self._max_steps and self._rate():
-            estimates.append((self._max_steps - steps) / self._rate())
+        estimates = [] if self._run.max_seconds is None else [self._run.max_seconds - seconds]
+        if self._run.max_steps and self._rate():
+            estimates.append((self._run.max_steps - steps) / self._rate())
         return max(min(estimates), 0) if estimates else None
 
     def _line(self, status: LaunchResult) -> str:
@@ -146,8 +138,4 @@ def _command() -> str:
     script = Path(sys.executable).with_name("mava-like")
     if shutil.which("mava-like") == str(script):
         return "mava-like"
-    return (
-        shlex.quote(str(script))
-        if script.exists()
-        else f"{shlex.quote(sys.executable)} -m mava_like"
-    )
+    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "mava_like"])

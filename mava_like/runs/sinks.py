@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mava_like import references
 from mava_like.errors import UsageError, import_extra, suggestion
+from mava_like.host import references
 from mava_like.runs.folder import read_config
 from mava_like.runs.metrics import read_records
 

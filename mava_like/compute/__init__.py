@@ -1,0 +1,1 @@
+"""A system's `act` and `update`, compiled and placed on devices."""

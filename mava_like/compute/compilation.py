@@ -1,0 +1,107 @@
+"""How the framework compiles a system's functions: once, for all processes and later runs."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+import jax
+
+from mava_like.graph import runtime
+from mava_like.host import machine
+from mava_like.learning import tracing
+
+Use = Literal["once", "act", "update"]
+
+_CACHE_BYTES = 2**28
+_THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
+# A process that holds the lock longer than this is not waited for.
+_LOCK_SECONDS = 60.0
+
+
+class compiled:
+    """A function whose argument shapes never change. It is compiled at its first call.
+
+    Args:
+        use: On a CPU, `once` prefers a short compilation, and `act` a low cost for each call.
+    """
+
+    def __init__(self, function: Callable[..., Any], use: Use = "update") -> None:
+        self._function = function
+        self._cpu_options = _cpu_options(use)
+        self._executable: Any = None
+
+    def prepare(self, *args: Any) -> None:
+        """Compiles now, for arguments like these."""
+        device = node_devices()[0]
+        on_cpu = device.platform == "cpu"
+        with runtime.compiling(), tracing.for_cpu(on_cpu), jax.default_device(device):
+            lowered = jax.jit(self._function).lower(*args)
+            with _one_process_at_a_time(lowered):
+                work = functools.partial(lowered.compile, self._cpu_options if on_cpu else {})
+                self._executable = runtime.current().run_abandonably(work)
+
+    def __call__(self, *args: Any) -> Any:
+        if self._executable is None:
+            self.prepare(*args)
+        return self._executable(*args)
+
+
+def node_devices() -> list[Any]:
+    """The devices that this node computes on. Under `inline`, JAX sees those of all nodes."""
+    return jax.devices(None if runtime.current().may_use_gpu else "cpu")
+
+
+def to_device(nest: Any) -> Any:
+    return jax.device_put(nest, node_devices()[0])
+
+
+def _cpu_options(use: Use) -> dict[str, Any]:
+    # Higher levels compile for much longer, and run no faster.
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0 if use == "once" else 1}
+    if use == "act" and jax.__version_info__ < (0, 7):
+        # There, the older runtime is faster on one thread. One of its passes can abort the process.
+        options["xla_cpu_use_thunk_runtime"] = False
+        options["xla_disable_hlo_passes"] = "onednn-contraction-rewriter"
+    return options
+
+
+@contextlib.contextmanager
+def _one_process_at_a_time(lowered: Any) -> Iterator[None]:
+    """Of the processes that need the same code, one compiles it and the others find it cached."""
+    with contextlib.ExitStack() as stack:
+        if folder := _cache_folder():
+            # Three digits keep the lock files few. Two programs that share one only take turns.
+            name = hashlib.sha256(lowered.as_text().encode()).hexdigest()[:3]
+            with contextlib.suppress(OSError, NotImplementedError):  # A timeout is an OSError too.
+                stack.enter_context(filelock.FileLock(folder / "locks" / name, _LOCK_SECONDS))
+            # However quickly it compiles. The user's own functions keep the threshold that they had.
+            stack.callback(jax.config.update, _THRESHOLD, getattr(jax.config, _THRESHOLD))
+            jax.config.update(_THRESHOLD, 0)
+        yield
+
+
+@functools.cache
+def _cache_folder() -> Path | None:
+    """Turns JAX's cache on, unless the user has set it up or turned it off."""
+    config: Any = jax.config
+    if not config.jax_enable_compilation_cache:
+        return None
+    if chosen := config.jax_compilation_cache_dir:
+        return None if "://" in chosen else Path(chosen)
+    try:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        # Machines may share a home folder, and code for one processor can crash another.
+        folder = home / "mava-like" / machine.processor_id()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    if not os.access(folder, os.W_OK):
+        return None
+    config.update("jax_compilation_cache_dir", str(folder))
+    config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    return folder

@@ -1,0 +1,166 @@
+"""Runs a system's updates: compiled, several to a call, with each batch split over devices."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mava_like.batch import Array, Batch, Nest
+from mava_like.compute.acting import as_floats
+from mava_like.compute.compilation import compiled, node_devices
+from mava_like.errors import FatalError, UsageError
+from mava_like.replay.table import TABLE_KINDS
+from mava_like.rollout.query import pack_context
+from mava_like.system import Context, DataSpec, System
+
+
+class Learner:
+    """Holds a system's state on the trainer's devices, and updates it."""
+
+    def __init__(self, system: System, seed: int, num_devices: int = 1) -> None:
+        self._system = system
+        self._seed = seed
+        devices = node_devices()
+        if len(devices) < num_devices:
+            raise FatalError(f"--trainer_devices={num_devices}, but JAX sees only {devices}.")
+        mesh = Mesh(np.array(devices[:num_devices]), ("batch",))
+        self._everywhere = NamedSharding(mesh, PartitionSpec())
+        self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
+        self._update = compiled(self._run_updates)
+        self.state: Nest = None
+
+    def initialize(self, saved: Mapping[str, np.ndarray] | None = None) -> None:
+        """Starts from fresh state, or from arrays that `named_arrays` gave."""
+        key = np.array([self._seed, 0], np.uint32)
+        if saved is None:
+            state = compiled(self._system.init, "once")(key)
+        else:
+            state = from_named_arrays(jax.eval_shape(self._system.init, key), saved)
+        # By way of NumPy, which drops weak types. With them, the update would compile twice.
+        self.state = jax.device_put(jax.device_get(state), self._everywhere)
+
+    def stage(self, batches: Batch) -> Batch:
+        """Moves `[updates_per_call, B, ...]` batches to the devices."""
+        return jax.device_put(batches, self._split)
+
+    def prepare(self, batches: Batch) -> None:
+        """Compiles the update for staged batches like these."""
+        self._update.prepare(self.state, batches, np.zeros(2, np.uint32), pack_context({}))
+
+    def update(
+        self, batches: Batch, counts: Mapping[str, float]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+        """Returns each update's metrics and priorities. After NaN, the state stays as it was."""
+        key = np.array([self._seed, (counts["trainer_steps"] + 1) % 2**32], np.uint32)
+        state, outputs = self._update(self.state, batches, key, pack_context(counts))
+        metrics, priorities = jax.device_get(outputs)
+        require_finite(metrics, "The update's")
+        self.state = state
+        return metrics, priorities
+
+    def policy(self) -> Nest:
+        # All arrays are asked for at once. One by one, each would wait for the GPU anew.
+        return jax.device_get(self._system.policy(self.state))
+
+    def _run_updates(self, state: Nest, batches: Batch, first_key: Array, packed: Array) -> Any:
+        def update(state: Nest, inputs: tuple[Batch, Array]) -> Any:
+            batch, offset = inputs
+            key = first_key.at[1].add(offset)
+            context = Context(packed[0], packed[1] + offset, packed[2], packed[3], False)
+            batch = batch._replace(observation=as_floats(self._system.spec, batch.observation))
+            batch, about_lag = _without_stale_steps(
+                batch, context, self._system.data.max_policy_lag
+            )
+            answer = self._system.update(state, batch, key, context)
+            state, metrics, priorities = _checked(answer, state, self._system.data)
+            return state, (metrics | about_lag, priorities)
+
+        inputs = batches, jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
+        if self._system.data.updates_per_call > 1:
+            state, outputs = jax.lax.scan(update, state, inputs)
+        else:  # A loop of one turn would only lengthen the compilation.
+            state, outputs = update(state, jax.tree.map(lambda x: x[0], inputs))
+            outputs = jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
+        return jax.lax.with_sharding_constraint(state, self._everywhere), outputs
+
+
+def _checked(answer: Any, state: Nest, data: DataSpec) -> tuple[Nest, dict[str, Array], Any]:
+    """Runs while the update is traced, so it costs a run nothing."""
+    if not isinstance(answer, tuple | list) or len(answer) != 3 or not isinstance(answer[1], dict):
+        raise FatalError(
+            "update() must return the state, a dict of metrics, and priorities or None."
+        )
+    new_state, metrics, priorities = answer
+    before, after = (
+        {name: f"{jnp.result_type(x)}{list(np.shape(x))}" for name, x in named_arrays(each).items()}
+        for each in (state, new_state)
+    )
+    for name in sorted({*before, *after}):
+        if (was := before.get(name, "nothing")) != (now := after.get(name, "nothing")):
+            raise FatalError(f"update() turned the state's '{name}' from {was} into {now}.")
+    for name, value in metrics.items():
+        if np.size(value) != 1:
+            raise FatalError(f"update()'s metric '{name}' is {np.shape(value)}, not one number.")
+    sequences, prioritized = data.batch_size, TABLE_KINDS[data.kind].prioritized
+    if prioritized and priorities is not None and np.size(priorities) != sequences:
+        raise FatalError(
+            f"update() gave priorities of {np.shape(priorities)} for {sequences} sequences."
+        )
+    return new_state, metrics, priorities
+
+
+def _without_stale_steps(batch: Batch, context: Context, max_lag: int) -> tuple[Batch, Nest]:
+    if not max_lag:
+        return batch, {}
+    stale = batch.valid & (context.trainer_steps - batch.version > max_lag)
+    acted = {name: acted & ~stale[..., None] for name, acted in batch.acted.items()}
+    return batch._replace(acted=acted), {"stale_fraction": jnp.mean(stale)}
+
+
+def provide_devices(num_devices: int, kind: str) -> None:
+    """For a trainer in this process: simulates CPU devices if JAX has not started yet."""
+    if num_devices > 1:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", num_devices)
+    devices = jax.devices("cpu" if kind == "cpu" else None)
+    if kind == "gpu" and devices[0].platform == "cpu":
+        raise UsageError("--trainer_device=gpu, but JAX finds no GPU.")
+    if len(devices) < num_devices:
+        raise UsageError(f"--trainer_devices={num_devices}, but JAX has only {devices}.")
+
+
+def require_finite(arrays: Mapping[str, np.ndarray], owner: str) -> None:
+    broken = [name for name, array in arrays.items() if not np.isfinite(array).all()]
+    if broken:
+        raise FatalError(f"{owner} {', '.join(broken[:8])} became NaN or infinite.")
+
+
+def named_arrays(nest: Nest) -> dict[str, Any]:
+    """Flattens a nest to leaves named by their paths. Checkpoints depend on these names."""
+    leaves, _ = jax.tree_util.tree_flatten_with_path(nest)
+    named = {"/".join(map(_path_part, path)): leaf for path, leaf in leaves}
+    if len(named) != len(leaves):
+        raise FatalError("Two arrays of the system's state have the same path.")
+    return named
+
+
+def from_named_arrays(template: Nest, arrays: Mapping[str, np.ndarray]) -> Nest:
+    """Undoes `named_arrays`, given a nest of the same shapes."""
+    wanted = named_arrays(template)
+    for name in sorted({*wanted, *arrays}):
+        need, have = (str(d[name].shape) if name in d else "nothing" for d in (wanted, arrays))
+        if need != have:
+            raise UsageError(
+                f"For '{name}' the checkpoint has {have}, but the system needs {need}."
+            )
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
+
+
+def _path_part(entry: Any) -> str:
+    return str(
+        next(getattr(entry, kind) for kind in ("key", "name", "idx") if hasattr(entry, kind))
+    )

@@ -1,0 +1,64 @@
+"""One adapter for each environment API. A new API is a file here, and a line in `_ADAPTERS`."""
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from mava_like.envs import names
+from mava_like.envs.adapters.base import Adapter, Factory
+from mava_like.envs.team import Team
+from mava_like.errors import UsageError, install_hint
+
+# The first that recognises an environment takes it.
+_ADAPTERS = (
+    "turns:TurnAdapter",
+    "parallel:ParallelAdapter",
+    "envpool:EnvPoolAdapter",
+    "vector:VectorAdapter",
+    "dm_env:DmEnvAdapter",
+    "tuples:TupleAdapter",
+    "plain:PlainAdapter",
+)
+
+
+def open_environment(
+    env: str | Factory | None,
+    kwargs: Mapping[str, Any] | None = None,
+    net_keys: Mapping[str, str] | None = None,
+    shared_weights: bool = True,
+) -> Adapter:
+    """Finds the environment, and makes one copy to learn its API, agents and spaces."""
+    try:
+        make: Factory = functools.partial(_offering, names.factory(env, kwargs or {}))
+        probe = make(num_envs=1)
+        adapter = _adapter_of(probe)
+        make, probe = adapter.adapt(make, probe)
+        agents, state_space = adapter.describe(probe)
+        probe.close()
+    except UsageError:
+        raise
+    except Exception as error:
+        given = f" with --env_kwargs={dict(kwargs)}" if kwargs else ""
+        raise UsageError(
+            f"--env: making the environment{given} failed: {type(error).__name__}: {error}"
+            + install_hint(error)
+        ) from error
+    return adapter(make, Team(agents, state_space, net_keys, shared_weights, adapter.turn_based))
+
+
+def _adapter_of(env: Any) -> type[Adapter]:
+    for name in _ADAPTERS:
+        if (adapter := pkgutil.resolve_name(f"{__name__}.{name}")).recognises(env):
+            return adapter
+    raise UsageError(
+        f"--env: {type(env).__name__} is no Gymnasium, PettingZoo or dm_env environment. It has "
+        "no observation_space and action_space, possible_agents, or observation_spec()."
+    )
+
+
+def _offering(make: Factory, **options: Any) -> Any:
+    """A factory gets `num_envs` and `seed` only if it names them."""
+    unwanted = {"num_envs", "seed"} - inspect.signature(make).parameters.keys()
+    return make(**{name: value for name, value in options.items() if name not in unwanted})

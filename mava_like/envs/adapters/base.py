@@ -1,0 +1,62 @@
+"""What an environment API must provide to be trained on."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from mava_like.envs.step import EnvBatch
+from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, Team
+
+Factory = Callable[..., Any]  # A batched environment's takes `num_envs`.
+Spaces = tuple[dict[Any, AgentSpaces], Any]  # Each agent's, and the global state's or None.
+
+
+@dataclasses.dataclass(frozen=True)
+class Adapter(abc.ABC):
+    """An environment, as it travels to the nodes. Each API has a subclass.
+
+    The methods that are not abstract suit a single agent.
+    """
+
+    make: Factory
+    team: Team
+    api: ClassVar[str]  # As `check` names it.
+    wrapper: ClassVar[Any] = None  # Converts each environment to the API of a parent class.
+    turn_based: ClassVar[bool] = False
+
+    @staticmethod
+    @abc.abstractmethod
+    def recognises(env: Any) -> bool:
+        """Whether an object that the user's factory made follows this API."""
+
+    @classmethod
+    def adapt(cls, make: Factory, env: Any) -> tuple[Factory, Any]:
+        """Converts the factory, and one environment that it made, to what the other methods take."""
+        if cls.wrapper is None:
+            return make, env
+        return functools.partial(_wrapped, cls.wrapper, make), cls.wrapper(env)
+
+    @staticmethod
+    def describe(env: Any) -> Spaces:
+        return {SINGLE_AGENT: AgentSpaces(env.observation_space, env.action_space)}, None
+
+    @abc.abstractmethod
+    def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
+        """Returns copies that are stepped together. `with_state` asks for their global state."""
+
+    def split(self, observation: Any) -> dict[Any, Any]:
+        """From the environment's own form of an observation to a dict by agent."""
+        return {SINGLE_AGENT: observation}
+
+    def split_info(self, info: Any) -> dict[Any, Any]:
+        return {SINGLE_AGENT: info}
+
+    def join(self, by_agent: Mapping[Any, Any]) -> Any:
+        """Undoes `split`."""
+        return by_agent[SINGLE_AGENT]
+
+
+def _wrapped(wrapper: Callable[[Any], Any], make: Factory, **options: Any) -> Any:
+    return wrapper(make(**options))

@@ -1,0 +1,85 @@
+"""Gymnasium environments with a tuple entry for each agent, as PettingZoo parallel ones."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from mava_like.envs.adapters.parallel import ParallelAdapter
+from mava_like.envs.spaces import MASK_KEY
+
+
+class _FromTuples:
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.metadata = env.metadata
+        self.possible_agents = [f"agent_{index}" for index in range(len(env.action_space))]
+        self.agents: list[str] = []
+
+    def observation_space(self, agent: str) -> Any:
+        return self._env.observation_space[self.possible_agents.index(agent)]
+
+    def action_space(self, agent: str) -> Any:
+        return self._env.action_space[self.possible_agents.index(agent)]
+
+    def state(self) -> Any:
+        return self._env.unwrapped.state()
+
+    def reset(self, seed: int | None = None) -> tuple[Any, Any]:
+        self.agents = self.possible_agents
+        observation, info = self._env.reset(seed=seed)
+        return self._by_agent(observation), _split_info(self.agents, info)
+
+    def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
+        # The tuple has no gaps, so an agent that has ended repeats its last action.
+        self._actions = {**getattr(self, "_actions", {}), **actions}
+        observation, *numbers, info = self._env.step(
+            tuple(self._actions[agent] for agent in self.possible_agents)
+        )
+        count = len(self.possible_agents)
+        reward, terminated, truncated = (self._by_agent(np.broadcast_to(x, count)) for x in numbers)
+        observation, infos = self._by_agent(observation), _split_info(self.possible_agents, info)
+        self.agents = [a for a in self.agents if not terminated[a] and not truncated[a]]
+        return observation, reward, terminated, truncated, infos
+
+    def render(self) -> Any:
+        return self._env.render()
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _by_agent(self, values: Any) -> dict[str, Any]:
+        pairs = zip(self.possible_agents, values, strict=True)
+        return {agent: value for agent, value in pairs if agent in self.agents}
+
+
+class TupleAdapter(ParallelAdapter):
+    """A team in a `gymnasium.Env`, such as level-based foraging."""
+
+    api, wrapper = "Gymnasium, a tuple entry for each agent", _FromTuples
+
+    @staticmethod
+    def recognises(env: Any) -> bool:
+        """One agent may have tuples for spaces too. Only a team has a reward for each entry."""
+        both = getattr(env, "observation_space", ()), getattr(env, "action_space", ())
+        if not all(isinstance(x, spaces.Tuple) for x in both) or len(both[0]) != len(both[1]):
+            return False
+        _, info = env.reset(seed=0)
+        mask = info.get(MASK_KEY)
+        mask = None if mask is None else tuple(np.asarray(part, np.int8) for part in mask)
+        return np.shape(env.step(env.action_space.sample(mask))[1]) == (len(both[1]),)
+
+    def split(self, observation: Any) -> dict[Any, Any]:
+        return dict(zip(self.team.agent_spaces, observation, strict=True))
+
+    def split_info(self, info: Any) -> dict[Any, Any]:
+        return _split_info(self.team.agent_spaces, info)
+
+    def join(self, by_agent: Mapping[Any, Any]) -> Any:
+        return tuple(by_agent[agent] for agent in self.team.agent_spaces)
+
+
+def _split_info(agents: Any, info: Any) -> dict[str, Any]:
+    masks = info.get(MASK_KEY) if info else None
+    return {} if masks is None else {a: {MASK_KEY: m} for a, m in zip(agents, masks, strict=True)}

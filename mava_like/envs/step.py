@@ -1,0 +1,84 @@
+"""The one interface that every environment API is adapted to."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mava_like.batch import Action, Array, Observations, TeamSpec
+from mava_like.errors import FatalError
+
+
+class TeamObservation(NamedTuple):
+    """What a team sees before a step."""
+
+    observation: Observations
+    state: Array
+
+
+class Step(NamedTuple):
+    """What one step of E environments gave.
+
+    An environment whose episode has ended does one of two things. It shows the last observation,
+    and spends its next step, which is not `valid`, on the reset. Or it shows the next episode's
+    first observation at once, and the last one is in `final`.
+    """
+
+    observed: TeamObservation  # What to act on next.
+    first: np.ndarray  # [E]; `observed` begins an episode.
+    reward: dict[str, np.ndarray]  # [E, N] for each group
+    discount: dict[str, np.ndarray]
+    acted: dict[str, np.ndarray]
+    valid: np.ndarray  # [E]
+    last: np.ndarray  # [E]; this step ended an episode.
+    final: TeamObservation | None = None
+    left: dict[str, np.ndarray] | None = None  # In a turn-based game, agents whose episode ended.
+
+
+class EnvBatch(Protocol):
+    """Copies of an environment, stepped together. What it returns is never changed afterwards."""
+
+    num_envs: int
+
+    def reset(self, seed: int) -> TeamObservation: ...
+
+    def step(self, actions: dict[str, Action]) -> Step: ...
+
+    def close(self) -> None: ...
+
+
+def check_finite(step: Step, spec: TeamSpec) -> None:
+    """Ends the run on NaN or infinity from an environment, before anything is learned from it."""
+    fields = {"reward": list(step.reward.values())}
+    for observed in (step.observed, step.final) if step.final else (step.observed,):
+        fields.setdefault("observation", []).extend(
+            each.features[..., spec.groups[name].num_pixels :].view(np.float32)
+            for name, each in observed.observation.items()
+        )
+        fields.setdefault("global state", []).append(observed.state)
+    for name, arrays in fields.items():
+        if not all(np.isfinite(array).all() for array in arrays if array.size):
+            raise FatalError(f"The environment's {name} holds NaN or infinity.")
+
+
+def return_fields(agent_returns: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """The fields that a record has for each agent of a team."""
+    fields = {f"return/{agent}": float(value) for agent, value in agent_returns}
+    return fields if len(fields) > 1 else {}
+
+
+class ReturnTracker:
+    """Adds up each agent's reward over the running episodes."""
+
+    def __init__(self, num_envs: int, num_agents: int) -> None:
+        self._sums = np.zeros((num_envs, num_agents))
+
+    def add(self, step: Step) -> np.ndarray:
+        """Returns `[episodes, agents]` returns of the episodes that this step ended."""
+        self._sums += np.concatenate(list(step.reward.values()), axis=1)
+        return self.take(step.last)
+
+    def take(self, ended: np.ndarray) -> np.ndarray:
+        finished = self._sums[ended]
+        self._sums[ended] = 0
+        return finished

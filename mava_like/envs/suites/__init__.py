@@ -1,0 +1,1 @@
+"""Libraries of tasks, one file each. `envs/names.py` gives each its prefix in `--env`."""

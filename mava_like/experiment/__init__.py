@@ -1,0 +1,1 @@
+"""From settings, through a plan of plain values, to the training graph."""

@@ -1,0 +1,98 @@
+"""The settings of an experiment. Each is a flag of `mava-like train`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from mava_like import settings
+from mava_like.launchers import is_installed
+from mava_like.runs.folder import saved_settings
+from mava_like.settings import setting
+
+MAX_EXECUTORS = 1024
+DEFAULT_MAX_STEPS = 1_000_000
+_ENV_HELP = """A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, vizdoom/SCENARIO, ALE/GAME,
+envpool/TASK, a built-in task, or a class or factory as file.py:name or module:name."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """A system, an environment, and how to run them. None takes a default that suits the machine."""
+
+    system: Any = setting("ppo", "A system's name, or your own as file.py:Name.", fixed=True)
+    env: Any = setting(None, _ENV_HELP, fixed=True)
+    env_kwargs: dict[str, Any] = setting({}, "JSON, passed to the environment.")
+    system_config: dict[str, Any] = setting({}, "Fields of the system's config.", has_flag=False)
+    shared_weights: bool = setting(True, "Agents with equal spaces share a network.", fixed=True)
+    agent_net_keys: dict[str, str] = setting(
+        {}, "JSON from agent to network name; overrides shared_weights.", fixed=True
+    )
+
+    launcher: str = setting("auto", "auto, launchpad, ray or inline.")
+    ray_address: str | None = setting(None, "Joins this Ray cluster.")
+    run_dir: str | None = setting(None, "The run's folder. If it holds a run, that run goes on.")
+    seed: int = setting(0, "Every node's seed is derived from it.", minimum=0)
+    num_executors: int | None = setting(
+        None, "Nodes that step environments.", minimum=1, maximum=MAX_EXECUTORS
+    )
+    envs_per_executor: int | None = setting(
+        None, "Environments behind one policy call.", minimum=1, maximum=2**16
+    )
+    variable_update_period: int = setting(
+        16, "Policy calls between an executor's fetches; 0 waits for the newest at each.", minimum=0
+    )
+    inference: Literal["local", "central"] = setting(
+        "local", "local: each executor runs the policy. central: one node does, on a GPU if it can."
+    )
+    trainer_threads: int | None = setting(
+        None, "By default, the cores that the executors leave.", minimum=1, maximum=1024
+    )
+    trainer_devices: int = setting(1, "Each batch is split over this many.", minimum=1, maximum=64)
+    trainer_device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes a GPU if it can.")
+
+    max_steps: int | None = setting(
+        None, f"Executor steps of the whole run; {DEFAULT_MAX_STEPS:,} with no limit.", minimum=1
+    )
+    max_seconds: float | None = setting(None, "Seconds of this launch.", above=0)
+    stop_at_return: float | None = setting(None, "Ends the run at this evaluation return.")
+    limits: dict[str, float] = setting({}, "Counts that end the run.", has_flag=False)
+
+    eval_interval: int | None = setting(
+        None, "Executor steps between evaluations; by default, whenever one is cheap.", minimum=1
+    )
+    eval_episodes: int = setting(10, "Episodes in one evaluation.", minimum=1)
+    eval_episode_steps: int = setting(30_000, "Cuts an evaluation's episode off.", minimum=1)
+    log_interval: int | None = setting(
+        None, "Trainer steps between trainer records: 1 on-policy, 100 with replay.", minimum=1
+    )
+    executor_log_interval: int = setting(2000, "Steps between executor records.", minimum=1)
+    sinks: tuple[Any, ...] = setting((), "More places for records: csv, wandb or file.py:name.")
+
+    checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", minimum=0)
+    keep_checkpoints: int = setting(3, "Checkpoints to keep, besides the best.", minimum=1)
+    checkpoint_replay: bool = setting(False, "Saves replay in each checkpoint too.")
+    max_restarts: int = setting(3, "Restarts of one node before the run fails.", minimum=0)
+    stall_seconds: float = setting(120.0, "Silence after which a node counts as dead.", minimum=1)
+
+    _TOPICS: ClassVar = {
+        "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
+        "num_executors launcher",
+        "Teams": "shared_weights agent_net_keys",
+        "Evaluation": "eval_interval eval_episodes eval_episode_steps",
+        "Records": "log_interval executor_log_interval sinks",
+        "Checkpoints and faults": "checkpoint_seconds keep_checkpoints checkpoint_replay "
+        "max_restarts stall_seconds",
+        "Speed and hardware": "envs_per_executor variable_update_period inference trainer_device "
+        "trainer_devices trainer_threads ray_address",
+    }
+
+    @classmethod
+    def from_run(cls, run_dir: str | Path, /, **changes: Any) -> "Experiment":
+        """Returns the experiment that a run folder holds, with `changes` applied."""
+        # A run may go on at another place, where its cluster or its launcher is not to be had.
+        values = saved_settings(run_dir, {"ray_address": None, **changes})
+        is_kept = "launcher" in changes
+        if not is_kept and (values["ray_address"] or not is_installed(values["launcher"])):
+            values["launcher"] = "auto"
+        known = {*changes, *cls.__dataclass_fields__}
+        return settings.build(cls, {name: value for name, value in values.items() if name in known})

@@ -1,0 +1,90 @@
+"""Refuses, before anything starts, a run that could not work or would not fit."""
+
+import jax
+
+from mava_like.batch import Nest
+from mava_like.compute.learner import named_arrays
+from mava_like.errors import UsageError
+from mava_like.experiment.config import Experiment
+from mava_like.host import machine
+from mava_like.replay.table import TABLE_KINDS, TableSpec
+from mava_like.runs import arrays
+from mava_like.system import DataSpec, System
+
+# courier's limit, less some room. It holds for every launcher, so that a run can move between them.
+_MAX_MESSAGE_BYTES = 2 * 10**9
+_EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
+# Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
+_ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
+_ARRAY_OVERHEAD_BYTES = 40
+
+
+def check_data(system: System, experiment: Experiment) -> None:
+    if not isinstance(data := getattr(system, "data", None), DataSpec):
+        raise UsageError("--system: its constructor must set `self.data` to a DataSpec.")
+    if data.kind not in TABLE_KINDS:
+        raise UsageError(f"--system: a DataSpec's kind is one of {list(TABLE_KINDS)}.")
+    if data.batch_size % experiment.trainer_devices:
+        raise UsageError(
+            f"--trainer_devices={experiment.trainer_devices} does not divide the "
+            f"{data.batch_size} sequences of a batch. Change --batch_size."
+        )
+    if TABLE_KINDS[data.kind].spans_episodes and data.burn_in:
+        raise UsageError("--system: a queue's rollouts have no burn-in.")
+    if not 1 <= data.stride <= data.length:
+        raise UsageError(
+            f"A stride of {data.stride} would skip steps of sequences of {data.length}."
+        )
+
+
+def check_types(state: Nest, policy: Nest) -> None:
+    leaves = *named_arrays(state).items(), *named_arrays(policy).items()
+    for dtype, name in {leaf.dtype: name for name, leaf in leaves}.items():
+        if not arrays.can_hold(dtype):
+            is_key = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+            advice = "Keep its jax.random.key_data()." if is_key else "Use another type."
+            raise UsageError(f"--system: a checkpoint cannot hold '{name}' as {dtype}. {advice}")
+
+
+def check_weights(state: Nest, policy: Nest) -> None:
+    """A checkpoint takes both in one message."""
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, policy)))
+    _check_message("The weights and the optimiser's state", size, "--hidden_sizes")
+
+
+def check_messages(table: TableSpec, experiment: Experiment) -> None:
+    _check_message("A batch", table.sample_size * table.item_bytes, "--batch_size")
+    block = (experiment.envs_per_executor or 1) * table.item_bytes
+    _check_message("An executor's block", block, "--envs_per_executor")
+
+
+def _check_message(what: str, size: int, flag: str) -> None:
+    if size > _MAX_MESSAGE_BYTES:
+        raise UsageError(
+            f"{what} would take {size / 1e9:,.1f} GB, and the limit is "
+            f"{_MAX_MESSAGE_BYTES / 1e9:g} GB. Lower {flag}."
+        )
+
+
+def check_executors(experiment: Experiment) -> None:
+    fitting = machine.memory_bytes() // _EXECUTOR_BYTES
+    are_processes_here = experiment.launcher != "inline" and not experiment.ray_address
+    if are_processes_here and (experiment.num_executors or 1) > fitting:
+        raise UsageError(
+            f"--num_executors={experiment.num_executors}, but this machine's memory holds "
+            f"{fitting} at most. Raise --envs_per_executor instead, or join a cluster."
+        )
+
+
+def replay_bytes(table: TableSpec, launcher: str) -> int:
+    """Returns the memory that a full replay takes, if the machine has as much."""
+    copies = 2 if table.exportable and launcher == "launchpad" else 1
+    overhead = _ITEM_OVERHEAD_BYTES.get(launcher, _ARRAY_OVERHEAD_BYTES)
+    needed = table.capacity * (copies * table.item_bytes + overhead)
+    if needed > (memory := machine.memory_bytes()):
+        flag = "--batch_size" if table.kind.on_policy else "--replay_size"
+        raise UsageError(
+            f"Replay would take {needed / 1e9:,.1f} GB, but this machine has "
+            f"{memory / 1e9:,.1f} GB. Lower {flag}."
+        )
+    return needed

@@ -1,0 +1,58 @@
+"""TimeShares the machine's cores, memory and GPUs among the nodes."""
+
+import os
+from typing import Any
+
+from mava_like.experiment.plan import Plan
+from mava_like.host import machine
+
+# One heap of huge pages, which keeps up to 2 GB that has been freed.
+_REUSING_ALLOCATOR = {"arena_max": 1, "mmap_max": 0, "trim_threshold": 2**31, "hugetlb": 1}
+
+
+def trainer_options(plan: Plan) -> dict[str, Any]:
+    settings = plan.experiment
+    shares_gpu = settings.inference == "central" and settings.trainer_devices == 1
+    return {
+        "device": settings.trainer_device,
+        "num_devices": settings.trainer_devices,
+        "gpu_share": 0.5 if shares_gpu else 1.0,
+        "threads": settings.trainer_threads or _trainer_threads(plan),
+        "env": allocator_variables(plan),
+    }
+
+
+def allocator_variables(plan: Plan) -> dict[str, str]:
+    """For nodes that handle whole batches of images, and run none of an environment's threads.
+
+    glibc would map each such buffer anew, and the kernel would fault in and clear every page.
+    It reads its settings when a process starts, so they take effect only under Launchpad.
+    """
+    if not plan.system.spec.has_images or "GLIBC_TUNABLES" in os.environ:
+        return {}
+    settings = (f"glibc.malloc.{name}={value}" for name, value in _REUSING_ALLOCATOR.items())
+    return {"GLIBC_TUNABLES": ":".join(settings)}
+
+
+def inference_options(plan: Plan) -> dict[str, Any]:
+    return {
+        # `auto`, because under Ray a trainer on several GPUs may leave none.
+        "device": "cpu" if plan.experiment.trainer_device == "cpu" else "auto",
+        "gpu_share": 0.5,
+        "threads": max(spare_cores(plan) // 2, 1),
+    }
+
+
+def spare_cores(plan: Plan) -> int:
+    """Each executor has one thread, and the other nodes mostly wait."""
+    return machine.cores() - (plan.experiment.num_executors or 1)
+
+
+def _trainer_threads(plan: Plan) -> int | None:
+    if plan.experiment.ray_address:
+        return None  # Its machine may be another.
+    executors_wait_for_it = plan.table.kind.on_policy and not plan.system.data.max_policy_lag
+    # Convolutions are most of the work, wherever the executors stand.
+    if executors_wait_for_it or plan.system.spec.has_images:
+        return machine.cores()
+    return min(max(spare_cores(plan), 2), machine.cores())  # No executor works all the time.

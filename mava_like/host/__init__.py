@@ -1,0 +1,1 @@
+"""This machine: its cores, memory, ports and console, and the user's code on it."""

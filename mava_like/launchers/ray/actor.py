@@ -1,0 +1,88 @@
+"""The Ray actor that runs a node, and messages to it."""
+
+import dataclasses
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import exceptions
+
+from mava_like.errors import CallError
+from mava_like.graph.runtime import Call, NotReady
+from mava_like.launchers.node_server import Assignment, NodeServer
+from mava_like.launchers.process_variables import LOGS_TO_FILE
+from mava_like.launchers.ray import user_code
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """What depends on where the actor runs."""
+
+    driver: str  # The id of the launcher's machine.
+    working_dir: str
+    log_path: Path | None
+    user_files: Mapping[str, bytes]
+    env: Mapping[str, str]
+
+
+class NodeActor:
+    """Sets up a Ray worker as a node's process, and passes requests to its `NodeServer`."""
+
+    def __init__(self, assignment: Assignment, incarnation: int, prefix: str, site: Site) -> None:
+        os.environ.update(site.env)
+        os.environ[LOGS_TO_FILE] = "1" if site.log_path else ""
+        at_driver = ray.get_runtime_context().get_node_id() == site.driver
+        # Inside Ray's own folder, which is cleared with the cluster however this process ends.
+        machine: Any = ray._private.worker._global_node
+        folder = Path(tempfile.mkdtemp(prefix="mava_like_", dir=machine.get_session_dir_path()))
+        if at_driver and os.path.isdir(site.working_dir):
+            os.chdir(site.working_dir)
+        else:
+            user_code.unpack(site.user_files, folder)
+            assignment = dataclasses.replace(assignment, import_path=[str(folder)])
+        writes_directly = at_driver and site.log_path is not None and site.log_path.exists()
+        log_path = site.log_path if writes_directly and site.log_path else folder / "output.log"
+        with log_path.open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, closefd=False) for fd in (1, 2))
+        self._prefix = prefix
+        self._peers: dict[str, Any] = {}
+        self._server = NodeServer(
+            assignment, incarnation, self._send, None if writes_directly else log_path
+        )
+
+    def request(self, method: str, *args: Any) -> Any:
+        return getattr(self._server, method)(*args)
+
+    def _send(self, call: Call, seconds: float) -> Any:
+        try:
+            if (peer := self._peers.get(call.node)) is None:
+                peer = self._peers[call.node] = _find(self._prefix + call.node)
+            return request(peer, "answer", (call,), seconds).unwrap(call.node)
+        except exceptions.RayActorError:
+            self._peers.pop(call.node, None)  # Its next life has the same name.
+            raise NotReady from None
+
+
+def _find(name: str) -> Any:
+    try:
+        return ray.get_actor(name)
+    except ValueError:
+        raise NotReady from None
+
+
+def request(actor: Any, method: str, args: tuple[Any, ...], seconds: float) -> Any:
+    """Arrays inside the arguments and the answer go through Ray's shared memory, uncopied."""
+    try:
+        timeout = None if math.isinf(seconds) else seconds
+        return ray.get(actor.request.remote(method, *args), timeout=timeout)
+    except exceptions.GetTimeoutError:
+        raise CallError(f"No answer within {seconds:.3g} s.") from None
+    except (exceptions.ActorUnavailableError, exceptions.ObjectLostError):
+        raise NotReady from None

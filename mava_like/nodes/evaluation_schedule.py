@@ -1,0 +1,79 @@
+"""Decides which weights are evaluated, and when."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from mava_like.graph import runtime
+from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, VariableSourceHandle
+from mava_like.nodes.variables import POLICY, Variable
+from mava_like.rollout.query import Counts
+
+# Without an interval, the run takes this many steps for each of the evaluator's. Counting steps
+# instead of seconds keeps `inline` repeatable.
+_STEPS_PER_EVALUATOR_STEP = 5
+
+Due = tuple[Variable, list[dict[str, Any]]]  # Weights, and the labels of the records that they get.
+
+
+@dataclasses.dataclass
+class EvaluationSchedule:
+    """The trainer asks it which weights to keep, and the evaluator which to play next.
+
+    With an interval, the first weights at or after each multiple are due. The variable source keeps
+    them until they are played. Without one, the newest are due once the run has gone on long enough.
+    """
+
+    interval: int | None
+    variable_source: VariableSourceHandle
+    counter: CounterHandle
+    metrics: MetricsHandle
+    _last_step: int | None = None  # The last multiple that this node has dealt with.
+    _last_version: int | None = None
+    _due_at_progress: float = 0.0
+
+    def steps_reached(self, counts: Counts) -> list[int]:
+        """For the trainer: the multiples that the weights of these counts stand for."""
+        if not self.interval:
+            return []
+        steps = int(counts["executor_steps"])
+        first = (self._after(steps - 1) // self.interval + 1) * self.interval
+        due = list(range(first, steps + 1, self.interval))
+        self._last_step = max(due, default=self._last_step)
+        return due
+
+    def wait_for_next(self) -> Due:
+        if self.interval:
+            return runtime.wait_until(self._next_kept)
+        runtime.wait_until(lambda: self.counter.wait_for_progress(self._due_at_progress))
+        return self._newest(self._last_version), [{}]
+
+    def note_played(self, policy: Variable, evaluator_steps: int) -> None:
+        progress = policy.counts["executor_steps"] + policy.counts["trainer_steps"]
+        self._due_at_progress = progress + _STEPS_PER_EVALUATOR_STEP * evaluator_steps
+        self._last_version = policy.version
+
+    def remaining(self) -> Iterator[Due]:
+        """At the end of a run: the weights that are still kept, then the final ones."""
+        if self.interval:
+            yield from iter(self._next_kept, None)
+        yield self._newest(None), [{"final": True}]
+
+    def _next_kept(self) -> Due | None:
+        if self._last_step is None:
+            self._newest(None)  # Weights come after a restore, so the metrics are rewound too.
+        if (snapshot := self.variable_source.oldest_snapshot(self._after(-1))) is None:
+            return None
+        steps, policy = snapshot
+        self._last_step = steps[-1]
+        return policy, [{"eval_step": step} for step in steps]
+
+    def _after(self, default: int) -> int:
+        """After a resume or a restart, the schedule goes on from the last record."""
+        if self._last_step is None:
+            scored = self.metrics.last_eval_step()
+            self._last_step = default if scored is None else scored
+        return self._last_step
+
+    def _newest(self, known_version: int | None) -> Variable:
+        return runtime.wait_until(lambda: self.variable_source.fetch(POLICY, known_version, True))

@@ -1,0 +1,1 @@
+"""Steps environments and cuts what they did into sequences. It needs no JAX."""

@@ -1,0 +1,52 @@
+"""The environments behind one policy call, with the record of what they did."""
+
+import numpy as np
+import tree
+
+from mava_like.batch import Array
+from mava_like.envs.step import ReturnTracker, check_finite
+from mava_like.rollout.query import ActorState, Decision, Query
+from mava_like.rollout.recorders import Recorder, TurnRecorder
+from mava_like.rollout.spec import RolloutSpec
+
+
+class EnvLoop:
+    """Takes turns with a policy: `query` asks for actions, and `advance` takes them."""
+
+    def __init__(self, spec: RolloutSpec, num_envs: int) -> None:
+        self._team = spec.environment.team.spec
+        self._envs = spec.environment.make_batch(num_envs, spec.data.uses_state)
+        self.num_envs = count = self._envs.num_envs
+        self._recorder = (TurnRecorder if self._team.turn_based else Recorder)(spec, count)
+        self._actor = ActorState(tree.map_structure(lambda x: x.repeat(count, 0), spec.carry))
+        self._tracker = ReturnTracker(count, len(self._team.agents))
+        self._first = np.ones(count, bool)
+        self._steps = 0
+        self._returns: list[np.ndarray] = []
+
+    def reset(self, seed: int) -> None:
+        self._actor.reseed(seed)
+        self._observed = self._envs.reset(seed)
+
+    def query(self, context: Array) -> Query:
+        return self._actor.query(self._observed.observation, self._first, context)
+
+    def advance(self, decision: Decision, version: int, is_recorded: bool = True) -> None:
+        """Steps the environments with the answer to the last `query`."""
+        step = self._envs.step(decision.actions)
+        check_finite(step, self._team)
+        if is_recorded:
+            self._recorder.add_step(self._observed, decision, version, step)
+        self._observed, self._first = step.observed, step.first
+        self._actor.carry = decision.next_carry
+        self._steps += np.count_nonzero(step.valid)
+        self._returns.append(self._tracker.add(step))
+
+    def flush(self) -> tuple[np.ndarray, int, np.ndarray]:
+        """Returns the items, the number of steps and the `[episodes, agents]` returns that are new."""
+        steps, returns = int(self._steps), np.concatenate(self._returns)
+        self._steps, self._returns = 0, []
+        return self._recorder.flush(self._observed), steps, returns
+
+    def close(self) -> None:
+        self._envs.close()

@@ -1,0 +1,214 @@
+"""The command and the launch scripts, as users run them."""
+
+import json
+import os
+import pty
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, TOY_FLAGS, records, status
+
+import mava_like
+from mava_like import UsageError
+from mava_like.cli import training
+from mava_like.cli.experiment_flags import read_experiment
+from mava_like.errors import HelpRequested
+from mava_like.experiment.plan import make_plan
+from mava_like.systems import BUILT_IN
+
+
+def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
+    process_launcher, start, tmp_path
+):
+    run_dir = tmp_path / "my run"
+    command = start(
+        "train",
+        "--env=CartPole-v1",
+        f"--launcher={process_launcher}",
+        "--num_executors=2",
+        "--max_steps=3e4",
+        f"--run_dir={run_dir}",
+    ).finish()
+    assert command.out == ""
+    ours = r"Training |Launcher: |\d:\d\d:\d\d \| |Finished |[\d,]+ steps, |Bottleneck: |To \w+: "
+    assert all(re.match(ours, line) for line in command.err.splitlines()), command.err
+    assert f"evaluate --run_dir='{run_dir}'" in command.err
+    returns = [record["mean_return"] for record in records(run_dir, "executor")]
+    assert returns[-1] > 3 * returns[0]
+
+    result = json.loads(
+        start("evaluate", "--run_dir", run_dir, "--checkpoint=best", "--episodes=3", "--json")
+        .finish()
+        .out
+    )
+    assert result.keys() == {"episodes", "mean_return", "std_return", "agent_returns"}
+    assert result["episodes"] == 3 and result["mean_return"] > 100
+
+    before = status(run_dir)["counts"]
+    resumed = start(
+        "train", f"--run_dir={run_dir}", "--launcher=inline", "--max_steps=36_000"
+    ).finish()
+    assert f"Resuming from the checkpoint at {before['executor_steps']:,} steps" in resumed.err
+    assert status(run_dir)["counts"]["trainer_steps"] > before["trainer_steps"]
+
+
+def test_a_script_with_its_own_classes_runs_its_own_graphs_in_turn(
+    process_launcher, start, tmp_path
+):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import mava_like\n"
+        "class Point:\n"
+        "    def __init__(self, x): self.x = x\n"
+        "class Maker:\n"
+        "    def make(self, x): return Point(x)\n"
+        "class User:\n"
+        "    def __init__(self, maker, scale): self.point = maker.make(scale(2))\n"
+        "    def run(self): pass\n"
+        "    def close(self): return self.point\n"
+        "for factor in (3, 4):\n"
+        "    program = mava_like.Program()\n"
+        "    program.add('user', User, program.add('maker', Maker), lambda x: factor * x)\n"
+        f"    print(mava_like.launch(program, '{process_launcher}').results['user'].x)\n"
+    )
+    assert start("--a_foreign_flag", script=script).finish().out.split() == ["6", "8"]
+
+
+def test_the_script_with_a_node_of_its_own(start, tmp_path):
+    arguments = "--launcher=inline", "--max_steps=6000", "--probe_seconds=0.1", "--run_dir=run"
+    start(*arguments, script=ROOT / "launch" / "custom_node.py").finish()
+    assert records(tmp_path / "run", "probe")[0]["weight_norm"] > 0
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeypatch):
+    if module := {"dmpo": "dm_control", "appo": "vizdoom"}.get(name):
+        pytest.importorskip(module)
+    plans = []
+
+    def plan_only(main, **defaults):
+        plans.append(make_plan(read_experiment(["--seed=4"], defaults)[0]))
+
+    monkeypatch.setattr(mava_like, "run_script", plan_only, raising=False)
+    runpy.run_path(str(ROOT / "launch" / f"train_{name}.py"), run_name="__main__")
+    assert [(plan.experiment.system, plan.experiment.seed) for plan in plans] == [(name, 4)]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "launch" / "paper").iterdir()), ids=lambda path: path.stem
+)
+def test_the_papers_flag_files(path):
+    experiment, _ = read_experiment([f"--flagfile={path}", "--env=Pendulum-v1"])
+    assert make_plan(experiment).experiment.system == path.stem
+
+
+def test_graph_prints_the_program_and_writes_nothing(tmp_path, capsys):
+    training.graph([*TOY_FLAGS, "--num_executors=3", f"--run_dir={tmp_path}/run"])
+    assert re.search(
+        r"executor/2 +Executor +cpu +counter, metrics, replay, variable_source",
+        capsys.readouterr().out,
+    )
+    training.graph([*TOY_FLAGS, "--format=mermaid"])
+    assert capsys.readouterr().out.startswith("flowchart LR")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--system=pppo", "Did you mean ppo"),
+        ("--env=Cartpole-v1", "Did you mean CartPole-v1"),
+        ("--env=missing.py:Env", "no file"),
+        ("--max_step=5", "Did you mean --max_steps"),
+        ("--max_steps=1.5", "--max_steps takes a whole number"),
+        ("--discount=2", "--discount must be at most 1"),
+        ("--learning_rate=nan", "--learning_rate takes a finite number"),
+        ("--hidden_sizes=64,0", "--hidden_sizes must be at least 1"),
+        ("--env_kwargs={a:1}", "--env_kwargs takes JSON"),
+        ('--env_kwargs={"a":1}', "--env_kwargs=.*unexpected keyword"),
+        ("--launcher=rey", "Did you mean ray"),
+        ("--flagfile=missing", "cannot read"),
+        ("--env=pettingzoo.classic.tictacto_v3", "Did you mean pettingzoo.classic.tictactoe_v3"),
+        ("--env=vizdom/basic", "Did you mean vizdoom/basic"),
+        ("--env=json:JSONEncoder", "is no Gymnasium, PettingZoo or dm_env"),
+        ("--system=sac", "--system: sac needs continuous actions.*Try ppo"),
+        ("--sinks=cvs", "Did you mean csv"),
+        ("--num_executors=1025", "--num_executors must be at most 1,024"),
+        ("--hidden_sizes=1e5,1e5", "limit is 2 GB. Lower --hidden_sizes"),
+        ("--batch_size=1073741824", "limit is 2 GB. Lower --batch_size"),
+        ("stray", "Unexpected argument"),
+    ],
+)
+def test_mistakes_name_the_flag(argument, message):
+    with pytest.raises(UsageError, match=message):
+        training.graph(["--env=CartPole-v1", argument])
+
+
+def test_a_missing_extra_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vizdoom", None)
+    with pytest.raises(UsageError, match=r"pip install 'mava-like\[vizdoom\]'"):
+        training.graph(["--env=vizdoom/basic"])
+
+
+def test_wrong_use_exits_with_2_and_no_traceback(start, tmp_path):
+    assert (
+        start("train", "--system=PPO").finish(2).err
+        == "Error: --env is needed, for example --env=CartPole-v1.\n"
+    )
+    assert "Did you mean train" in start("trian").finish(2).err
+    assert "no Ray answers" in start("train", *TOY_FLAGS, "--ray_address=127.0.0.1:1").finish(2).err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_flag_files_as_people_save_them(encoding, tmp_path):
+    text = "--system=MAPPO \r\n\r\n# note\r\n  --max_steps=1e6\r\n--hidden_sizes=32, 16\r\n--recurrent\r\n"
+    (tmp_path / "flags").write_bytes(text.encode(encoding))
+    experiment, _ = read_experiment(["--flagfile", f"{tmp_path}/flags", "--env=two_step_game"])
+    settings = make_plan(experiment).experiment
+    assert (settings.system, settings.max_steps) == ("mappo", 10**6)
+    assert (settings.system_config["hidden_sizes"], settings.system_config["recurrent"]) == (
+        (32, 16),
+        True,
+    )
+
+
+def test_flag_files_pasted_from_a_shell(tmp_path):
+    lines = (
+        "--env_kwargs='{\"a\": 1}' \\",
+        '--run_dir "my runs"',
+        "--seed = 3",
+        "--stop_at_return -5",
+    )
+    (tmp_path / "flags").write_text("\n".join(lines))
+    given, _ = read_experiment([f"--flagfile={tmp_path}/flags"])
+    assert (given.env_kwargs, given.run_dir, given.seed, given.stop_at_return) == (
+        {"a": 1},
+        "my runs",
+        3,
+        -5,
+    )
+
+
+def test_help_lists_the_systems_own_settings():
+    with pytest.raises(HelpRequested, match=r"(?s)--max_steps.*--burn_in=4"):
+        training.train(["--system=r2d2", "--help"])
+
+
+def test_a_terminal_gets_a_live_display(tmp_path):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "mava_like", "train", *TOY_FLAGS, "--launcher=inline"]
+    env = {**os.environ, "TERM": "xterm", "COLUMNS": "200"}
+    line = rb"steps \| [\d,]+/s \| return 5.0 .* policy lag .* left"
+    process, shown = subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=env), b""
+    os.close(theirs)
+    try:
+        while not re.search(line, re.sub(rb"\x1b\[[\d;]*m", b"", shown)):  # Without the colours.
+            shown += os.read(ours, 4096)
+    finally:
+        process.kill()
+        process.wait()
+        os.close(ours)
+    assert b"\x1b[2K" in shown  # The line is erased and drawn again.

@@ -1,0 +1,18 @@
+import sys
+
+import pytest
+from support import TOY_FLAGS
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The cache's place is that on Linux.")
+def test_a_second_run_compiles_nothing(start, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    (tmp_path / "script.py").write_text(
+        "import jax, mava_like\n"
+        "jax.monitoring.register_event_listener(lambda event, **_: print(event))\n"
+        "mava_like.run_script(mava_like.train, launcher='inline', max_steps=200)\n"
+    )
+    options = {"script": tmp_path / "script.py", "env": {"XDG_CACHE_HOME": str(tmp_path / "cache")}}
+    first, second = (start(*TOY_FLAGS, f"--seed={n}", **options).finish().out for n in (0, 1))
+    assert first.count("cache_misses") == second.count("cache_hits") >= 4
+    assert "cache_misses" not in second
