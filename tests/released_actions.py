@@ -1,7 +1,7 @@
 """The actions of a saved policy on fixed observations.
 
-`python tests/released_actions.py tests/fixtures/format_N` records them beside that folder. Run it once, with
-the version that wrote the runs.
+`python tests/released_actions.py tests/fixtures/format_N` records those of new runs beside that
+folder. Run it with the version that wrote the runs.
 """
 
 import json
@@ -41,9 +41,11 @@ def recorded_in(runs):
 
 if __name__ == "__main__":
     runs = Path(sys.argv[1])
-    lines = [
-        f' "{run.name}/{checkpoint}": {json.dumps(actions_of(run, checkpoint))}'
-        for run in sorted(runs.iterdir())
-        for checkpoint in ("latest", "best")
-    ]
-    recorded_in(runs).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path = recorded_in(runs)
+    recorded = json.loads(path.read_text()) if path.exists() else {}
+    for run in sorted(runs.iterdir()):
+        for checkpoint in ("latest", "best"):
+            if (name := f"{run.name}/{checkpoint}") not in recorded:
+                recorded[name] = actions_of(run, checkpoint)
+    lines = [f' "{name}": {json.dumps(actions)}' for name, actions in recorded.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

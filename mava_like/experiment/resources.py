@@ -1,4 +1,4 @@
-"""TimeShares the machine's cores, memory and GPUs among the nodes."""
+"""Shares the machine's cores, memory and GPUs among the nodes."""
 
 import os
 from typing import Any

@@ -23,10 +23,10 @@ class Evaluator:
 
     system: System
     spec: RolloutSpec
-    variable_source: interfaces.VariableSourceHandle
     counter: interfaces.CounterHandle
-    checkpointer: interfaces.CheckpointerHandle
     metrics: interfaces.MetricsHandle
+    variable_source: interfaces.VariableSourceHandle
+    checkpointer: interfaces.CheckpointerHandle
     episodes: int
     max_episode_steps: int
     eval_interval: int | None

@@ -56,10 +56,10 @@ class Executor:
     """
 
     spec: RolloutSpec
-    make_policy: Callable[[], PolicyClient]
-    replay: ReplayHandle
     counter: CounterHandle
     metrics: MetricsHandle
+    replay: ReplayHandle
+    make_policy: Callable[[], PolicyClient]
     index: int
     num_executors: int
     num_envs: int

@@ -38,11 +38,11 @@ class Trainer:
 
     system: System
     spec: RolloutSpec
+    counter: interfaces.CounterHandle
+    metrics: interfaces.MetricsHandle
     variable_source: interfaces.VariableSourceHandle
     replay: interfaces.ReplayHandle
-    counter: interfaces.CounterHandle
     checkpointer: interfaces.CheckpointerHandle
-    metrics: interfaces.MetricsHandle
     services: Mapping[str, object]
     num_devices: int
     log_interval: int

@@ -20,6 +20,8 @@ Series = tuple[np.ndarray, np.ndarray]
 
 
 class Band(NamedTuple):
+    """A curve over several seeds."""
+
     x: np.ndarray
     mean: np.ndarray
     low: np.ndarray

@@ -8,12 +8,16 @@ WIDTH, _ROW_HEIGHT, _PER_ROW = 900, 110, 6
 
 
 class Box(NamedTuple):
+    """One kind of node, at its centre."""
+
     label: str
     x: float
     y: float
 
 
 class Diagram(NamedTuple):
+    """What the page draws."""
+
     boxes: list[Box]
     arrows: list[tuple[Box, Box]]
     height: float

@@ -1,5 +1,6 @@
 """The command and the launch scripts, as users run them."""
 
+import dataclasses
 import json
 import os
 import pty
@@ -212,3 +213,12 @@ def test_a_terminal_gets_a_live_display(tmp_path):
         process.wait()
         os.close(ours)
     assert b"\x1b[2K" in shown  # The line is erased and drawn again.
+
+
+def test_help_lists_each_flag_once_and_the_common_ones_first():
+    with pytest.raises(HelpRequested) as request:
+        read_experiment(["--help"])
+    listed = re.findall(r"^  --(\w+)", str(request.value), re.MULTILINE)
+    fields = [f.name for f in dataclasses.fields(mava_like.Experiment) if f.metadata["has_flag"]]
+    assert sorted(listed[: len(fields)]) == sorted(fields)
+    assert {"system", "env", "run_dir", "max_steps", "seed"} <= set(listed[:10])

@@ -2,11 +2,9 @@ import cloudpickle
 import pytest
 from support import TOYS
 
+from mava_like.envs import names
 from mava_like.envs.adapters import open_environment
-
-
-def groups(env, **options):
-    return {name: g.agents for name, g in open_environment(env, **options).team.spec.groups.items()}
+from mava_like.envs.suites.vizdoom import Doom
 
 
 @pytest.mark.parametrize(
@@ -17,10 +15,11 @@ def groups(env, **options):
         f"{TOYS}:Clock",
         "toys:Clock",
         "stateless_cartpole",
+        "mava_like.envs.tasks:stateless_cartpole",
     ],
 )
 def test_each_way_to_name_an_environment(name):
-    assert groups(name) == {"agent": ("agent",)}
+    assert open_environment(name).team.spec.agents == ("agent",)
 
 
 def test_a_file_named_like_another_module_still_travels(tmp_path):
@@ -29,3 +28,7 @@ def test_a_file_named_like_another_module_still_travels(tmp_path):
     )
     source = open_environment(f"{tmp_path}/random.py:make")
     assert b"Pendulum-v1" in cloudpickle.dumps(source)
+
+
+def test_a_class_that_format_1_named_is_found_in_its_new_place():
+    assert names.factory("mava_like.envs.doom:Doom", {}).func is Doom
