@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 Array = Any  # NumPy on the host, JAX inside a system.
 Nest = Any  # Dicts, tuples and named tuples of arrays.
 
+FORMAT_VERSION = 2  # Of run folders.
+
 
 @dataclasses.dataclass(frozen=True)
 class Image:
@@ -34,6 +36,7 @@ class GroupSpec:
     discrete_sizes: tuple[int, ...]  # The number of choices in each discrete part of the action.
     continuous_size: int
     images: tuple[Image, ...] = ()  # They come first among the features, scaled to 0..1.
+    first_format: int = FORMAT_VERSION  # That of the run when it began. It keeps those networks.
 
     @property
     def num_pixels(self) -> int:
@@ -56,6 +59,7 @@ class TeamSpec:
     groups: dict[str, GroupSpec]
     state_size: int  # Of the environment's own global state; 0 if it has none.
     turn_based: bool = False  # Then one agent is present at a time, and a sequence has its moves.
+    state_images: tuple[Image, ...] = ()  # As a group's `images`, within the global state.
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -99,7 +103,9 @@ class Batch(NamedTuple):
     state: Array  # [B, T+1, state_size]; see `learning.teams.global_state`.
     action: dict[str, Action]  # [B, T, N, ...]
     reward: dict[str, Array]  # [B, T, N]
-    discount: dict[str, Array]  # [B, T, N]; 0 on termination and for the absent, else 1.
+    discount: dict[
+        str, Array
+    ]  # [B, T, N]; 0 on termination and for the absent; else 1, or dm_env's.
     acted: dict[str, Array]  # [B, T, N] bool
     past_return: dict[str, Array]  # [B, T, N]; empty without `DataSpec.return_discount`.
     extras: Nest  # [B, T, ...]; what `act` returned.

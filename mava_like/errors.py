@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 # What installs a module that an environment misses, where its own message would not say.
@@ -26,6 +28,10 @@ class HelpRequested(Exception):
 
 class FatalError(RuntimeError):
     """A failure that a restart would only repeat. It ends the program at once."""
+
+
+class EnvironmentFault(FatalError):
+    """An environment returned something that contradicts what it declared."""
 
 
 class CallError(RuntimeError):
@@ -68,3 +74,16 @@ def install_hint(error: BaseException | None) -> str:
         error = error.__cause__ or error.__context__
     provider = _PROVIDERS.get(str(getattr(error, "name", "")).lower())
     return f"\nGet it with: pip install {provider}" if provider else ""
+
+
+def environment_trace(error: BaseException) -> str | None:
+    """Describes an error that came from an environment, with none of this package's frames."""
+    if isinstance(error, EnvironmentFault):
+        return f"{error}\n"
+    package = Path(__file__).parent
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [i for i, frame in enumerate(frames) if Path(frame.filename).is_relative_to(package)]
+    if not ours or not Path(frames[ours[-1]].filename).is_relative_to(package / "envs"):
+        return None
+    trace = traceback.format_list(frames[ours[-1] + 1 :]) + traceback.format_exception_only(error)
+    return "".join(["The environment failed:\n", *trace])

@@ -33,6 +33,8 @@ class DataSpec:
         max_policy_lag: With 0, executors fill a queue only while the next batch lacks data. With
             more, they go on while the trainer learns, and start out of step. Steps of weights that
             are more trainer steps old than this reach `update` as not `acted`.
+        team_reward: Whether the system learns from the mean of the agents' rewards. The run then
+            warns if they are opposed.
     """
 
     kind: Literal["queue", "uniform", "prioritized"]
@@ -50,6 +52,7 @@ class DataSpec:
     uses_state: bool = False
     return_discount: float | None = None
     max_policy_lag: int = 0
+    team_reward: bool = False
 
 
 class Context(NamedTuple):

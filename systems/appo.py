@@ -25,7 +25,9 @@ class APPOConfig(PPOConfig):
     """APPO's settings."""
 
     vtrace: bool = setting(False, "Corrects the returns for policy lag, with V-trace.")
-    max_policy_lag: int = setting(16, "Leaves out steps that are more updates old.", minimum=1)
+    max_policy_lag: int = setting(
+        16, "Leaves out steps that are more updates old.", minimum=1, maximum=2**24
+    )
 
 
 class APPO(PPO):

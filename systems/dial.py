@@ -115,7 +115,7 @@ def _mean_of_others(messages: Array, speaks: Array) -> Array:
 def _cell(
     config: DIALConfig, group: GroupSpec, inputs: Inputs, state: Array, inbox: Array
 ) -> tuple[Array, Array, Array]:
-    features = jnp.concatenate([encode(inputs.features, group, convolve=False), inbox[:, None]], -1)
+    features = jnp.concatenate([encode(inputs.features, group, since_format=2), inbox[:, None]], -1)
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     hidden, state = networks.gru(hidden, state, inputs.remember)
     # A large gain, or the first messages would drown in the noise and get no useful gradient.

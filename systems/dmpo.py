@@ -35,7 +35,7 @@ class DMPOConfig(ReplayConfig):
     value_limit: float | None = setting(
         None, "The bins span plus and minus this; by default, the returns.", above=0, fixed=True
     )
-    num_samples: int = setting(20, "Actions sampled for each observation.", minimum=2)
+    num_samples: int = setting(20, "Actions sampled for each observation.", minimum=2, maximum=4096)
     initial_deviation: float = setting(0.7, "Of the first policy.", above=0, fixed=True)
     epsilon: float = setting(0.1, "Bounds the KL of the action weights.", above=0)
     epsilon_penalty: float = setting(0.1, "The same for the penalty on large actions.", above=0)
@@ -134,14 +134,14 @@ class DMPO(IndependentLearners):
 
 
 def _actor(config: DMPOConfig, features: Array, group: GroupSpec) -> Gaussian:
-    features, size = encode(features, group, convolve=False), group.continuous_size
+    features, size = encode(features, group, since_format=2), group.continuous_size
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso", layer_norm=True)
     mean, raw = jnp.split(networks.linear(hidden, 2 * size, "head", gain=0.01), 2, axis=-1)
     return Gaussian(mean, jax.nn.softplus(raw) * config.initial_deviation / math.log(2) + 1e-6)
 
 
 def _critic(config: DMPOConfig, features: Array, actions: Array, group: GroupSpec) -> Array:
-    features = encode(features, group, convolve=False)
+    features = encode(features, group, since_format=2)
     features = jnp.broadcast_to(features, (*actions.shape[:-1], features.shape[-1]))
     inputs = jnp.concatenate([features, jnp.clip(actions, -1, 1)], axis=-1)
     hidden = networks.mlp(inputs, config.critic_sizes, "relu", "torso", layer_norm=True)

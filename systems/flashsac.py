@@ -20,7 +20,7 @@ from mava_like.learning.critics import ReturnRange, ValueHead
 from mava_like.learning.distributions import bounded_log_std, squashed_gaussian
 from mava_like.learning.encoders import encode
 from mava_like.learning.independent import IndependentLearners, Transition
-from mava_like.learning.off_policy import ReplayConfig, descend
+from mava_like.learning.off_policy import MAX_COUNT, ReplayConfig, descend
 from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm, transform
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Update
@@ -41,12 +41,16 @@ class FlashSACConfig(ReplayConfig):
     expansion: int = setting(4, "How much wider a block is inside.", minimum=1, fixed=True)
     num_atoms: int = setting(101, "The critics' bins.", minimum=2, fixed=True)
     value_limit: float = setting(5.0, "The bins span plus and minus this.", above=0, fixed=True)
-    learning_rate_steps: int = setting(50_000, "Updates over which the rate halves.", minimum=1)
-    actor_update_period: int = setting(2, "Updates between the actor's steps.", minimum=1)
+    learning_rate_steps: int = setting(
+        50_000, "Updates over which the rate halves.", minimum=1, maximum=MAX_COUNT
+    )
+    actor_update_period: int = setting(
+        2, "Updates between the actor's steps.", minimum=1, maximum=1024
+    )
     initial_temperature: float = setting(0.01, "The first weight of the entropy.", above=0)
     target_deviation: float = setting(0.15, "Holds the entropy of a Gaussian this wide.", above=0)
     noise_exponent: float = setting(2.0, "Of the zeta law for how long noise is held.", minimum=0)
-    max_noise_steps: int = setting(16, "The longest that noise is held.", minimum=1)
+    max_noise_steps: int = setting(16, "The longest that noise is held.", minimum=1, maximum=2**16)
 
 
 class Network(NamedTuple):
@@ -208,7 +212,7 @@ def _both_ends(data: Transition) -> tuple[Array, Array]:
 def _actor(
     config: FlashSACConfig, features: Array, noise: Array, counted: Array | None, group: GroupSpec
 ) -> tuple[Array, Array]:
-    features = encode(features, group, convolve=False)
+    features = encode(features, group, since_format=2)
     hidden = residual_torso(
         features, config.actor_width, len(config.hidden_sizes), config.expansion, counted, "actor"
     )
@@ -219,7 +223,7 @@ def _actor(
 def _critics(
     config: FlashSACConfig, features: Array, action: Array, counted: Array | None, group: GroupSpec
 ) -> Array:
-    inputs = jnp.concatenate([encode(features, group, convolve=False), action], axis=-1)
+    inputs = jnp.concatenate([encode(features, group, since_format=2), action], axis=-1)
     sizes, logits = config.hidden_sizes, []
     for name in ("first", "second"):
         hidden = residual_torso(inputs, sizes[0], len(sizes), config.expansion, counted, name)

@@ -12,7 +12,7 @@ from mava_like.learning import distributions, networks, off_policy, teams
 from mava_like.learning.critic_views import CriticViews
 from mava_like.learning.critics import ReturnRange, ValueHead
 from mava_like.learning.distributions import gumbel_softmax, mask_illegal, split_parts
-from mava_like.learning.encoders import encode
+from mava_like.learning.encoders import encode, encode_state
 from mava_like.learning.independent import random_until_trained
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
@@ -240,7 +240,7 @@ def _as_vector(group: GroupSpec, action: Action) -> Array:
 def _actor(
     config: MADDPGConfig, group: GroupSpec, inputs: Inputs, carry: Array
 ) -> tuple[Array, Array]:
-    features = teams.with_agent_ids(encode(inputs.features, group, convolve=False))
+    features = teams.with_agent_ids(encode(inputs.features, group, since_format=2))
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     if config.recurrent:
         hidden, carry = networks.gru(hidden, carry, inputs.remember)
@@ -252,8 +252,11 @@ def _critic_memory(
 ) -> tuple[Array, Array]:
     """Sums up the past observations, so that actions can be tried without unrolling again."""
     features, shared, remember = inputs
-    embeddings = {n: encode(features[n], g, convolve=False) for n, g in spec.groups.items()}
-    view = views.observations(name, embeddings, shared)
+    embeddings = {
+        other: encode(features[other], group, since_format=2, name=f"group_{index}_image")
+        for index, (other, group) in enumerate(spec.groups.items())
+    }
+    view = views.observations(name, embeddings, encode_state(shared, spec))
     if not config.recurrent:
         return view, carry
     hidden = networks.mlp(view, config.hidden_sizes[:1], "relu", "torso")

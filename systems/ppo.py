@@ -21,7 +21,7 @@ from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
 from mava_like.learning.distributions import ActionDistribution
-from mava_like.learning.encoders import encode
+from mava_like.learning.encoders import encode, encode_state
 from mava_like.learning.networks import Activation, at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.returns import generalized_advantages
@@ -45,7 +45,7 @@ class PPOConfig:
     rollout_length: int = setting(32, "Steps of one environment in a rollout.", minimum=1)
     batch_size: int = setting(2048, "Steps in one update.", minimum=1)
     minibatch_size: int = setting(256, "Steps in one gradient step.", minimum=1)
-    num_epochs: int = setting(4, "Passes over each batch.", minimum=1)
+    num_epochs: int = setting(4, "Passes over each batch.", minimum=1, maximum=1024)
     clip_epsilon: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
     entropy_cost: float = setting(0.003, "The weight of the entropy bonus.", minimum=0)
     value_cost: float = setting(0.5, "The weight of the critic's loss.", minimum=0)
@@ -129,7 +129,7 @@ class PPO(System):
             optax.adam(config.learning_rate, eps=1e-6 if spec.has_images else 1e-5),
         )
         self._actor = networks.transform(functools.partial(_actor, config))
-        self._critic = networks.transform(functools.partial(_critic, config))
+        self._critic = networks.transform(functools.partial(_critic, config, spec))
 
     @classmethod
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
@@ -322,14 +322,16 @@ def _actor(
     return distribution, torso, carry
 
 
-def _critic(config: PPOConfig, group: GroupSpec, inputs: Inputs, actor_torso: Array) -> Array:
+def _critic(
+    config: PPOConfig, spec: TeamSpec, group: GroupSpec, inputs: Inputs, actor_torso: Array
+) -> Array:
     if config.shared_torso:
         parts = [actor_torso]
     else:
         parts = [teams.with_agent_ids(encode(inputs.features, group))]
         if config.recurrent:  # It reads the actor's memory, and so needs no carry of its own.
             parts.append(jax.lax.stop_gradient(actor_torso))
-    parts.append(teams.for_each_agent(inputs.state, actor_torso.shape[-2]))
+    parts.append(teams.for_each_agent(encode_state(inputs.state, spec), actor_torso.shape[-2]))
     hidden = jnp.concatenate(parts, axis=-1)
     if inputs.state.shape[-1] or not config.shared_torso:
         hidden = networks.mlp(hidden, config.hidden_sizes, config.activation, "torso")

@@ -15,7 +15,7 @@ from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import networks, off_policy, teams
 from mava_like.learning.distributions import mask_illegal, select
-from mava_like.learning.encoders import encode
+from mava_like.learning.encoders import encode, encode_state
 from mava_like.learning.mixers import monotonic_mix
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
@@ -101,10 +101,11 @@ class MADQN(System):
                     "not one. ppo takes any action space."
                 )
         self._mixes_by_state = config.mixer == "monotonic"
-        self.data = config.data_spec(self.num_envs, uses_state=self._mixes_by_state)
+        data = config.data_spec(self.num_envs, uses_state=self._mixes_by_state)
+        self.data = dataclasses.replace(data, team_reward=config.mixer != "none")
         self._optimizer = config.optimizer()
         self._network = networks.transform(functools.partial(_network, config))
-        self._mixer = networks.transform(functools.partial(monotonic_mix, size=config.mixer_size))
+        self._mixer = networks.transform(functools.partial(_mixer, config, spec))
 
     def init(self, key: Array) -> State:
         moments = teams.initial_moments(self.spec)
@@ -153,7 +154,7 @@ class MADQN(System):
             others = context.num_executors - 1
             rank = jnp.where(others > 0, context.executor_index / jnp.maximum(others, 1), 0.25)
             return 0.4 ** (1 + 7 * rank)
-        progress = jnp.minimum(context.executor_steps / config.epsilon_steps, 1)
+        progress = jnp.minimum(context.executor_steps / float(config.epsilon_steps), 1)
         return config.epsilon_start + progress * (config.epsilon_end - config.epsilon_start)
 
     def act(
@@ -232,7 +233,9 @@ class MADQN(System):
         present = teams.join({name: observed.present for name, observed in later.items()})
         value = self._mix(state.target, teams.join(best), present, shared)
         reward, discount = teams.join(batch.reward), teams.join(batch.discount)
-        if config.mixer != "none":  # The team goes on while any agent does.
+        if (
+            config.mixer != "none" and len(self.spec.agents) > 1
+        ):  # The team goes on while any agent does.
             anyone = teams.join(
                 {name: observed.present for name, observed in batch.observation.items()}
             )
@@ -309,6 +312,10 @@ def _network(
     if config.recurrent:
         hidden, memory = networks.gru(hidden, memory, inputs.remember)
     return q_head(config, hidden, inputs.legal), memory
+
+
+def _mixer(config: MADQNConfig, spec: TeamSpec, values: Array, state: Array) -> Array:
+    return monotonic_mix(values, encode_state(state, spec), config.mixer_size)
 
 
 def q_head(config: MADQNConfig, hidden: Array, legal: Array) -> Array:

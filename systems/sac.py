@@ -113,14 +113,14 @@ class SAC(IndependentLearners):
 
 
 def _actor(config: SACConfig, features: Array, noise: Array, group: GroupSpec) -> Nest:
-    embedding = encode(features, group, convolve=False)
+    embedding = encode(features, group, since_format=2)
     hidden = networks.mlp(embedding, config.hidden_sizes, "relu", "torso")
     mean, raw = jnp.split(networks.linear(hidden, 2 * noise.shape[-1], "head", gain=0.1), 2, -1)
     return squashed_gaussian(mean, bounded_log_std(raw + 0.5, -5.0, 2.0), noise)
 
 
 def _critics(config: SACConfig, features: Array, action: Array, group: GroupSpec) -> list[Array]:
-    inputs = jnp.concatenate([encode(features, group, convolve=False), action], axis=-1)
+    inputs = jnp.concatenate([encode(features, group, since_format=2), action], axis=-1)
     return [
         networks.linear(networks.mlp(inputs, config.hidden_sizes, "relu", name), 1, name)[..., 0]
         for name in ("first", "second")

@@ -18,6 +18,10 @@ _EPISODES, _STEPS = 3, 6
 def _observation(env, random):
     if env == "two_step_game":
         return {agent: int(random.randint(3)) for agent in ("agent_0", "agent_1")}
+    if env == "cases:stacked_beacon":
+        return random.randint(256, size=(2, 16, 16, 3)).astype(np.uint8)
+    if env == "cases:Beacon":
+        return random.randint(256, size=(16, 16, 3)).astype(np.uint8)
     return random.normal(size={"CartPole-v1": 4, "Pendulum-v1": 3}[env]).astype(np.float32)
 
 

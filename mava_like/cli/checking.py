@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mava_like.batch import TeamSpec
+from mava_like.batch import Image, TeamSpec
 from mava_like.cli import flags
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
@@ -42,15 +42,14 @@ def _describe(name: str, environment: Adapter, findings: Findings) -> str:
         if index:
             continue
         group, spaces = spec.groups[group_name], environment.team.agent_spaces[agent]
-        images = "".join(f", among them an image of {image.shape}" for image in group.images)
         masked = ", with a mask" if findings.masked_agents.intersection(group.agents) else ""
         lines += [
             f"Agents with one network: {', '.join(group.agents)}",
-            f"  Observation: {_short(spaces.observation)}; {group.feature_size:,} features{images}",
+            f"  Observation: {_short(spaces.observation)}; {_size(group.feature_size, group.images)}",
             f"  Action: {_short(spaces.action)}{masked}",
         ]
     if len(spec.agents) > 1 or spec.state_size:
-        size = f"{spec.state_size:,} features" if spec.state_size else "none"
+        size = _size(spec.state_size, spec.state_images) if spec.state_size else "none"
         lines.append(f"Global state: {size}")
     if findings.returns:
         returns = zip(spec.agents, np.mean(findings.returns, axis=0), strict=True)
@@ -73,6 +72,11 @@ def _fitting_systems(spec: TeamSpec) -> list[str]:
             build_system(find_system(name), {}, spec)
             fitting.append(name)
     return fitting
+
+
+def _size(features: int, images: Sequence[Image]) -> str:
+    among = "".join(f", among them an image of {image.shape}" for image in images)
+    return f"{features:,} features{among}"
 
 
 def _short(space: object) -> str:

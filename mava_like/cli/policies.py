@@ -5,21 +5,23 @@ import dataclasses
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from mava_like.cli import flags
 from mava_like.errors import UsageError
 from mava_like.policies.export import export_policy
 from mava_like.policies.saved import Policy, load_policy
 from mava_like.policies.video import prefer_offscreen_rendering
-from mava_like.runs.outputs import replacing
+from mava_like.runs.outputs import refuse_suffixes, replacing
 from mava_like.settings import setting
+
+_OTHER_FORMATS = ".onnx .pt .pth .tflite .pb .h5 .keras .npz .pkl .safetensors .zip .json"
 
 
 @dataclasses.dataclass(frozen=True)
 class _PolicyFlags:
     run_dir: str | None = setting(None, "The run's folder.")
-    checkpoint: Literal["latest", "best"] = setting("latest", "latest or best.")
+    checkpoint: str = setting("latest", "latest, best, or a folder's name in checkpoints/.")
     env: str | None = setting(None, "Replaces the run's environment, for example a moved file.")
     env_kwargs: dict[str, Any] | None = setting(None, "Replaces the run's environment arguments.")
     system: str | None = setting(None, "The run's own system file, if it has moved.")
@@ -29,7 +31,7 @@ class _PolicyFlags:
             raise UsageError("--run_dir is needed.")
         changes = {name: getattr(self, name) for name in ("env", "env_kwargs", "system")}
         given = {name: value for name, value in changes.items() if value is not None}
-        return load_policy(self.run_dir, self.checkpoint, **given)
+        return load_policy(self.run_dir, self.checkpoint.lower(), **given)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +76,7 @@ def export(arguments: Sequence[str]) -> int:
     options = flags.read(_ExportFlags, arguments)
     if options.out is None:
         raise UsageError("--out is needed, for example --out=policy.jax.")
+    refuse_suffixes(options.out, _OTHER_FORMATS, "JAX's own format, as in --out=policy.jax")
     with replacing(options.out, "out") as path:
         path.write_bytes(export_policy(options.load()))
     print(f"Wrote {options.out}. With jax and flatbuffers installed:\n{_USE.format(options.out)}")

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Action, Array, Nest, Observations, TeamSpec
+from mava_like.batch import Action, Array, Image, Nest, Observations, TeamSpec
 from mava_like.compute.compilation import compiled
 from mava_like.rollout.query import ActorState, Decision, Query
 from mava_like.system import Context, System
@@ -14,14 +14,19 @@ from mava_like.system import Context, System
 
 def as_floats(spec: TeamSpec, observation: Observations) -> Observations:
     """On the device: turns the bytes in which observations with images travel into features."""
-    converted = dict(observation)
-    for name, group in spec.groups.items():
-        if (pixels := group.num_pixels) and observation[name].features.dtype == np.uint8:
-            raw = observation[name].features
-            others = raw[..., pixels:].reshape(*raw.shape[:-1], group.feature_size - pixels, 4)
-            parts = [raw[..., :pixels] / 255, jax.lax.bitcast_convert_type(others, jnp.float32)]
-            converted[name] = observation[name]._replace(features=jnp.concatenate(parts, axis=-1))
-    return converted
+    return {
+        name: each._replace(features=unpacked(each.features, spec.groups[name].images))
+        for name, each in observation.items()
+    }
+
+
+def unpacked(raw: Array, images: tuple[Image, ...]) -> Array:
+    if raw.dtype != np.uint8:
+        return raw
+    pixels = images[-1].span.stop
+    others = raw[..., pixels:].reshape(*raw.shape[:-1], (raw.shape[-1] - pixels) // 4, 4)
+    parts = [raw[..., :pixels] / 255, jax.lax.bitcast_convert_type(others, jnp.float32)]
+    return jnp.concatenate(parts, axis=-1)
 
 
 def decide(system: System, evaluation: bool, params: Nest, query: Query) -> Decision:

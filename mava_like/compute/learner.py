@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mava_like.batch import Array, Batch, Nest
-from mava_like.compute.acting import as_floats
+from mava_like.compute.acting import as_floats, unpacked
 from mava_like.compute.compilation import compiled, node_devices
 from mava_like.errors import FatalError, UsageError
 from mava_like.replay.table import TABLE_KINDS
@@ -71,7 +71,9 @@ class Learner:
             batch, offset = inputs
             key = first_key.at[1].add(offset)
             context = Context(packed[0], packed[1] + offset, packed[2], packed[3], False)
-            batch = batch._replace(observation=as_floats(self._system.spec, batch.observation))
+            spec = self._system.spec
+            shared = unpacked(batch.state, spec.state_images)
+            batch = batch._replace(observation=as_floats(spec, batch.observation), state=shared)
             batch, about_lag = _without_stale_steps(
                 batch, context, self._system.data.max_policy_lag
             )

@@ -2,34 +2,32 @@
 
 import contextlib
 import dataclasses
-import inspect
 import time
 import traceback
 from typing import Any
 
-import gymnasium
 import numpy as np
 import tree
-from gymnasium.vector.utils import batch_space
+from gymnasium import spaces
 
-from mava_like.batch import Action, Observation
+from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.adapters.parallel import ParallelAdapter
-from mava_like.envs.adapters.plain import PlainAdapter
-from mava_like.envs.spaces import MASK_KEY
-from mava_like.envs.step import EnvBatch, ReturnTracker, TeamObservation, check_finite
-from mava_like.envs.team import SINGLE_AGENT, Team
-from mava_like.errors import FatalError
+from mava_like.envs.random_play import opposed_agents, random_steps
+from mava_like.envs.spaces import NO_BOUND, leaves
+from mava_like.envs.step import ReturnTracker
+from mava_like.envs.team import Team
+from mava_like.errors import EnvironmentFault, FatalError
 
-_EPISODES, _SECONDS = 20, 5.0
-_LARGE = 1e6
+# With several copies, a fault in the axis that counts them shows too.
+_COPIES, _EPISODES, _STEPS, _SECONDS = 3, 20, 1500, 5.0
+_LARGE_REWARD, _WIDE_BOUND = 1e6, 1e4
 
 
 @dataclasses.dataclass
 class Findings:
     """What random play showed."""
 
-    errors: list[str] = dataclasses.field(default_factory=list)  # These would end a run.
+    errors: list[str] = dataclasses.field(default_factory=list)  # These would end or spoil a run.
     warnings: dict[str, str] = dataclasses.field(default_factory=dict)  # One of each kind.
     masked_agents: set[str] = dataclasses.field(default_factory=set)
     returns: list[np.ndarray] = dataclasses.field(default_factory=list)  # Of each agent.
@@ -37,21 +35,15 @@ class Findings:
     seconds: float = 0.0
 
 
-class _Fault(Exception):
-    """Says what the environment did wrong."""
-
-
 def examine(environment: Adapter) -> Findings:
     findings = Findings()
-    team = _WatchingTeam(environment, findings)
-    watched = dataclasses.replace(environment, team=team)
-    if isinstance(environment, PlainAdapter):
-        watched = dataclasses.replace(watched, make=lambda: _Strict(environment.make(), team))
+    _check_action_bounds(environment.team, findings)
+    watched = dataclasses.replace(environment, team=_WatchingTeam(environment.team, findings))
     try:
+        findings.warnings |= {text: text for text in environment.verify(_SECONDS)}
         _check_seeding(watched, findings)
-        with contextlib.closing(watched.make_batch(1, with_state=True)) as envs:
-            _play(envs, team, findings)
-    except (_Fault, FatalError) as error:
+        _play(watched, findings)
+    except FatalError as error:
         findings.errors.append(f"After {findings.steps:,} steps: {error}")
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -60,6 +52,21 @@ def examine(environment: Adapter) -> Findings:
             f"({place.filename}, line {place.lineno})"
         )
     return findings
+
+
+def _check_action_bounds(team: Team, findings: Findings) -> None:
+    actions = (leaf for each in team.agent_spaces.values() for _, leaf in leaves(each.action))
+    for box in (leaf for leaf in actions if isinstance(leaf, spaces.Box)):
+        reach = np.abs([box.low, box.high], dtype=float).max(axis=0)
+        if np.any((reach >= NO_BOUND) & np.isfinite(reach)):
+            findings.warnings["no bound"] = (
+                f"The action space {box} has a bound of {NO_BOUND:g} or more, which is taken for "
+                "none: those actions are not scaled. Give the real bounds if there are any."
+            )
+        if np.any((reach >= _WIDE_BOUND) & (reach < NO_BOUND)):
+            findings.warnings["wide bound"] = (
+                f"Actions are scaled to the wide bounds of {box}. If they stand for none, use np.inf."
+            )
 
 
 def _check_seeding(environment: Adapter, findings: Findings) -> None:
@@ -74,116 +81,61 @@ def _check_seeding(environment: Adapter, findings: Findings) -> None:
         )
 
 
-def _play(envs: EnvBatch, team: Team, findings: Findings) -> None:
-    random, began = np.random.default_rng(0), time.monotonic()
-    tracker, observed = ReturnTracker(envs.num_envs, len(team.spec.agents)), envs.reset(0)
-    largest_reward = 0.0
-    while len(findings.returns) < _EPISODES and findings.seconds < _SECONDS:
-        actions = {
-            n: _random_action(team, n, each, random) for n, each in observed.observation.items()
-        }
-        step = envs.step(actions)
-        check_finite(step, team.spec)
-        observed, findings.seconds = step.observed, time.monotonic() - began
+def _play(environment: Adapter, findings: Findings) -> None:
+    spec, rewards, began = environment.team.spec, list[np.ndarray](), time.monotonic()
+    enough_steps = _STEPS if len(spec.agents) > 1 else 0  # Opposed rewards can be rare.
+    for step in random_steps(environment, _COPIES, _SECONDS):
+        if not rewards:
+            tracker = ReturnTracker(len(step.valid), len(spec.agents))
+        rewards.append(np.concatenate(list(step.reward.values()), axis=1))
         findings.steps += int(step.valid.sum())
+        findings.seconds = time.monotonic() - began
         findings.returns += list(tracker.add(step))
-        largest_reward = max(largest_reward, *(np.abs(r).max() for r in step.reward.values()))
+        if len(findings.returns) >= _EPISODES and findings.steps >= enough_steps:
+            break
     if not findings.returns:
         findings.warnings["endless"] = (
             f"No episode ended in {findings.steps:,} steps. If none ever does, add a time limit."
         )
-    if not 0 < largest_reward < _LARGE:
+    if not 0 < (largest := np.abs(rewards).max()) < _LARGE_REWARD:
         findings.warnings["reward"] = (
-            f"A reward of {largest_reward:.3g} is large enough to harm learning. Scale it down."
-            if largest_reward
+            f"A reward of {largest:.3g} is large enough to harm learning. Scale it down."
+            if largest
             else f"Every reward in {findings.steps:,} random steps was 0, so learning may be slow."
         )
-
-
-def _random_action(
-    team: Team, name: str, observed: Observation, random: np.random.Generator
-) -> Action:
-    group, leading = team.spec.groups[name], observed.present.shape
-    scores = np.where(observed.legal, random.random(observed.legal.shape), -1)
-    parts = np.split(scores, np.cumsum(group.discrete_sizes, dtype=int), axis=-1)[:-1]
-    discrete = np.array([part.argmax(axis=-1) for part in parts], np.int32).reshape(-1, *leading)
-    return Action(
-        np.moveaxis(discrete, 0, -1), random.uniform(-1, 1, (*leading, group.continuous_size))
-    )
+    if pair := opposed_agents(spec, rewards):
+        findings.warnings["opposed"] = (
+            f"The rewards of '{pair[0]}' and '{pair[1]}' are opposed. vdn and qmix would train on "
+            "their mean, and the mean return says little."
+        )
 
 
 class _WatchingTeam(Team):
     """Sees each raw observation on its way in."""
 
-    def __init__(self, environment: Adapter, findings: Findings) -> None:
-        vars(self).update(vars(environment.team))
+    def __init__(self, team: Team, findings: Findings) -> None:
+        vars(self).update(vars(team))
         self._findings = findings
-        self._is_batched = not isinstance(environment, ParallelAdapter)
 
-    def write(self, into: TeamObservation, envs: slice, agent: Any, raw: Any, info: Any) -> None:
-        space = self.agent_spaces[agent].observation
-        if not self._is_batched:
-            self.check(agent, space, raw)
-        elif envs == slice(None):
-            self.check(agent, batch_space(space, len(into.state)), raw)
-        if MASK_KEY in (info or {}) or self.observations[self.slots[agent][0]].has_mask:
+    def encode(self, agent: Any, raw: Any, info: Any, count: int, xp: Any = np) -> tuple[Any, Any]:
+        features, legal = super().encode(agent, raw, info, count, xp)
+        if legal is not None:
             self._findings.masked_agents.add(str(agent))
-        super().write(into, envs, agent, raw, info)
+        for path, space in leaves(self.agent_spaces[agent].observation) if xp is np else ():
+            if isinstance(space, spaces.Box):
+                value, field = raw, "observation" + "".join(f"[{key!r}]" for key in path)
+                for key in path:
+                    value = conform.entry(value, key, field)
+                value = conform.rows(value, count, space.shape, field)
+                self._check_range(value, space, f"{field} of '{agent}'")
+        return features, legal
 
-    def check(
-        self, agent: Any, space: Any, value: Any, path: str = "", exact: bool = False
-    ) -> None:
-        """With `exact`, the value must also fit an array of its space's shape and type."""
-        what = f"the observation{path} of '{agent}'"
-        if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
-            entries: Any = space.spaces
-            for key in entries if isinstance(entries, dict) else range(len(entries)):
-                try:
-                    part = value[key]
-                except (LookupError, TypeError):
-                    raise _Fault(f"{what} has no entry {key!r}, but its space has.") from None
-                self.check(agent, entries[key], part, f"{path}[{key!r}]", exact)
-            return
-        value = np.asarray(value)
-        if value.shape != space.shape if exact else value.size != np.prod(space.shape):
-            raise _Fault(f"{what} has the shape {value.shape}, but its space has {space.shape}.")
-        if exact and not np.can_cast(value.dtype, space.dtype, "same_kind"):
-            raise _Fault(f"{what} is {value.dtype}, but its space has {space.dtype}.")
+    def _check_range(self, value: np.ndarray, space: spaces.Box, field: str) -> None:
         if not np.isfinite(value).all():
-            raise _Fault(f"{what} holds NaN or infinity.")
-        if not space.contains(value.reshape(space.shape).astype(space.dtype)):
-            text = f"{what} lies outside its space {space}: from {value.min()} to {value.max()}."
-            if isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
-                raise _Fault(text)
+            raise EnvironmentFault(f"The {field} holds NaN or infinity.")
+        cast = value.astype(space.dtype) if space.dtype.kind == "f" else value
+        if np.any((cast < space.low) | (cast > space.high)):
+            text = (
+                f"the {field} lies outside its space {space}: from {value.min()} to {value.max()}."
+            )
             self._findings.warnings.setdefault("bounds", f"Once or more, {text}")
-
-
-class _Strict:
-    """Looks at a plain environment's answers before Gymnasium stacks them, which blurs any fault."""
-
-    def __init__(self, env: Any, team: _WatchingTeam) -> None:
-        self._env = env
-        self._team = team
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def reset(self, seed: int | None) -> Any:
-        try:
-            inspect.signature(self._env.reset).bind(seed=seed)
-        except TypeError:
-            raise _Fault("reset() must take `seed`, as in Gymnasium.") from None
-        return self._checked("reset()", self._env.reset(seed=seed), ("observation", "info"))
-
-    def step(self, action: Any) -> Any:
-        fields = "observation", "reward", "terminated", "truncated", "info"
-        answer = self._checked("step()", self._env.step(action), fields)
-        if answer[1] is None or np.size(answer[1]) != 1:
-            raise _Fault(f"the reward must be one number, but it is {answer[1]!r}.")
-        return answer
-
-    def _checked(self, method: str, answer: Any, fields: tuple[str, ...]) -> Any:
-        if not isinstance(answer, tuple) or len(answer) != len(fields):
-            raise _Fault(f"{method} must return ({', '.join(fields)}), as in Gymnasium.")
-        self._team.check(SINGLE_AGENT, self.observation_space, answer[0], exact=True)
-        return answer

@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from mava_like.envs import tasks
-from mava_like.envs.suites import atari, dm_control, envpool, vizdoom
+from mava_like.envs.suites import atari, dm_control, envpool, pettingzoo, vizdoom
 from mava_like.errors import UsageError, suggestion
 from mava_like.host import references
 
@@ -20,6 +20,9 @@ _SUITES: dict[str, Callable[..., Any]] = {
     "ale": atari.load,
     "envpool": envpool.load,
 }
+# As ale-py, EnvPool and Gymnasium's Atari wrapper call them.
+_TRAINING_AIDS = {"episodic_life", "life_loss_info", "terminal_on_life_loss"}
+_TRAINING_AIDS |= {"reward_clipping", "reward_clip"}
 # Run folders of format 1 may name this class by its former place.
 _NAMED = tasks.TASKS | {"mava_like.envs.doom:Doom": vizdoom.Doom}
 
@@ -34,6 +37,15 @@ def factory(env: Any, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
     if not callable(found):
         raise UsageError(f"--env must be a name, a class or a function, but got {found!r}.")
     return functools.partial(found, **kwargs)
+
+
+def has_training_aids(kwargs: Mapping[str, Any]) -> bool:
+    return any(kwargs.get(name) for name in _TRAINING_AIDS)
+
+
+def for_evaluation(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns off the aids to training under which a return would not be the game's score."""
+    return {name: False if name in _TRAINING_AIDS else value for name, value in kwargs.items()}
 
 
 def _from_registry(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
@@ -55,9 +67,9 @@ def _find(name: str) -> Any:
         raise UsageError(f"The environment was the Python object {name}. Name it with --env.")
     if references.names_a_file(name):
         return references.load(name, "env")
-    suite, slash, task = name.partition("/")
-    if slash and suite.lower() in _SUITES:
-        return functools.partial(_SUITES[suite.lower()], task)
+    suite, task = _suite_and_task(name)
+    if suite in _SUITES:
+        return functools.partial(_SUITES[suite], task)
     module, _, env_id = name.rpartition(":")
     if module:
         references.import_module(module, "env")
@@ -65,17 +77,20 @@ def _find(name: str) -> Any:
             return references.load(name, "env")
     if env_id in gymnasium.registry:
         return gymnasium.spec(env_id)
+    if make := pettingzoo.registered(env_id):
+        return make
     if name.endswith(".py"):
         raise UsageError(f"--env: also name the class or function in the file, as {name}:name.")
     if "." in name and all(part.isidentifier() for part in name.split(".")):
-        return _pettingzoo_factory(name)
-    in_suites = [f"{each}/{task}" for each in _SUITES if slash]
+        return pettingzoo.from_module(name)
+    in_suites = [f"{each}/{task}" for each in _SUITES if task]
     raise UsageError(
-        f"--env: '{name}' is no Gymnasium id, PettingZoo module, built-in task or file.py:name."
-        + suggestion(env_id, [*gymnasium.registry, *tasks.TASKS, *in_suites])
+        f"--env: '{name}' is no Gymnasium or PettingZoo id, module, built-in task or file.py:name."
+        + suggestion(env_id, [*gymnasium.registry, *tasks.TASKS, *pettingzoo.ids(), *in_suites])
     )
 
 
-def _pettingzoo_factory(name: str) -> Any:
-    is_parallel = hasattr(references.import_module(name, "env"), "parallel_env")
-    return references.load(f"{name}:{'parallel_env' if is_parallel else 'env'}", "env")
+def _suite_and_task(name: str) -> tuple[str, str]:
+    # Gymnasium's way to import the suite first, as in `ale_py:ALE/Pong-v5`, changes nothing.
+    suite, _, task = name.removeprefix("ale_py:").partition("/")
+    return suite.lower() if task else "", task

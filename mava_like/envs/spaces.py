@@ -5,28 +5,30 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from mava_like.batch import Action, Image
-from mava_like.errors import UsageError
+from mava_like.batch import FORMAT_VERSION, Action
+from mava_like.envs import conform
+from mava_like.envs.images import ImageSpace, is_bytes
+from mava_like.errors import EnvironmentFault, UsageError
 
 MASK_KEY = "action_mask"
 
-# Anything smaller is left to dense layers.
-_MIN_IMAGE_SIDE = 16
+# A bound of this size stands for none: a policy could not aim within such a range.
+NO_BOUND = 1e6
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):
-            yield from _leaves(space[key], (*path, key))
+            yield from leaves(space[key], (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space):
-            yield from _leaves(part, (*path, index))
+            yield from leaves(part, (*path, index))
     elif isinstance(space, _LEAVES):
         yield path, space
     else:
@@ -44,91 +46,97 @@ def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.ravel(sizes).astype(int), np.ravel(space.start).astype(int)
 
 
-def _is_bytes(space: Any) -> bool:
-    return space.dtype == np.uint8 and bool(np.all(getattr(space, "high", 0) == 255))
-
-
-def _as_image(space: Any, begin: int) -> Image | None:
-    """An image is uint8 from 0 to 255: grey, or with its channels or stacked frames at one end."""
-    if not _is_bytes(space) or len(space.shape) not in (2, 3):
-        return None
-    first, second, third = (*space.shape, 1)[:3]
-    shape = first, second, third
-    channels_first = first < third
-    is_large = min(shape[1:] if channels_first else shape[:2]) >= _MIN_IMAGE_SIDE
-    return Image(begin, shape, channels_first) if is_large else None
+class _Part(NamedTuple):
+    path: tuple[Any, ...]
+    field: str
+    space: Any
+    image: ImageSpace | None
+    # For each one-hot column: the entry that it stands for, and the value that sets it.
+    one_hot: tuple[np.ndarray, np.ndarray] | None
+    is_bytes: bool
 
 
 class ObservationCodec:
-    """Flattens observations to float32. Discrete parts become one-hot; a mask is left out.
+    """Flattens observations to float32, images first. Discrete parts become one-hot; a mask is left out.
 
-    With `keep_images`, an observation that has any becomes bytes: see `Observation.features`.
+    Where all images are bytes, the result is bytes too: see `Observation.features`.
+
+    Args:
+        name: What messages call an observation.
     """
 
-    def __init__(self, space: Any, keep_images: bool = False) -> None:
+    def __init__(
+        self, space: Any, name: str = "observation", first_format: int = FORMAT_VERSION
+    ) -> None:
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self.images: dict[tuple[Any, ...], Image] = {}
-        self._parts: list[tuple[tuple[Any, ...], int, Any, bool]] = []
+        self._parts: list[_Part] = []
         self._pixels = floats = 0
-        for path, leaf in _leaves(space):
+        finds_images = first_format > 1 or name == "observation"
+        for path, leaf in leaves(space):
             if path[:1] == (MASK_KEY,):
                 continue
-            if keep_images and (image := _as_image(leaf, self._pixels)):
-                self.images[path], self._pixels = image, image.span.stop
-                continue
-            width, one_hot = math.prod(leaf.shape), None
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            image = ImageSpace.of(leaf, self._pixels, first_format) if finds_images else None
+            one_hot = None
+            if image:
+                self._pixels = image.image.span.stop
+            elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 sizes, starts = _choices(leaf)
-                # For each column: the entry that it stands for, and the value that sets it.
                 values = np.concatenate(list(map(np.arange, starts, starts + sizes)))
-                one_hot = np.repeat(np.arange(width), sizes), values
-            self._parts.append((path, width, one_hot, _is_bytes(leaf)))
-            floats += len(one_hot[0]) if one_hot else width
-        self.size = self._pixels + floats
+                one_hot = np.repeat(np.arange(len(sizes)), sizes), values
+                floats += len(values)
+            else:
+                floats += math.prod(leaf.shape)
+            field = name + "".join(f"[{key!r}]" for key in path)
+            self._parts.append(_Part(path, field, leaf, image, one_hot, is_bytes(leaf)))
+        self._parts.sort(key=lambda part: part.image is None)
+        self._name, self.size = name, self._pixels + floats
+        self.images = tuple(part.image.image for part in self._parts if part.image)
+        self._as_bytes = bool(self.images) and all(p.is_bytes for p in self._parts if p.image)
 
     def zeros(self, *leading: int) -> np.ndarray:
-        if self.images:
+        if self._as_bytes:
             return np.zeros((*leading, self._pixels + 4 * (self.size - self._pixels)), np.uint8)
         return np.zeros((*leading, self.size), np.float32)
 
     def encode(self, observation: Any, count: int, xp: Any = np) -> Any:
         """Returns `count` observations, or one, as an array like `zeros(count)`."""
-        blocks = [
-            _part(observation, path, count, math.prod(image.shape), xp).astype(xp.uint8, copy=False)
-            for path, image in self.images.items()
-        ]
-        for path, width, one_hot, is_bytes in self._parts:
-            value = _part(observation, path, count, width, xp)
-            if one_hot:
-                value = value[:, one_hot[0]] == one_hot[1]
-            value = (value / 255 if is_bytes else value).astype(xp.float32, copy=False)
-            blocks.append(value.ravel().view(xp.uint8).reshape(count, -1) if self.images else value)
+        blocks = []
+        for part in self._parts:
+            value = observation
+            for key in part.path:
+                value = conform.entry(value, key, self._name)
+            if part.image:
+                blocks.append(part.image.pixels(value, count, self._as_bytes, part.field, xp))
+                continue
+            value = _floats(part, value, count, xp)
+            if self._as_bytes:
+                value = value.ravel().view(xp.uint8).reshape(count, -1)
+            blocks.append(value)
         return blocks[0] if len(blocks) == 1 else xp.concatenate(blocks or [self.zeros(count)], 1)
 
 
-def _part(observation: Any, path: tuple[Any, ...], count: int, width: int, xp: Any) -> Any:
-    for key in path:
-        observation = observation[key]
-    value = xp.asarray(observation).reshape(count, -1)
-    if value.shape[1] != width:
-        raise ValueError(
-            f"The observation{list(path) or ''} has {value.shape[1]} values, "
-            f"but its space has {width}."
-        )
-    return value
+def _floats(part: _Part, value: Any, count: int, xp: Any) -> Any:
+    given = value = conform.rows(value, count, part.space.shape, part.field, xp).reshape(count, -1)
+    if part.one_hot:
+        value = given[:, part.one_hot[0]] == part.one_hot[1]
+        if xp is np and np.count_nonzero(value) != given.size:
+            wrong = given[value.sum(axis=1) < given.shape[1]][0].reshape(part.space.shape)
+            raise EnvironmentFault(f"The {part.field} is {wrong}, outside its space {part.space}.")
+    return (value / 255 if part.is_bytes else value).astype(xp.float32, copy=False)
 
 
 class ActionCodec:
     """Splits an action space into discrete parts and continuous dimensions."""
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, first_format: int = FORMAT_VERSION) -> None:
         self._space = space
+        no_bound = math.inf if first_format == 1 else NO_BOUND
         self._decoders: dict[tuple[Any, ...], Any] = {}
         sizes: list[int] = []
         self.continuous_size = 0
-        for path, leaf in _leaves(space):
+        for path, leaf in leaves(space):
             if isinstance(leaf, spaces.Box):
-                self._decoders[path] = _BoxDecoder(leaf, self.continuous_size)
+                self._decoders[path] = _BoxDecoder(leaf, self.continuous_size, no_bound)
                 self.continuous_size += math.prod(leaf.shape)
             else:
                 self._decoders[path] = _DiscreteDecoder(leaf, len(sizes))
@@ -144,12 +152,12 @@ class ActionCodec:
 
     def read_mask(self, mask: Any, count: int, xp: Any = np) -> Any:
         """Returns `[count, sum(discrete_sizes)]` booleans from a flat mask or one for each part."""
-        legal = _joined(mask, count, xp) != 0
-        if legal.shape[1] != sum(self.discrete_sizes):
-            raise ValueError(
-                f"The action mask has {legal.shape[1]} entries, "
-                f"but the action space has {sum(self.discrete_sizes)} choices."
-            )
+        width = sum(self.discrete_sizes)
+        if type(mask) is conform.Rows:
+            joined = [np.ones((1, width)) if m is None else _joined(m, 1, width, np) for m in mask]
+            legal = np.concatenate(joined) != 0
+        else:
+            legal = _joined(mask, count, width, xp) != 0
         # A last observation often allows nothing, and a softmax over nothing is NaN.
         so_far = xp.cumsum(legal, axis=1)
         return legal | (self._is_first_of_part & (so_far[:, self._last_of_part] == so_far))
@@ -162,14 +170,26 @@ class ActionCodec:
         return self._decoders[path](action)
 
 
-def _joined(mask: Any, count: int, xp: Any) -> Any:
+def _joined(mask: Any, count: int, width: int, xp: Any) -> Any:
+    parts = [conform.numbers(part, "action mask", xp) for part in _mask_parts(mask, count)]
+    entries = sum(part.size for part in parts)
+    if entries != count * width:
+        raise EnvironmentFault(
+            f"The action mask has {entries / count:g} entries, "
+            f"but the action space has {width} choices."
+        )
+    parts = [conform.rows(x, count, (x.size // count,), "action mask", xp) for x in parts]
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts, 1)
+
+
+def _mask_parts(mask: Any, count: int) -> list[Any]:
     """Parts nest as their spaces do, with None for a Box, as in Gymnasium's `sample(mask)`."""
     if isinstance(mask, Mapping):
         mask = tuple(mask[key] for key in sorted(mask, key=str))
-    is_list_of_parts = isinstance(mask, list) and count == 1 and not np.isscalar(mask[0])
+    is_list_of_parts = isinstance(mask, list) and count == 1 and not all(map(np.isscalar, mask))
     if isinstance(mask, tuple) or is_list_of_parts:
-        return xp.concatenate([_joined(part, count, xp) for part in mask if part is not None], 1)
-    return xp.asarray(mask).reshape(count, -1)
+        return [leaf for part in mask if part is not None for leaf in _mask_parts(part, count)]
+    return [mask]
 
 
 def _cast(values: Any, dtype: Any) -> Any:
@@ -191,10 +211,11 @@ class _DiscreteDecoder:
 class _BoxDecoder:
     """Maps -1..1 onto the bounds. A dimension that lacks a bound is only clipped."""
 
-    def __init__(self, space: spaces.Box, begin: int) -> None:
+    def __init__(self, space: spaces.Box, begin: int, no_bound: float) -> None:
         self._space = space
         self._span = slice(begin, begin + math.prod(space.shape))
-        bounded = space.bounded_below & space.bounded_above
+        reach = np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float)))
+        bounded = space.bounded_below & space.bounded_above & (reach < no_bound)
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
         self._middle = low.astype(float) / 2 + high.astype(float) / 2
         self._half = high.astype(float) / 2 - low.astype(float) / 2

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mava_like.batch import Action, Array, Observations, TeamSpec
-from mava_like.errors import FatalError
+from mava_like.batch import Action, Array, Image, Observations, TeamSpec
+from mava_like.errors import EnvironmentFault
 
 
 class TeamObservation(NamedTuple):
@@ -52,13 +52,18 @@ def check_finite(step: Step, spec: TeamSpec) -> None:
     fields = {"reward": list(step.reward.values())}
     for observed in (step.observed, step.final) if step.final else (step.observed,):
         fields.setdefault("observation", []).extend(
-            each.features[..., spec.groups[name].num_pixels :].view(np.float32)
+            _floats(each.features, spec.groups[name].images)
             for name, each in observed.observation.items()
         )
-        fields.setdefault("global state", []).append(observed.state)
+        fields.setdefault("global state", []).append(_floats(observed.state, spec.state_images))
     for name, arrays in fields.items():
         if not all(np.isfinite(array).all() for array in arrays if array.size):
-            raise FatalError(f"The environment's {name} holds NaN or infinity.")
+            raise EnvironmentFault(f"The environment's {name} holds NaN or infinity.")
+
+
+def _floats(features: np.ndarray, images: tuple[Image, ...]) -> np.ndarray:
+    is_packed = features.dtype == np.uint8
+    return features[..., images[-1].span.stop :].view(np.float32) if is_packed else features
 
 
 def return_fields(agent_returns: Iterable[tuple[str, float]]) -> dict[str, float]:

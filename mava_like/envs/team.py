@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import tree
 
-from mava_like.batch import Action, GroupSpec, Observation, TeamSpec
+from mava_like.batch import FORMAT_VERSION, Action, GroupSpec, Observation, TeamSpec
+from mava_like.envs import conform
 from mava_like.envs.spaces import MASK_KEY, ActionCodec, ObservationCodec
 from mava_like.envs.step import TeamObservation
-from mava_like.errors import UsageError, suggestion
+from mava_like.errors import EnvironmentFault, UsageError, suggestion
 
 SINGLE_AGENT = "agent"
 
@@ -33,18 +34,34 @@ class Team:
         net_keys: Mapping[str, str] | None = None,
         shared_weights: bool = True,
         turn_based: bool = False,
+        first_format: int = FORMAT_VERSION,
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
         self.agent_spaces = dict(agents)
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
-        self.state = None if state_space is None else ObservationCodec(state_space)
+        self.state = None
+        if state_space is not None:
+            self.state = ObservationCodec(state_space, "global state", first_format)
         self.observations, self.actions, groups = {}, {}, {}
         for name, group in members.items():
-            inputs = self.observations[name] = ObservationCodec(agents[group[0]].observation, True)
-            outputs = self.actions[name] = ActionCodec(agents[group[0]].action)
+            shared = agents[group[0]]
+            inputs = ObservationCodec(shared.observation, first_format=first_format)
+            outputs = ActionCodec(shared.action, first_format)
+            self.observations[name], self.actions[name] = inputs, outputs
             sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
-            groups[name] = GroupSpec(tuple(map(str, group)), *sizes, tuple(inputs.images.values()))
-        self.spec = TeamSpec(groups, self.state.size if self.state else 0, turn_based)
+            groups[name] = GroupSpec(tuple(map(str, group)), *sizes, inputs.images, first_format)
+        state_size, state_images = (self.state.size, self.state.images) if self.state else (0, ())
+        self.spec = TeamSpec(groups, state_size, turn_based, state_images)
+
+    def slot(self, agent: Any) -> tuple[str, int]:
+        """Returns an agent's group, and its place in that."""
+        try:
+            return self.slots[agent]
+        except KeyError:
+            raise EnvironmentFault(
+                f"The environment names the agent {agent!r}, but its possible_agents are "
+                f"{list(self.agent_spaces)}."
+            ) from None
 
     def per_agent(self, count: int, dtype: Any) -> dict[str, np.ndarray]:
         """Returns `[count, N]` zeros for each group."""
@@ -57,20 +74,29 @@ class Team:
             features = self.observations[name].zeros(count, group.size)
             legal = np.ones((count, group.size, sum(group.discrete_sizes)), bool)
             observation[name] = Observation(features, legal, present[name])
-        state = np.zeros((count, self.spec.state_size * with_state), np.float32)
+        state = (
+            self.state.zeros(count)
+            if self.state and with_state
+            else np.zeros((count, 0), np.float32)
+        )
         return TeamObservation(observation, state)
 
     def encode(self, agent: Any, raw: Any, info: Any, count: int, xp: Any = np) -> tuple[Any, Any]:
         """Returns the features of `count` raw observations, and their mask or None."""
-        name, _ = self.slots[agent]
-        codec = self.observations[name]
-        mask = raw[MASK_KEY] if codec.has_mask else info.get(MASK_KEY) if info else None
-        legal = None if mask is None else self.actions[name].read_mask(mask, count, xp)
-        return codec.encode(raw, count, xp), legal
+        name, _ = self.slot(agent)
+        codec, mask = self.observations[name], info.get(MASK_KEY) if info else None
+        try:
+            mask = conform.entry(raw, MASK_KEY, "observation") if codec.has_mask else mask
+            legal = None if mask is None else self.actions[name].read_mask(mask, count, xp)
+            return codec.encode(raw, count, xp), legal
+        except EnvironmentFault as fault:
+            if len(self.slots) == 1:
+                raise
+            raise EnvironmentFault(f"For '{agent}': {fault}") from None
 
     def write(self, into: TeamObservation, envs: slice, agent: Any, raw: Any, info: Any) -> None:
         """Puts an agent's raw observation, batched over `envs` or single, into a `blank`."""
-        name, index = self.slots[agent]
+        name, index = self.slot(agent)
         target = into.observation[name]
         present = target.present[envs, index]
         target.features[envs, index], legal = self.encode(agent, raw, info, len(present))

@@ -11,6 +11,8 @@ from mava_like.settings import setting
 
 MAX_EXECUTORS = 1024
 DEFAULT_MAX_STEPS = 1_000_000
+# Where the user does not give one of these, each launch derives it anew.
+DERIVED = "launcher", "num_executors", "envs_per_executor", "max_steps", "log_interval"
 _ENV_HELP = """A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, vizdoom/SCENARIO, ALE/GAME,
 envpool/TASK, a built-in task, or a class or factory as file.py:name or module:name."""
 
@@ -88,10 +90,14 @@ class Experiment:
 
     @classmethod
     def from_run(cls, run_dir: str | Path, /, **changes: Any) -> "Experiment":
-        """Returns the experiment that a run folder holds, with `changes` applied."""
+        """Returns the experiment that a run folder holds, with `changes` applied.
+
+        What the run derived, such as its number of executors, is left open again.
+        """
         # A run may go on at another place, where its cluster or its launcher is not to be had.
         values = saved_settings(run_dir, {"ray_address": None, **changes})
-        is_kept = "launcher" in changes
+        values |= {n: values["given"].get(n, getattr(cls, n)) for n in DERIVED if n not in changes}
+        is_kept = "launcher" in changes or values["launcher"] == "auto"
         if not is_kept and (values["ray_address"] or not is_installed(values["launcher"])):
             values["launcher"] = "auto"
         known = {*changes, *cls.__dataclass_fields__}

@@ -11,10 +11,11 @@ from typing import Any
 import jax
 
 from mava_like import settings
-from mava_like.batch import Nest
+from mava_like.batch import FORMAT_VERSION, Nest
 from mava_like.compute.acting import blank_carry
 from mava_like.compute.learner import provide_devices
 from mava_like.compute.shapes import sequence_layout, state_shapes
+from mava_like.envs import names
 from mava_like.errors import UsageError
 from mava_like.experiment import preflight
 from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
@@ -24,6 +25,7 @@ from mava_like.policies.assembly import PolicySettings
 from mava_like.replay.table import TABLE_KINDS, TableKind, TableSpec
 from mava_like.rollout.spec import RolloutSpec
 from mava_like.runs import saved_values
+from mava_like.runs.folder import read_config
 from mava_like.system import DataSpec, System
 
 
@@ -36,10 +38,18 @@ class Plan:
     rollouts: RolloutSpec
     state_shapes: Nest
     replay_bytes: int
+    given: Experiment  # As the user made it.
+    first_format: int
 
     @property
     def table(self) -> TableSpec:
         return self.rollouts.table
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The counts that end the run."""
+        steps = self.experiment.max_steps
+        return self.experiment.limits | ({"executor_steps": steps} if steps else {})
 
     @property
     def run_dir(self) -> Path:
@@ -52,11 +62,15 @@ class Plan:
         return 2 if central and self.experiment.envs_per_executor != 1 else 1
 
     def saved_settings(self) -> dict[str, Any]:
-        """The settings as config.json holds them."""
-        values = settings.values_of(self.experiment)
-        del values["run_dir"]
-        values["sinks"] = [name_of(sink) for sink in values["sinks"] if isinstance(sink, str)]
-        return saved_values.as_json(values | {n: name_of(values[n]) for n in ("system", "env")})
+        """The settings in force, as config.json holds them."""
+        return as_saved(self.experiment) | {"first_format": self.first_format}
+
+
+def as_saved(experiment: Experiment) -> dict[str, Any]:
+    values = settings.values_of(experiment)
+    del values["run_dir"]
+    values["sinks"] = [name_of(sink) for sink in values["sinks"] if isinstance(sink, str)]
+    return saved_values.as_json(values | {n: name_of(values[n]) for n in ("system", "env")})
 
 
 def name_of(target: Any) -> str:
@@ -65,25 +79,40 @@ def name_of(target: Any) -> str:
 
 
 def make_plan(experiment: Experiment) -> Plan:
-    experiment = settings.build(Experiment, settings.values_of(experiment))
-    launcher = choose_launcher(experiment.launcher, experiment.ray_address)
-    system, environment = PolicySettings.among(vars(experiment)).assemble()
-    preflight.check_data(system, experiment)
+    given = settings.build(Experiment, settings.values_of(experiment))
+    launcher = choose_launcher(given.launcher, given.ray_address)
+    first_format = _first_format(given.run_dir)
+    parts = PolicySettings.among(vars(given) | {"first_format": first_format})
+    system, environment = parts.assemble()
+    eval_environment = environment
+    if names.has_training_aids(given.env_kwargs):
+        eval_environment = parts.for_evaluation().open_environment()
+    preflight.check_data(system, given)
+    preflight.check_environment(environment, system.data)
     kind = TABLE_KINDS[system.data.kind]
     if launcher == "inline":
-        provide_devices(experiment.trainer_devices, experiment.trainer_device)
-    experiment = _fill_in(experiment, system, kind, launcher)
+        provide_devices(given.trainer_devices, given.trainer_device)
+    experiment = _fill_in(given, system, kind, launcher)
     shapes = state_shapes(system)
     policy = jax.eval_shape(system.policy, shapes)
     preflight.check_types(shapes, policy)
-    preflight.check_weights(shapes, policy)
+    preflight.check_weights(shapes, policy, system)
     layout = sequence_layout(system, environment.team, policy)
     table = _table(system.data, kind, layout.item_bytes, experiment)
-    carry = blank_carry(system, 1)
-    rollouts = RolloutSpec(environment, system.data, table, layout, carry, experiment.seed)
-    preflight.check_messages(table, experiment)
+    preflight.check_messages(table, experiment, system)
     preflight.check_executors(experiment)
-    return Plan(experiment, system, rollouts, shapes, preflight.replay_bytes(table, launcher))
+    replay_bytes = preflight.replay_bytes(table, launcher, system)
+    environments, carry = (environment, eval_environment), blank_carry(system, 1)
+    rollouts = RolloutSpec(*environments, system.data, table, layout, carry, experiment.seed)
+    return Plan(experiment, system, rollouts, shapes, replay_bytes, given, first_format)
+
+
+def _first_format(run_dir: str | None) -> int:
+    """A run keeps the networks of the format in which it began, once it has trained them."""
+    path = Path(run_dir or "").expanduser()
+    if run_dir and (saved := read_config(path)) and any(path.glob("checkpoints/[0-9]*")):
+        return int(saved["first_format"])
+    return FORMAT_VERSION
 
 
 def _fill_in(experiment: Experiment, system: System, kind: TableKind, launcher: str) -> Experiment:
@@ -118,11 +147,11 @@ def _fill_in(experiment: Experiment, system: System, kind: TableKind, launcher: 
 
 
 def _new_run_dir(experiment: Experiment) -> str:
-    names = [
+    parts = [
         name_of(part).rpartition(":")[2].lower() for part in (experiment.system, experiment.env)
     ]
     # The random part keeps apart runs that start in the same second.
-    name = "_".join([*names, f"{datetime.datetime.now():%Y%m%d-%H%M%S}", uuid.uuid4().hex[:4]])
+    name = "_".join([*parts, f"{datetime.datetime.now():%Y%m%d-%H%M%S}", uuid.uuid4().hex[:4]])
     return "runs/" + re.sub(r"[^\w.-]+", "-", name)
 
 

@@ -1,15 +1,24 @@
 """Refuses, before anything starts, a run that could not work or would not fit."""
 
-import jax
+import dataclasses
+import logging
 
+import jax
+import numpy as np
+
+from mava_like import settings
 from mava_like.batch import Nest
 from mava_like.compute.learner import named_arrays
-from mava_like.errors import UsageError
+from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.random_play import opposed_agents, random_steps
+from mava_like.errors import EnvironmentFault, UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.host import machine
 from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.runs import arrays
 from mava_like.system import DataSpec, System
+
+_LOG = logging.getLogger(__name__)
 
 # courier's limit, less some room. It holds for every launcher, so that a run can move between them.
 _MAX_MESSAGE_BYTES = 2 * 10**9
@@ -17,6 +26,8 @@ _EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
 # Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
 _ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
 _ARRAY_OVERHEAD_BYTES = 40
+_PROBE_SECONDS, _PROBE_ENVS, _PROBE_STEPS = 1.0, 4, 500
+_ENOUGH_ALIKE = 400  # Steps in which all agents gained or all lost.
 
 
 def check_data(system: System, experiment: Experiment) -> None:
@@ -37,6 +48,34 @@ def check_data(system: System, experiment: Experiment) -> None:
         )
 
 
+def check_environment(environment: Adapter, data: DataSpec) -> None:
+    """Looks for the faults that would raise no error while training."""
+    try:
+        for warning in environment.verify(_PROBE_SECONDS):
+            _LOG.warning("%s", warning)
+        if data.team_reward and len(environment.team.spec.agents) > 1:
+            _warn_of_opposed_rewards(environment)
+    except EnvironmentFault as fault:
+        raise UsageError(f"--env: {fault}") from None
+    except Exception as error:  # The run meets it too, and then reports it with its node.
+        _LOG.debug("Random play failed: %r", error)
+
+
+def _warn_of_opposed_rewards(environment: Adapter) -> None:
+    rewards, alike = [], 0
+    for step in random_steps(environment, _PROBE_ENVS, 3 * _PROBE_SECONDS):
+        rewards.append(joined := np.concatenate(list(step.reward.values()), axis=1))
+        alike += np.sum(np.all(joined > 0, axis=1) | np.all(joined < 0, axis=1))
+        if alike > _ENOUGH_ALIKE or len(rewards) >= _PROBE_STEPS:
+            break
+    if pair := opposed_agents(environment.team.spec, rewards):
+        _LOG.warning(
+            "The rewards of '%s' and '%s' are opposed, but this system trains on the team's mean "
+            "reward. With madqn or ppo, each agent learns from its own.",
+            *pair,
+        )
+
+
 def check_types(state: Nest, policy: Nest) -> None:
     leaves = *named_arrays(state).items(), *named_arrays(policy).items()
     for dtype, name in {leaf.dtype: name for name, leaf in leaves}.items():
@@ -46,16 +85,18 @@ def check_types(state: Nest, policy: Nest) -> None:
             raise UsageError(f"--system: a checkpoint cannot hold '{name}' as {dtype}. {advice}")
 
 
-def check_weights(state: Nest, policy: Nest) -> None:
+def check_weights(state: Nest, policy: Nest, system: System) -> None:
     """A checkpoint takes both in one message."""
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, policy)))
-    _check_message("The weights and the optimiser's state", size, "--hidden_sizes")
+    _check_message("The weights and the optimiser's state", size, _at_fault(system, "hidden_sizes"))
 
 
-def check_messages(table: TableSpec, experiment: Experiment) -> None:
-    _check_message("A batch", table.sample_size * table.item_bytes, "--batch_size")
+def check_messages(table: TableSpec, experiment: Experiment, system: System) -> None:
+    _check_message("A batch", table.sample_size * table.item_bytes, _at_fault(system, "batch_size"))
     block = (experiment.envs_per_executor or 1) * table.item_bytes
-    _check_message("An executor's block", block, "--envs_per_executor")
+    is_many = (experiment.envs_per_executor or 1) > system.data.num_envs
+    flag = "--envs_per_executor" if is_many else _at_fault(system, "envs_per_executor")
+    _check_message("An executor's block", block, flag)
 
 
 def _check_message(what: str, size: int, flag: str) -> None:
@@ -76,15 +117,32 @@ def check_executors(experiment: Experiment) -> None:
         )
 
 
-def replay_bytes(table: TableSpec, launcher: str) -> int:
+def replay_bytes(table: TableSpec, launcher: str, system: System) -> int:
     """Returns the memory that a full replay takes, if the machine has as much."""
     copies = 2 if table.exportable and launcher == "launchpad" else 1
     overhead = _ITEM_OVERHEAD_BYTES.get(launcher, _ARRAY_OVERHEAD_BYTES)
     needed = table.capacity * (copies * table.item_bytes + overhead)
     if needed > (memory := machine.memory_bytes()):
-        flag = "--batch_size" if table.kind.on_policy else "--replay_size"
+        flag = _at_fault(system, "batch_size" if table.kind.on_policy else "replay_size")
         raise UsageError(
             f"Replay would take {needed / 1e9:,.1f} GB, but this machine has "
             f"{memory / 1e9:,.1f} GB. Lower {flag}."
         )
     return needed
+
+
+def _at_fault(system: System, usual: str) -> str:
+    """Names the size that stands furthest above its default, if one stands far above it."""
+    defaults = {field.name: field.default for field in dataclasses.fields(system.config)}
+    defaults |= system.defaults_for(system.spec)
+    growth = {}
+    for name, value in settings.values_of(system.config).items():
+        sizes = [x if isinstance(x, tuple) else (x,) for x in (value, defaults[name])]
+        if all(each and all(type(x) is int for x in each) for each in sizes):
+            growth[name] = max(sizes[0]) / max(*sizes[1], 1)
+    # Counts of steps and periods take no memory, however large they are.
+    growth = {n: g for n, g in growth.items() if not n.endswith(("_steps", "_period", "_lag"))}
+    if usual != "replay_size":
+        growth = {name: g for name, g in growth.items() if not name.endswith("replay_size")}
+    largest = max(growth, key=growth.__getitem__, default=usual)
+    return f"--{largest if growth.get(largest, 0) >= 8 else usual}"

@@ -1,4 +1,4 @@
-"""Decides whether an experiment may go on from what its run folder holds."""
+"""Decides how an experiment goes on from what its run folder holds, or refuses it."""
 
 import dataclasses
 import logging
@@ -6,48 +6,114 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.compute.learner import from_named_arrays
+from mava_like.envs import names
 from mava_like.errors import UsageError
-from mava_like.experiment.plan import Plan
+from mava_like.experiment.config import DERIVED, Experiment
+from mava_like.experiment.plan import Plan, as_saved
+from mava_like.graph.status import LaunchResult, NodeStatus
 from mava_like.host import references
+from mava_like.nodes.counter import reached_limit
+from mava_like.runs import history
 from mava_like.runs.checkpoints import STATE, CheckpointFolder
-from mava_like.runs.folder import read_config
+from mava_like.runs.events import TargetReached
+from mava_like.runs.folder import read_config, read_status
 
 _LOG = logging.getLogger(__name__)
 
+# With another value of one of these, a return means something else.
+_EVALUATION = "system", "env", "env_kwargs", "eval_episodes", "eval_episode_steps"
+_OF_SYSTEM = "system_config."
 
-def counts_to_resume_from(plan: Plan) -> dict[str, float]:
-    """Returns the counts of the checkpoint that the run would go on from; none for a new run."""
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """Where a launch begins."""
+
+    config: dict[str, Any]  # For config.json.
+    counts: dict[str, float]  # Those of the checkpoint; none for a new run.
+    best_starts_anew: bool = False
+    finished: LaunchResult | None = None  # The run's outcome, if it has nothing left to do.
+
+
+def find_start(plan: Plan) -> Start:
     saved = read_config(plan.run_dir)
+    config = plan.saved_settings()
+    config["given"] = _given(plan, config, saved)
     if saved is None:
-        return {}
-    checkpoint = CheckpointFolder(plan.run_dir / "checkpoints").latest()
-    if checkpoint is None:
+        return Start(config, {})
+    changes = _changes(history.settings_in(saved), history.settings_in(config))
+    folder = CheckpointFolder(plan.run_dir / "checkpoints")
+    if (checkpoint := folder.latest()) is None:
         _LOG.warning("%s has no checkpoint, so its run starts again from zero.", plan.run_dir)
-        return {}
-    now = plan.saved_settings()
-    changes = _changes(saved, now) | _changes(saved["system_config"], now["system_config"])
-    changes.pop("system_config", None)
-    fields = (*dataclasses.fields(plan.experiment), *dataclasses.fields(plan.system.config))
-    for field in fields:
-        if field.metadata.get("fixed") and field.name in changes:
-            raise UsageError(
-                f"{changes[field.name]}, which cannot change in a run. "
-                "Leave it as it was, or use another --run_dir."
-            )
+        is_same = not changes and saved["first_format"] == plan.first_format
+        return Start(config, {}, best_starts_anew=not is_same)
+    _check_fixed(plan, changes)
     try:
         from_named_arrays(plan.state_shapes, checkpoint.read(STATE))
     except UsageError as error:
-        suspects = [changes[n] for n in changes if n == "env_kwargs" or n in now["system_config"]]
+        suspects = [text for n, text in changes.items() if n.startswith(("env_kwargs", _OF_SYSTEM))]
         cause = "; ".join(suspects) or "The code of the system or the environment has changed"
         raise UsageError(f"{cause}. That does not fit the checkpoint. {error}") from None
-    return checkpoint.info["counts"]
+    counts, is_other_evaluation = checkpoint.info["counts"], bool(changes.keys() & _EVALUATION)
+    # Format 1 was evaluated with the aids to training on.
+    is_other_evaluation |= saved["format_version"] == 1 and names.has_training_aids(
+        saved["env_kwargs"]
+    )
+    best = folder.best()
+    best_return = best.info["mean_return"] if best else None
+    is_same_target = not is_other_evaluation and "stop_at_return" not in changes
+    finished = _outcome(plan, counts, best_return, is_same_target)
+    if finished and (unused := [text for n, text in changes.items() if n not in DERIVED]):
+        _LOG.warning(
+            "The run takes no more steps, so it keeps its settings: %s.", "; ".join(unused)
+        )
+    return Start(config, counts, is_other_evaluation, finished)
+
+
+def _given(plan: Plan, config: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
+    """A resumed run's settings come back as if the user had given them. The folder knows better."""
+    values, defaults = as_saved(plan.given), as_saved(Experiment())
+    given = {name: value for name, value in values.items() if value != defaults[name]}
+    earlier = saved["given"].get("system_config", {}) if saved else {}
+    in_force = saved["system_config"] if saved else {}
+    system_config = {
+        name: value
+        for name, value in config["system_config"].items()
+        if name in values["system_config"]
+        and (name in earlier or name not in in_force or in_force[name] != value)
+    }
+    return given | {"system": config["system"], "system_config": system_config}
+
+
+def _check_fixed(plan: Plan, changes: dict[str, str]) -> None:
+    for prefix, owner in (("", plan.experiment), (_OF_SYSTEM, plan.system.config)):
+        for field in dataclasses.fields(owner):
+            if field.metadata.get("fixed") and (text := changes.get(prefix + field.name)):
+                raise UsageError(
+                    f"{text}, which cannot change in a run. Leave it as it was, or use another --run_dir."
+                )
+
+
+def _outcome(
+    plan: Plan, counts: dict[str, float], best_return: float | None, is_same_target: bool
+) -> LaunchResult | None:
+    status, target = read_status(plan.run_dir), plan.experiment.stop_at_return
+    reason = reached_limit(counts, plan.limits)
+    if is_same_target and target is not None and best_return is not None and best_return >= target:
+        reason = TargetReached(f"the evaluation return reached {target:g}")
+    if not reason or status.get("state") != "finished":
+        return None
+    nodes = {node["name"]: NodeStatus(node["name"], None, None, 0, {}) for node in status["nodes"]}
+    nodes["counter"] = NodeStatus("counter", None, None, 0, {"counts": status["counts"]})
+    results = {} if best_return is None else {"checkpointer": {"best_return": best_return}}
+    return LaunchResult("finished", reason, plan.experiment.launcher, 0.0, nodes, results)
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
     return {
-        name: f"--{name} was {before[name]} and is now {value}"
-        for name, value in now.items()
-        if name in before and _identity(before[name]) != _identity(value)
+        name: f"--{name.removeprefix(_OF_SYSTEM)} was {change['from']} and is now {change['to']}"
+        for name, change in history.differences(before, now).items()
+        if _identity(change["from"]) != _identity(change["to"])
     }
 
 

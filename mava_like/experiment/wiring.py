@@ -10,7 +10,7 @@ from mava_like.experiment import resources
 from mava_like.experiment.advice import advice_by_node
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.plan import Plan, make_plan, name_of
-from mava_like.experiment.resume import counts_to_resume_from
+from mava_like.experiment.resume import find_start
 from mava_like.graph.program import ByLauncher, Program
 from mava_like.graph.status import LaunchResult
 from mava_like.host.console import show_log_messages
@@ -29,7 +29,7 @@ from mava_like.rollout.spec import derive_seed
 from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.events import RunStarted
 from mava_like.runs.folder import RunFolder
-from mava_like.runs.progress import Progress
+from mava_like.runs.progress import Progress, show_already_finished
 from mava_like.runs.sinks import find_sink
 
 
@@ -42,8 +42,8 @@ def build_program(experiment: Experiment) -> Program:
     """Returns the training graph, to be changed or launched. It starts and writes nothing."""
     show_log_messages()
     plan = make_plan(experiment)
-    counts = counts_to_resume_from(plan)
-    settings = plan.experiment
+    start = find_start(plan)
+    settings, counts = plan.experiment, start.counts
     program = Program(
         f"{name_of(settings.system)} on {name_of(settings.env)}",
         launcher=settings.launcher,
@@ -64,21 +64,21 @@ def build_program(experiment: Experiment) -> Program:
         settings.max_steps,
         settings.max_seconds,
     )
+    counts = dict.fromkeys(COUNT_NAMES, 0) | counts
+    if start.finished:
+        program.outcome = start.finished
+        show_already_finished(plan.run_dir, started, start.finished)
     program.observers += [
-        RunFolder(plan.run_dir, plan.saved_settings(), dict.fromkeys(COUNT_NAMES, 0) | counts),
+        RunFolder(plan.run_dir, start.config, counts, start.best_starts_anew),
         Progress(plan.run_dir, started, Bottleneck(advice_by_node(plan))),
     ]
     return program
 
 
-def _limits(settings: Experiment) -> dict[str, float]:
-    return settings.limits | ({"executor_steps": settings.max_steps} if settings.max_steps else {})
-
-
 def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     settings = plan.experiment
     sinks = [find_sink(sink, plan.run_dir) for sink in settings.sinks]
-    counter = program.add("counter", Counter, _limits(settings))
+    counter = program.add("counter", Counter, plan.limits)
     metrics = program.add("metrics", Metrics, plan.run_dir, sinks)
     program.add("variable_source", VariableSource, counter)
     seed = derive_seed(settings.seed, 1, trainer_steps)
@@ -125,7 +125,7 @@ def _add_workers(program: Program, plan: Plan, make_policy: Callable[[], PolicyC
 
     def add(name: str, node: Any, /, *args: Any, **given: Any) -> None:
         """The fields that are not given are the services and the settings of the same names."""
-        known = vars(settings) | services | {"limits": _limits(settings), **given}
+        known = vars(settings) | services | {"limits": plan.limits, **given}
         fields = dataclasses.fields(node)[len(args) :]
         program.add(name, node, *args, **{field.name: known[field.name] for field in fields})
 

@@ -12,7 +12,7 @@ import cloudpickle
 
 from mava_like.errors import UsageError, suggestion
 from mava_like.graph.handle import Handle
-from mava_like.graph.status import Observer
+from mava_like.graph.status import LaunchResult, Observer
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
@@ -105,6 +105,7 @@ class Program:
         self.log_dir = log_dir
         self.nodes: dict[str, Node] = {}
         self.observers: list[Observer] = []
+        self.outcome: LaunchResult | None = None  # Set when there is no work left to launch.
         self.id = uuid.uuid4().hex
 
     def add(self, name: str, constructor: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -66,6 +66,8 @@ def launch(program: Program, launcher: str | None = None) -> LaunchResult:
         NodeError: A node failed. The error has its name and its traceback.
     """
     launcher = choose_launcher(launcher or program.launcher, program.ray_address)
+    if program.outcome:
+        return program.outcome
 
     def open_backend() -> Any:
         module = importlib.import_module(f"{__name__}.{launcher}")

@@ -18,12 +18,12 @@ _LAYERS = (32, 8, 4), (64, 4, 2), (128, 3, 2)
 _CPU_CHUNK = 32
 
 
-def encode_images(features: Array, images: tuple[Image, ...]) -> Array:
+def encode_images(features: Array, images: tuple[Image, ...], name: str = "image") -> Array:
     """Replaces the pixels among `[..., D]` features with what convolutions make of them."""
     if not images:
         return features
     flat = features.reshape(-1, features.shape[-1])
-    parts = [_encode(flat[:, image.span], image, f"image_{i}") for i, image in enumerate(images)]
+    parts = [_encode(flat[:, image.span], image, f"{name}_{i}") for i, image in enumerate(images)]
     encoded = jnp.concatenate([*parts, flat[:, images[-1].span.stop :]], axis=-1)
     return encoded.reshape(*features.shape[:-1], -1)
 

@@ -16,6 +16,8 @@ from mava_like.learning.networks import at_time
 from mava_like.settings import setting
 from mava_like.system import DataSpec
 
+MAX_COUNT = 2**31 - 1  # JAX counts in 32 bits.
+
 
 @dataclasses.dataclass(frozen=True)
 class ReplayConfig:
@@ -23,7 +25,7 @@ class ReplayConfig:
 
     learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
     discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
-    n_step: int = setting(3, "Rewards in a target before it bootstraps.", minimum=1)
+    n_step: int = setting(3, "Rewards in a target before it bootstraps.", minimum=1, maximum=1024)
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)
     batch_size: int = setting(128, "Transitions in one update; sequences if recurrent.", minimum=1)
     samples_per_insert: float | None = setting(
@@ -36,7 +38,9 @@ class ReplayConfig:
     priority_exponent: float = setting(0.6, "0 samples uniformly.", minimum=0, maximum=2)
     importance_exponent: float = setting(0.4, "1 corrects fully for that.", minimum=0, maximum=1)
     target_update_rate: float = setting(0.01, "How far targets move. 1 copies.", above=0, maximum=1)
-    target_update_period: int = setting(1, "Updates between moves of the targets.", minimum=1)
+    target_update_period: int = setting(
+        1, "Updates between moves of the targets.", minimum=1, maximum=MAX_COUNT
+    )
     max_gradient_norm: float = setting(10.0, "Larger gradients are scaled down to this.", above=0)
 
     def data_spec(

@@ -63,7 +63,7 @@ def to_unit_norm(weights: Nest) -> Nest:
 
     def project(layer: dict[str, Array]) -> dict[str, Array]:
         if "w" in layer:
-            squared_norms = jnp.sum(layer["w"] ** 2, axis=0)
+            squared_norms = jnp.sum(layer["w"] ** 2, axis=tuple(range(layer["w"].ndim - 1)))
             return layer | {"w": layer["w"] * jax.lax.rsqrt(squared_norms + 1e-8)}
         factor = jax.lax.rsqrt(sum(jnp.mean(x**2) for x in layer.values()) + 1e-8)
         return {name: x * factor for name, x in layer.items()}

@@ -17,7 +17,7 @@ COUNT_NAMES = (
 )
 
 
-def _reached_limit(counts: Counts, limits: Counts) -> str | None:
+def reached_limit(counts: Counts, limits: Counts) -> str | None:
     for name, limit in limits.items():
         if counts.get(name, 0) >= limit:
             return f"{name} reached {limit:,.10g}"
@@ -26,7 +26,7 @@ def _reached_limit(counts: Counts, limits: Counts) -> str | None:
 
 def rest_at_limit(counts: Counts, limits: Counts) -> None:
     """Does no more work past a limit, while the counter's stop is on its way."""
-    if _reached_limit(counts, limits):
+    if reached_limit(counts, limits):
         runtime.sleep(math.inf)
 
 
@@ -45,7 +45,7 @@ class Counter:
             self._counts[name] = self._counts.get(name, 0) + number
         counts = self.get_counts()
         runtime.show_status(counts=counts)
-        if reason := _reached_limit(counts, self._limits):
+        if reason := reached_limit(counts, self._limits):
             runtime.stop_program(reason)
         return counts
 

@@ -37,7 +37,7 @@ class Evaluator:
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
         self._counter_client = CounterClient(self.counter)
         num_envs = min(self.episodes, EvaluationLoop.MAX_ENVS)
-        self._envs = self.spec.environment.make_batch(num_envs)
+        self._envs = self.spec.eval_environment.make_batch(num_envs)
         self._loop = EvaluationLoop(self.system, self._envs, self.max_episode_steps)
         self._scored: tuple[int, Evaluation] | None = None
         self._time_shares = TimeShares()

@@ -28,12 +28,12 @@ class Policy:
 
     def __init__(self, experiment: Any, arrays: Mapping[str, Any], counts: Any) -> None:
         experiment = PolicySettings.among(vars(experiment))
-        self.system, self.environment = experiment.assemble()
+        self.system, self.environment = experiment.for_evaluation().assemble()
         shapes = jax.eval_shape(self.system.policy, state_shapes(self.system))
         self.params = to_device(from_named_arrays(shapes, arrays))
         self.counts = counts
         self._max_episode_steps = experiment.eval_episode_steps
-        self._actor = Actor(self.system, 1, experiment.seed, evaluation=True)
+        self._actor = Actor(self.system, 1, experiment.seed % 2**32, evaluation=True)
         self.reset()
 
     def reset(self) -> None:
@@ -78,19 +78,17 @@ class Policy:
 
 
 def load_policy(run_dir: str | Path, checkpoint: str = "latest", **changes: Any) -> Policy:
-    """Loads a run's `latest` or `best` policy.
+    """Loads a run's `latest` or `best` policy, or that of the folder `checkpoint` in `checkpoints/`.
 
     `changes` replace saved settings: give `env` or `system` where the run's was a Python object
     that has no name, or a file that has moved.
     """
-    if checkpoint not in ("latest", "best"):
-        raise UsageError(f"--checkpoint is latest or best, but got {checkpoint!r}.")
     known = {*saved_settings(run_dir, {}), *PolicySettings.__annotations__}
     for name in changes.keys() - known:
         raise UsageError(f"There is no setting '{name}'.{suggestion(name, known)}")
     experiment = PolicySettings.among(saved_settings(run_dir, changes))
     folder = CheckpointFolder(Path(run_dir).expanduser() / "checkpoints")
-    found = folder.latest() if checkpoint == "latest" else folder.best()
+    found = folder.named(checkpoint)
     if found is None:
         raise UsageError(f"--run_dir: {run_dir} has no {checkpoint} checkpoint yet.")
     return Policy(experiment, found.read(POLICY), found.info["counts"])

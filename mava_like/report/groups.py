@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.errors import UsageError
+from mava_like.runs import history
 from mava_like.runs.folder import read_config, read_status
 from mava_like.runs.metrics import read_records
 
 # These do not make two runs different experiments.
-_INCIDENTAL = "seed", "versions", "format_version", "system_config", "sinks"
+_INCIDENTAL = "seed", "system_config", "sinks", *history.BOOKKEEPING
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +60,13 @@ def _read(path: Path, name: str) -> Run:
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in (own | config["system_config"]).items()
     }
+    for change in config["changes"]:  # A run that changed on its way is not like one that did not.
+        for key, values in change["settings"].items():
+            if key.startswith(("system_config.", "env_kwargs")):
+                key = key.removeprefix("system_config.")
+                settings[f"{key} before step {change['executor_steps']:,}"] = json.dumps(
+                    values["from"]
+                )
     return Run(name, config.get("seed"), settings, read_status(path), records)
 
 

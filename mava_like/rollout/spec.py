@@ -18,6 +18,7 @@ class RolloutSpec:
     """An environment, and the shape of the experience that a system wants from it."""
 
     environment: Adapter
+    eval_environment: Adapter
     data: DataSpec
     table: TableSpec
     layout: SequenceLayout

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mava_like.errors import FatalError
+from mava_like.errors import FatalError, UsageError
 from mava_like.runs.arrays import Arrays, from_bytes, to_bytes
 
 _LOG = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _LOG = logging.getLogger(__name__)
 STATE, POLICY, REPLAY = "state", "policy", "replay"
 _MANIFEST = "checkpoint.json"
 _PARTIAL = ".partial"
-_BEST = "best-"
+_BEST, _FORMER_BEST = "best-", "former-best-"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +66,24 @@ class CheckpointFolder:
     def best(self) -> Checkpoint | None:
         return self._newest_whole(_BEST)
 
+    def named(self, name: str) -> Checkpoint | None:
+        """Returns `latest`, `best`, or the entry whose folder has this name."""
+        if name in ("latest", "best"):
+            return self.latest() if name == "latest" else self.best()
+        names = sorted(path.parent.name for path in self._path.glob(f"[!.]*/{_MANIFEST}"))
+        if name not in names:
+            known = ", ".join(["latest", "best", *names])
+            raise UsageError(f"--checkpoint is one of {known}, but got {name!r}.")
+        try:
+            return _open(self._path / name)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise FatalError(f"The checkpoint {self._path / name} is damaged: {error}") from None
+
+    def retire_best(self) -> None:
+        """Keeps the best for good under another name, so that the next score becomes the best."""
+        for entry in self._entries(_BEST):
+            entry.rename(self._next_entry(_FORMER_BEST))
+
     def set_aside_after(self, checkpoint: Checkpoint | None) -> None:
         """Renames the damaged entries that `latest` passed over, so that they displace none."""
         entries = self._entries("")
@@ -84,6 +102,11 @@ class CheckpointFolder:
         found = [p for p in self._path.glob("*") if re.fullmatch(rf"{prefix}\d+", p.name)]
         return sorted(found, key=lambda path: int(path.name.removeprefix(prefix)))
 
+    def _next_entry(self, prefix: str) -> Path:
+        entries = self._entries(prefix)
+        number = int(entries[-1].name.removeprefix(prefix)) + 1 if entries else 1
+        return self._path / f"{prefix}{number:06}"
+
     def _newest_whole(self, prefix: str) -> Checkpoint | None:
         for entry in reversed(self._entries(prefix)):
             try:
@@ -98,8 +121,7 @@ class CheckpointFolder:
         self, prefix: str, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int
     ) -> None:
         # An entry appears, and disappears, by one rename. A kill leaves at most the partial folder.
-        entries, partial = self._entries(prefix), self._path / _PARTIAL
-        number = int(entries[-1].name.removeprefix(prefix)) + 1 if entries else 1
+        partial = self._path / _PARTIAL
         shutil.rmtree(partial, ignore_errors=True)
         try:
             partial.mkdir(parents=True)
@@ -112,7 +134,7 @@ class CheckpointFolder:
             manifest = json.dumps({**content, "sha256": _digest(content)}, indent=1)
             _write_durably(partial / _MANIFEST, manifest.encode())
             _sync_folder(partial)
-            partial.rename(self._path / f"{prefix}{number:06}")
+            partial.rename(self._next_entry(prefix))
             _sync_folder(self._path)
             for old in self._entries(prefix)[:-keep]:
                 shutil.rmtree(old.rename(partial))

@@ -1,6 +1,7 @@
 """A run's folder: its lock, config.json and status.json."""
 
 import contextlib
+import errno
 import importlib.metadata
 import json
 import logging
@@ -12,14 +13,17 @@ from typing import Any
 
 import filelock
 
+from mava_like.batch import FORMAT_VERSION
 from mava_like.errors import UsageError
 from mava_like.graph.status import LaunchResult
+from mava_like.runs import history
+from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.saved_values import as_json
 
 _LOG = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 _CONFIG, _STATUS, _LOCK = "config.json", "status.json", ".lock"
+_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP
 _NODE_VALUES = "policy_version", "device"
 _PACKAGES = (
     *("mava-like", "jax", "dm-haiku", "optax", "numpy", "gymnasium", "pettingzoo"),
@@ -28,7 +32,7 @@ _PACKAGES = (
 
 
 def read_config(run_dir: Path) -> dict[str, Any] | None:
-    """Returns a run's config, or None where a new run may start. Refuses any other folder."""
+    """Returns a run's config in today's format, or None where a new run may start. Refuses the rest."""
     if not run_dir.exists():
         return None
     if not run_dir.is_dir():
@@ -40,6 +44,7 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
         config = json.loads((run_dir / _CONFIG).read_bytes())
         version = int(config["format_version"])
         config["system_config"]
+        config = history.from_format_1(config) if version == 1 else config
     except (OSError, ValueError, KeyError, TypeError):
         raise UsageError(
             f"--run_dir: {run_dir} holds files ({min(names)}), but no readable {_CONFIG} of a run. "
@@ -74,12 +79,20 @@ def counts_of(status: LaunchResult) -> dict[str, float]:
 
 
 class RunFolder:
-    """An observer that holds the folder during a launch, and keeps its status current."""
+    """An observer that holds the folder during a launch, and keeps its config and status current.
 
-    def __init__(self, path: Path, settings: Mapping[str, Any], counts: dict[str, float]) -> None:
-        self._path = path
-        self._settings = settings
-        self._counts = dict(counts)
+    Args:
+        config: The settings, with `given` and `first_format`.
+        counts: Those of the checkpoint that the launch goes on from.
+        best_starts_anew: The evaluation has changed, so scores before and after cannot be compared.
+    """
+
+    def __init__(
+        self, path: Path, config: dict[str, Any], counts: dict[str, float], best_starts_anew: bool
+    ) -> None:
+        self._path, self._config, self._best_starts_anew = path, config, best_starts_anew
+        self._first_counts, self._counts = counts, dict(counts)
+        self._config_before: bytes | None = None
         self._warned = False
 
     def start(self, launcher: str) -> None:
@@ -88,12 +101,16 @@ class RunFolder:
         try:
             self._path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
-            header = {"format_version": FORMAT_VERSION, "versions": _versions()}
-            self._replace(_CONFIG, {**self._settings, "launcher": launcher, **header})
+            self._write_config(self._config | {"launcher": launcher})
         except filelock.Timeout:
             raise UsageError(f"--run_dir: another launch is using {self._path}.") from None
-        except OSError as error:
+        except (OSError, NotImplementedError) as error:
             self._lock.release()
+            if getattr(error, "errno", errno.ENOSYS) in _NO_LOCKS:
+                raise UsageError(
+                    f"--run_dir: the file system of {self._path} has no locks, which keep two launches "
+                    "from writing one run. Use another, or mount it with locks (on Lustre, -o flock)."
+                ) from error
             raise UsageError(f"--run_dir: cannot write to {self._path}: {error}") from error
         self.update(LaunchResult("running", None, launcher, 0.0, {}, {}))
 
@@ -116,7 +133,7 @@ class RunFolder:
             "nodes": nodes,
         }
         try:
-            self._replace(_STATUS, content)
+            self._replace(_STATUS, _as_bytes(content))
         except OSError as error:
             if not self._warned:
                 _LOG.warning("Could not write %s: %s", _STATUS, error)
@@ -125,18 +142,41 @@ class RunFolder:
     def finish(self, status: LaunchResult) -> None:
         try:
             self.update(status)
+            if self._config_before and not self._has_worked(status):
+                with contextlib.suppress(OSError):  # The list of changes still tells the truth.
+                    self._replace(_CONFIG, self._config_before)
         finally:
             self._lock.release()
 
-    def _replace(self, name: str, content: Mapping[str, Any]) -> None:
+    def _write_config(self, config: dict[str, Any]) -> None:
+        saved, changes = read_config(self._path), []
+        if saved and self._first_counts["executor_steps"]:
+            changes = history.changes_with(saved, config, self._first_counts)
+            if not self._best_starts_anew:
+                self._config_before = (self._path / _CONFIG).read_bytes()
+        if self._best_starts_anew:
+            CheckpointFolder(self._path / "checkpoints").retire_best()
+        header = {"format_version": FORMAT_VERSION, "versions": _versions(), "changes": changes}
+        self._replace(_CONFIG, _as_bytes(config | header))
+
+    def _has_worked(self, status: LaunchResult) -> bool:
+        """A launch that was cut short may have worked since it last reported."""
+        names = "executor_steps", "trainer_steps"
+        has_counted = any(self._counts[name] != self._first_counts[name] for name in names)
+        return has_counted or status.state != "finished"
+
+    def _replace(self, name: str, content: bytes) -> None:
         temporary = self._path / _temporary(name)
-        text = json.dumps(content, indent=2, default=as_json)
-        with temporary.open("w", encoding="utf-8") as file:
-            file.write(text + "\n")
+        with temporary.open("wb") as file:
+            file.write(content)
             if name == _CONFIG:  # Without it, the checkpoints could not be used after a power cut.
                 file.flush()
                 os.fsync(file.fileno())
         temporary.replace(self._path / name)
+
+
+def _as_bytes(content: Mapping[str, Any]) -> bytes:
+    return json.dumps(content, indent=2, default=as_json).encode() + b"\n"
 
 
 def _temporary(name: str) -> str:

@@ -8,6 +8,12 @@ from pathlib import Path
 from mava_like.errors import UsageError
 
 
+def refuse_suffixes(target: str, suffixes: str, written: str) -> None:
+    """A file must not be named as if it had another format."""
+    if (suffix := Path(target).suffix.lower()) in suffixes.split():
+        raise UsageError(f"--out: this command cannot write {suffix} files. It writes {written}.")
+
+
 @contextlib.contextmanager
 def replacing(target: str | Path, flag: str) -> Iterator[Path]:
     """Gives a path to write to. Only a file that was finished takes the place of `target`."""

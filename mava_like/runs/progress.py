@@ -65,7 +65,7 @@ class Progress:
                 self._live.stop()
         if status.state == "failed":
             return
-        counts, folder = counts_of(status), shlex.quote(str(self._run_dir))
+        counts = counts_of(status)
         lines = [f"{status.state.capitalize()} after {_clock(status.seconds)}: {status.reason}."]
         steps = counts.get("executor_steps", 0)
         if evaluation := _latest(status, "evaluator"):
@@ -77,12 +77,7 @@ class Progress:
             )
         if advice := self._bottleneck.advice():
             lines.append(advice)
-        limit = self._run.max_steps
-        more = f" --max_steps={2 * limit}" if limit and steps >= limit else ""
-        if isinstance(status.reason, TargetReached):
-            more += " --stop_at_return=none"
-        lines.append(f"To evaluate: {_command()} evaluate --run_dir={folder}")
-        lines.append(f"To resume:   {_command()} train --run_dir={folder}{more}")
+        lines += _next_commands(self._run_dir, self._run, status)
         _LOG.info("%s", "\n".join(lines))
 
     def _draw(self, picture: Any) -> None:
@@ -122,6 +117,22 @@ class Progress:
         left = self._seconds_left()
         total = None if left is None else status.seconds + left
         return Group(self._line(status), ProgressBar(total, status.seconds, width=60))
+
+
+def show_already_finished(run_dir: Path, run: RunStarted, outcome: LaunchResult) -> None:
+    opening = f"The run in {run_dir} has already finished: {outcome.reason}."
+    _LOG.info("%s", "\n".join([opening, *_next_commands(run_dir, run, outcome)]))
+
+
+def _next_commands(run_dir: Path, run: RunStarted, status: LaunchResult) -> list[str]:
+    steps, folder = counts_of(status).get("executor_steps", 0), shlex.quote(str(run_dir))
+    more = f" --max_steps={2 * run.max_steps}" if run.max_steps and steps >= run.max_steps else ""
+    if isinstance(status.reason, TargetReached):
+        more += " --stop_at_return=none"
+    return [
+        f"To evaluate: {_command()} evaluate --run_dir={folder}",
+        f"To resume:   {_command()} train --run_dir={folder}{more}",
+    ]
 
 
 def _latest(status: LaunchResult, source: str) -> dict[str, Any]:

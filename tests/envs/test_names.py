@@ -1,10 +1,13 @@
 import cloudpickle
 import pytest
-from support import TOYS
+from support import TOYS, needs
 
+from mava_like import Experiment
 from mava_like.envs import names
 from mava_like.envs.adapters import open_environment
+from mava_like.envs.random_play import random_steps
 from mava_like.envs.suites.vizdoom import Doom
+from mava_like.experiment.plan import make_plan
 
 
 @pytest.mark.parametrize(
@@ -32,3 +35,28 @@ def test_a_file_named_like_another_module_still_travels(tmp_path):
 
 def test_a_class_that_format_1_named_is_found_in_its_new_place():
     assert names.factory("mava_like.envs.doom:Doom", {}).func is Doom
+
+
+@pytest.mark.parametrize(
+    ("name", "is_turn_based"),
+    [("classic/connect_four-v3", True), ("classic/tictactoe", True), ("classic/rps-v2", False)],
+)
+def test_pettingzoos_ids(name, is_turn_based):
+    assert open_environment(name).team.spec.turn_based == is_turn_based
+
+
+def test_atari_by_its_module_and_evaluated_on_the_real_game():
+    needs("ale_py")
+    aids = {"episodic_life": True, "reward_clipping": True}
+    plan = make_plan(Experiment("ppo", "ale_py:ALE/SpaceInvaders-v5", aids, launcher="inline"))
+    assert plan.system.spec == open_environment("ALE/SpaceInvaders-v5").team.spec
+
+    def first_episode(environment):
+        rewards = []
+        for step in random_steps(environment, 1, 60):
+            rewards.append(step.reward["agent"].item())
+            if step.last[0]:
+                return rewards
+
+    life, game = map(first_episode, (plan.rollouts.environment, plan.rollouts.eval_environment))
+    assert max(life) == 1 and max(game) >= 5 and len(game) > len(life)

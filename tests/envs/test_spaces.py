@@ -1,11 +1,14 @@
 import gymnasium
 import numpy as np
 import pytest
+from cases import Knob
 from gymnasium import spaces
 from support import collect
 from toys import Ticker
 
 from mava_like import Action
+from mava_like.envs.adapters import open_environment
+from mava_like.envs.check import examine
 from mava_like.envs.spaces import ActionCodec, ObservationCodec
 
 NESTED = spaces.Dict(
@@ -62,3 +65,35 @@ def test_actions_reach_uneven_bounds_and_never_leave_them(dtype):
 def test_a_mask_that_allows_nothing_gets_one_choice_in_each_part():
     codec = ActionCodec(spaces.MultiDiscrete([2, 3]))
     assert codec.read_mask(([0, 1], [0, 0, 0]), 1).tolist() == [[False, True, True, False, False]]
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(-3.4e38, 3.4e38), (-1e10, 1e10), (0, 1e10), (-np.inf, np.inf)]
+)
+def test_a_bound_that_stands_for_none_scales_nothing(low, high):
+    codec = ActionCodec(Knob(low, high).action_space)
+    assert codec.decode(Action(np.zeros(0, np.int32), np.float32([0.5]))) == 0.5
+    findings = examine(open_environment(Knob, {"low": low, "high": high}))
+    assert not findings.errors and ("no bound" in findings.warnings) == np.isfinite(high)
+
+
+@pytest.mark.parametrize(
+    ("shape", "high", "dtype", "image"),
+    [
+        ((4, 32, 32, 3), 255, np.uint8, (32, 32, 12)),
+        ((4, 32, 32, 1), 255, np.uint8, (32, 32, 4)),
+        ((4, 3, 32, 32), 255, np.uint8, (12, 32, 32)),
+        ((4, 32, 32), 255, np.uint8, (4, 32, 32)),
+        ((32, 32, 3), 1, np.float32, (32, 32, 3)),
+        ((2, 32, 32, 3), 255, np.float64, (32, 32, 6)),
+        ((32, 32), 1, np.float32, None),
+        ((4, 8, 8, 3), 255, np.uint8, None),
+    ],
+)
+def test_what_counts_as_an_image(shape, high, dtype, image):
+    space = spaces.Box(0, high, shape, dtype, seed=0)
+    codec, raw = ObservationCodec(space), space.sample()
+    assert [each.shape for each in codec.images] == ([image] if image else [])
+    if image and image[-1] < 32 and len(shape) == 4:
+        pixels = codec.encode(raw, 1).reshape(image) * (1 if dtype == np.uint8 else high)
+        np.testing.assert_allclose(pixels, np.concatenate(list(raw), axis=-1), rtol=1e-5)

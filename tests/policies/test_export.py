@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tree
 from gymnasium import spaces
-from support import needs
+from support import FIXTURES, needs
 from toys import Clock, Constant, Shifts
 
 import mava_like
-from mava_like import Experiment
+from mava_like import Experiment, UsageError
 from mava_like.cli.policies import export
 from mava_like.envs.adapters import open_environment
 from mava_like.policies.export import export_policy
@@ -158,3 +158,9 @@ def test_an_observation_may_hold_only_its_mask(system, tmp_path):
         seen = {"action_mask": np.int8(mask)}
         action, _ = exported.call(seen, exported.in_tree.unflatten(zeros)[0][1])
         assert action == policy.act(seen) == best
+
+
+def test_a_file_is_never_named_as_another_format(tmp_path):
+    with pytest.raises(UsageError, match=r"cannot write \.onnx files"):
+        export([f"--run_dir={FIXTURES}/format_1/ppo", f"--out={tmp_path}/policy.ONNX"])
+    assert not list(tmp_path.iterdir())

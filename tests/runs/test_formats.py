@@ -9,6 +9,7 @@ from support import FIXTURES, records, status
 
 import mava_like
 from mava_like import Experiment, UsageError
+from mava_like.experiment.plan import make_plan
 from mava_like.runs.checkpoints import CheckpointFolder
 
 
@@ -17,7 +18,7 @@ from mava_like.runs.checkpoints import CheckpointFolder
 )
 def test_the_saved_state_fits_and_the_policies_act_as_they_did(run_dir):
     program = mava_like.build_program(Experiment.from_run(run_dir))
-    assert program.name.startswith(run_dir.name)
+    assert program.name.startswith(run_dir.name.partition("-")[0])
     recorded = json.loads(recorded_in(run_dir.parent).read_text())
     for checkpoint in ("latest", "best"):
         expected = recorded[f"{run_dir.name}/{checkpoint}"]
@@ -58,3 +59,28 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"format_version": 99, "system_config": {}}))
     with pytest.raises(UsageError, match="Upgrade mava-like"):
         Experiment.from_run(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["mappo-stack", "sac-image"])
+def test_a_run_of_format_1_keeps_its_dense_network_on_pixels_over_resumes(name, tmp_path):
+    run_dir = shutil.copytree(FIXTURES / "format_1" / name, tmp_path / "run")
+    checkpoints = CheckpointFolder(run_dir / "checkpoints")
+    before = checkpoints.latest()
+    arrays, counts = set(before.read("state")), before.info["counts"]
+    mava_like.train(Experiment.from_run(run_dir, max_steps=counts["executor_steps"] + 200, seed=3))
+    assert checkpoints.latest().info["counts"]["trainer_steps"] > counts["trainer_steps"]
+    assert set(checkpoints.latest().read("state")) == arrays
+    assert not any("image" in name for name in arrays)
+
+    config = json.loads((run_dir / "config.json").read_text())
+    assert (config["format_version"], config["first_format"]) == (2, 1)
+    (change,) = config["changes"]
+    assert change["executor_steps"] == counts["executor_steps"]
+    assert change["settings"]["seed"] == {"from": 0, "to": 3}
+    mava_like.build_program(Experiment.from_run(run_dir, max_steps=10**6))
+    assert mava_like.load_policy(run_dir).evaluate(1).episodes == 1
+
+
+def test_what_format_1_derived_is_derived_again():
+    plan = make_plan(Experiment.from_run(FIXTURES / "format_1" / "ppo", num_executors=8))
+    assert (plan.experiment.envs_per_executor, plan.experiment.max_steps) == (8, 10_000)

@@ -6,10 +6,11 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+from mava_like.batch import FORMAT_VERSION
 from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter, Factory
 from mava_like.envs.team import Team
-from mava_like.errors import UsageError, install_hint
+from mava_like.errors import EnvironmentFault, UsageError, install_hint
 
 # The first that recognises an environment takes it.
 _ADAPTERS = (
@@ -28,6 +29,7 @@ def open_environment(
     kwargs: Mapping[str, Any] | None = None,
     net_keys: Mapping[str, str] | None = None,
     shared_weights: bool = True,
+    first_format: int = FORMAT_VERSION,
 ) -> Adapter:
     """Finds the environment, and makes one copy to learn its API, agents and spaces."""
     try:
@@ -35,17 +37,20 @@ def open_environment(
         probe = make(num_envs=1)
         adapter = _adapter_of(probe)
         make, probe = adapter.adapt(make, probe)
-        agents, state_space = adapter.describe(probe)
+        agents, state_space = adapter.describe(probe, first_format)
         probe.close()
     except UsageError:
         raise
+    except EnvironmentFault as fault:
+        raise UsageError(f"--env: {fault}") from None
     except Exception as error:
         given = f" with --env_kwargs={dict(kwargs)}" if kwargs else ""
         raise UsageError(
             f"--env: making the environment{given} failed: {type(error).__name__}: {error}"
             + install_hint(error)
         ) from error
-    return adapter(make, Team(agents, state_space, net_keys, shared_weights, adapter.turn_based))
+    team = Team(agents, state_space, net_keys, shared_weights, adapter.turn_based, first_format)
+    return adapter(make, team)
 
 
 def _adapter_of(env: Any) -> type[Adapter]:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from mava_like.envs import conform
 from mava_like.envs.step import EnvBatch
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, Team
 
@@ -39,19 +40,27 @@ class Adapter(abc.ABC):
         return functools.partial(_wrapped, cls.wrapper, make), cls.wrapper(env)
 
     @staticmethod
-    def describe(env: Any) -> Spaces:
+    def describe(env: Any, first_format: int) -> Spaces:
+        """A run keeps the spaces that were read in the format in which it began."""
         return {SINGLE_AGENT: AgentSpaces(env.observation_space, env.action_space)}, None
 
     @abc.abstractmethod
     def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
         """Returns copies that are stepped together. `with_state` asks for their global state."""
 
+    def verify(self, seconds: float) -> list[str]:
+        """Compares what the environment declares with what it does, where no step could tell.
+
+        Returns warnings, and raises `EnvironmentFault` where a run would be wrong.
+        """
+        return []
+
     def split(self, observation: Any) -> dict[Any, Any]:
         """From the environment's own form of an observation to a dict by agent."""
         return {SINGLE_AGENT: observation}
 
     def split_info(self, info: Any) -> dict[Any, Any]:
-        return {SINGLE_AGENT: info}
+        return {SINGLE_AGENT: conform.mapping(info, "info")}
 
     def join(self, by_agent: Mapping[Any, Any]) -> Any:
         """Undoes `split`."""

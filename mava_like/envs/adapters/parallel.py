@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Action
+from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.step import EnvBatch, Step, TeamObservation
 from mava_like.envs.team import AgentSpaces
-from mava_like.errors import UsageError
+from mava_like.errors import EnvironmentFault, UsageError
 
 
 class ParallelAdapter(Adapter):
@@ -22,24 +23,23 @@ class ParallelAdapter(Adapter):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        return hasattr(env, "possible_agents")
+        return hasattr(env, "possible_agents") or callable(getattr(env, "observation_space", None))
 
     @staticmethod
-    def describe(env: Any) -> Spaces:
-        if isinstance(env.reset(seed=0), Mapping) and not hasattr(env, "agent_iter"):
-            raise UsageError("--env: reset() must return (observations, infos), as in PettingZoo.")
+    def describe(env: Any, first_format: int) -> Spaces:
+        answer = conform.seeded_reset(env, 0)
+        if isinstance(answer, Mapping) and not hasattr(env, "agent_iter"):
+            raise EnvironmentFault("reset() must return (observations, infos), as in PettingZoo.")
+        if not getattr(env, "possible_agents", None):
+            raise EnvironmentFault(
+                "A PettingZoo environment must list in `possible_agents` every agent that can appear, "
+                "since each needs its place in the networks."
+            )
         agents = {
             agent: AgentSpaces(env.observation_space(agent), env.action_space(agent))
             for agent in env.possible_agents
         }
-        try:
-            state = env.state()
-        except (NotImplementedError, AttributeError, TypeError):
-            return agents, None
-        # Arrays are measured, because many environments declare no `state_space`.
-        if isinstance(state, np.ndarray | list) and np.asarray(state).dtype != np.uint8:
-            return agents, spaces.Box(-np.inf, np.inf, np.shape(state))
-        return agents, getattr(env, "state_space", None)
+        return agents, _state_space(env, first_format)
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
         return ParallelBatch(self, num_envs, with_state)
@@ -51,10 +51,32 @@ class ParallelAdapter(Adapter):
         raise UsageError(f"Observations must come as a dict by agent, of {agents}.")
 
     def split_info(self, info: Any) -> dict[Any, Any]:
-        return info or {}
+        return dict(conform.mapping(info, "info"))
 
     def join(self, by_agent: Mapping[Any, Any]) -> Any:
         return dict(by_agent)
+
+
+def _state_space(env: Any, first_format: int) -> Any:
+    try:
+        state = env.state()
+    except (NotImplementedError, AttributeError, TypeError):
+        return None
+    declared = getattr(env, "state_space", None)
+    if first_format == 1:
+        is_measured = isinstance(state, np.ndarray | list) and np.asarray(state).dtype != np.uint8
+        return spaces.Box(-np.inf, np.inf, np.shape(state)) if is_measured else declared
+    if state is None or (declared is not None and not isinstance(declared, spaces.Box)):
+        return None if state is None else declared
+    if isinstance(state, Mapping):
+        return None
+    # Arrays are measured, because many environments declare no `state_space`, or a wrong one.
+    array = conform.numbers(state, "global state")
+    if declared is not None and declared.shape == array.shape:
+        return declared
+    if array.dtype == np.uint8 and array.ndim > 1:
+        return spaces.Box(0, 255, array.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, array.shape)
 
 
 def without_checks(env: Any) -> Any:
@@ -123,13 +145,18 @@ class PettingZooBatch(abc.ABC):
         return Step(observed, ~valid, reward, discount, acted, valid, last)
 
     def _set(self, by_group: dict[str, np.ndarray], index: int, agent: Any, value: Any) -> None:
-        group, slot = self._team.slots[agent]
+        group, slot = self._team.slot(agent)
         by_group[group][index, slot] = value
+
+    def _pay(self, step: Step, index: int, rewards: Mapping[Any, Any]) -> None:
+        for agent, reward in rewards.items():
+            self._set(step.reward, index, agent, conform.number(reward, "reward"))
 
     def _see(self, index: int, into: TeamObservation, raw: dict[Any, Any], infos: Any) -> None:
         row = slice(index, index + 1)
         for agent, each in raw.items():
-            self._team.write(into, row, agent, each, infos.get(agent) if infos else None)
+            info = conform.mapping(infos.get(agent), "info") if infos else None
+            self._team.write(into, row, agent, each, info)
         if self._with_state and self._team.state and raw:
             into.state[row] = self._team.state.encode(self._envs[index].state(), 1)
 
@@ -153,25 +180,37 @@ class ParallelBatch(PettingZooBatch):
 
     def _reset(self, index: int, observed: TeamObservation, seed: int | None) -> None:
         env = self._envs[index]
-        raw, infos = env.reset(seed=seed)
+        raw, infos = _by_agent(conform.seeded_reset(env, seed), "reset")
         self._live[index] = [agent for agent in env.agents if agent in raw]
         if not self._live[index]:
-            raise ValueError("After reset(), no agent in `agents` has an observation.")
+            raise EnvironmentFault("After reset(), no agent in `agents` has an observation.")
         self._see(index, observed, {agent: raw[agent] for agent in self._live[index]}, infos)
 
     def _step(self, index: int, decoded: dict[str, Any], step: Step) -> None:
         env, movers = self._envs[index], self._live[index]
-        raw, rewards, terminated, truncated, infos = env.step(
-            {agent: self._team.pick(decoded, index, agent) for agent in movers}
-        )
-        going_on = [agent for agent in raw if not terminated.get(agent)]
-        live = [agent for agent in going_on if agent in env.agents and not truncated.get(agent)]
-        present = live + [agent for agent in going_on if truncated.get(agent) and agent in movers]
-        for agent, reward in rewards.items():
-            self._set(step.reward, index, agent, reward)
+        answer = env.step({agent: self._team.pick(decoded, index, agent) for agent in movers})
+        raw, rewards, terminated, truncated, infos = _by_agent(answer, "step")
+        live, cut_off = [], []
+        for agent in raw:
+            if conform.flag(terminated.get(agent), "flag `terminated`"):
+                continue
+            if conform.flag(truncated.get(agent), "flag `truncated`"):
+                cut_off += [agent] if agent in movers else []
+            elif agent in env.agents:
+                live.append(agent)
+        present = live + cut_off
+        self._pay(step, index, rewards)
         for agent in movers:
             self._set(step.acted, index, agent, True)
             self._set(step.discount, index, agent, agent in present)
         self._see(index, step.observed, {agent: raw[agent] for agent in present}, infos)
         self._live[index] = live
         step.last[index] = not live
+
+
+def _by_agent(answer: Any, method: str) -> list[Mapping[Any, Any]]:
+    parts = zip(conform.answer(answer, method), conform.ANSWERS[method], strict=True)
+    return [
+        part if type(part) is dict else conform.mapping(part, f"{n}, by agent,")
+        for part, n in parts
+    ]

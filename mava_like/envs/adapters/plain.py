@@ -1,14 +1,14 @@
 """Plain Gymnasium environments, as copies in a vector environment."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
-import gymnasium
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space, iterate
 
+from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.adapters.vector import VectorBatch
+from mava_like.envs.adapters.vector import DISCOUNT_KEY, VectorBatch
+from mava_like.envs.conform import Rows
 from mava_like.envs.spaces import MASK_KEY
 
 
@@ -22,34 +22,56 @@ class PlainAdapter(Adapter):
         return hasattr(env, "observation_space") and hasattr(env, "action_space")
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> VectorBatch:
-        copies = [functools.partial(_Copy, self.make)] * num_envs
-        return VectorBatch(SyncVectorEnv(copies, copy=False), self.team)
+        return VectorBatch(_Copies([self.make() for _ in range(num_envs)]), self.team)
 
 
-class _Copy(gymnasium.Env):
-    """Passes on only the mask of an info.
+class _Copies:
+    """A vector environment that leaves its answers unstacked.
 
-    Gymnasium stacks every entry, and fails on one whose shape or type differs between copies.
+    Gymnasium's own would fail on a spare axis, or on an info whose entries differ between copies.
     """
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._env = make()
-        self.metadata = {}
-        self.observation_space = self._env.observation_space
-        self.action_space = self._env.action_space
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self._env.reset(seed=seed)  # Many take no options.
-        return observation, _only_mask(info)
+    def __init__(self, envs: list[Any]) -> None:
+        self.num_envs = len(envs)
+        self._envs = envs
+        self._actions = batch_space(envs[0].action_space, len(envs))
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        return observation, reward, terminated, truncated, _only_mask(info) if info else {}
+    def reset(self, seed: int) -> tuple[Rows, dict[str, Rows]]:
+        self._ended = [False] * self.num_envs
+        answers = [_reset(env, seed + index) for index, env in enumerate(self._envs)]
+        observations, infos = map(Rows, zip(*answers, strict=True))
+        return observations, _entries_in_use(infos)
+
+    def step(self, actions: Any) -> tuple[Any, ...]:
+        answers = []
+        for index, action in enumerate(iterate(self._actions, actions)):
+            if self._ended[index]:
+                observation, info = _reset(self._envs[index], None)
+                reward, terminated, truncated = 0.0, False, False
+            else:
+                answer = conform.answer(self._envs[index].step(action), "step")
+                observation, reward, terminated, truncated, info = answer
+                terminated = conform.flag(terminated, "flag `terminated`")
+                truncated = conform.flag(truncated, "flag `truncated`")
+            self._ended[index] = terminated or truncated
+            answers.append((observation, reward, terminated, truncated, info))
+        *columns, infos = map(Rows, zip(*answers, strict=True))
+        return *columns, _entries_in_use(infos)
 
     def close(self) -> None:
-        self._env.close()
+        for env in self._envs:
+            env.close()
 
 
-def _only_mask(info: Any) -> dict[str, Any]:
-    mask = info.get(MASK_KEY) if info else None
-    return {} if mask is None else {MASK_KEY: mask}
+def _reset(env: Any, seed: int | None) -> Any:
+    return conform.answer(conform.seeded_reset(env, seed), "reset")  # Many take no options.
+
+
+def _entries_in_use(infos: Rows) -> dict[str, Rows]:
+    if not any(infos):
+        return {}
+    dicts = [conform.mapping(info, "info") for info in infos]
+    columns = {key: Rows(info.get(key) for info in dicts) for key in (MASK_KEY, DISCOUNT_KEY)}
+    return {key: rows for key, rows in columns.items() if any(x is not None for x in rows)}

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mava_like.envs import conform
 from mava_like.envs.adapters.parallel import ParallelAdapter
 from mava_like.envs.spaces import MASK_KEY
+from mava_like.errors import EnvironmentFault
 
 
 class _FromTuples:
     def __init__(self, env: Any) -> None:
         self._env = env
-        self.metadata = env.metadata
+        self.metadata = getattr(env, "metadata", {})
         self.possible_agents = [f"agent_{index}" for index in range(len(env.action_space))]
         self.agents: list[str] = []
 
@@ -28,18 +30,22 @@ class _FromTuples:
 
     def reset(self, seed: int | None = None) -> tuple[Any, Any]:
         self.agents = self.possible_agents
-        observation, info = self._env.reset(seed=seed)
-        return self._by_agent(observation), _split_info(self.agents, info)
+        observation, info = conform.answer(conform.seeded_reset(self._env, seed), "reset")
+        return self._observations(observation), _split_info(self.agents, info)
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
         # The tuple has no gaps, so an agent that has ended repeats its last action.
         self._actions = {**getattr(self, "_actions", {}), **actions}
-        observation, *numbers, info = self._env.step(
-            tuple(self._actions[agent] for agent in self.possible_agents)
-        )
+        answer = self._env.step(tuple(self._actions[agent] for agent in self.possible_agents))
+        observation, reward, terminated, truncated, info = conform.answer(answer, "step")
         count = len(self.possible_agents)
-        reward, terminated, truncated = (self._by_agent(np.broadcast_to(x, count)) for x in numbers)
-        observation, infos = self._by_agent(observation), _split_info(self.possible_agents, info)
+        reward = self._by_agent(conform.each(reward, count, "reward").tolist())
+        terminated = self._by_agent(conform.flags(terminated, count, "flag `terminated`").tolist())
+        truncated = self._by_agent(conform.flags(truncated, count, "flag `truncated`").tolist())
+        observation, infos = (
+            self._observations(observation),
+            _split_info(self.possible_agents, info),
+        )
         self.agents = [a for a in self.agents if not terminated[a] and not truncated[a]]
         return observation, reward, terminated, truncated, infos
 
@@ -48,6 +54,10 @@ class _FromTuples:
 
     def close(self) -> None:
         self._env.close()
+
+    def _observations(self, observation: Any) -> dict[str, Any]:
+        places = range(len(self.possible_agents))
+        return self._by_agent([conform.entry(observation, i, "observation") for i in places])
 
     def _by_agent(self, values: Any) -> dict[str, Any]:
         pairs = zip(self.possible_agents, values, strict=True)
@@ -65,10 +75,18 @@ class TupleAdapter(ParallelAdapter):
         both = getattr(env, "observation_space", ()), getattr(env, "action_space", ())
         if not all(isinstance(x, spaces.Tuple) for x in both) or len(both[0]) != len(both[1]):
             return False
-        _, info = env.reset(seed=0)
-        mask = info.get(MASK_KEY)
-        mask = None if mask is None else tuple(np.asarray(part, np.int8) for part in mask)
-        return np.shape(env.step(env.action_space.sample(mask))[1]) == (len(both[1]),)
+        _, info = conform.answer(conform.seeded_reset(env, 0), "reset")
+        mask = conform.mapping(info, "info").get(MASK_KEY)
+        if mask is not None:
+            mask = tuple(conform.numbers(x, "action mask").astype(np.int8).ravel() for x in mask)
+        reward = conform.answer(env.step(env.action_space.sample(mask)), "step")[1]
+        rewards = conform.numbers(reward, "reward")
+        if rewards.size not in (1, len(both[1])):
+            raise EnvironmentFault(
+                f"The reward has the shape {rewards.shape}, but it must be one number, "
+                f"or one for each of the {len(both[1])} entries of the spaces."
+            )
+        return rewards.ndim > 0 and rewards.size == len(both[1])
 
     def split(self, observation: Any) -> dict[Any, Any]:
         return dict(zip(self.team.agent_spaces, observation, strict=True))
@@ -81,5 +99,7 @@ class TupleAdapter(ParallelAdapter):
 
 
 def _split_info(agents: Any, info: Any) -> dict[str, Any]:
-    masks = info.get(MASK_KEY) if info else None
+    masks = conform.mapping(info, "info").get(MASK_KEY)
+    if masks is not None and len(masks) != len(agents):
+        raise EnvironmentFault(f"The info has {len(masks)} action masks for {len(agents)} agents.")
     return {} if masks is None else {a: {MASK_KEY: m} for a, m in zip(agents, masks, strict=True)}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mava_like.batch import Action
+from mava_like.envs import conform
 from mava_like.envs.adapters.parallel import ParallelAdapter, PettingZooBatch
 from mava_like.envs.step import Step, TeamObservation
 
@@ -16,7 +17,7 @@ class TurnAdapter(ParallelAdapter):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        return hasattr(env, "possible_agents") and hasattr(env, "agent_iter")
+        return hasattr(env, "agent_iter")
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> "TurnBatch":
         return TurnBatch(self, num_envs, with_state)
@@ -35,8 +36,7 @@ class TurnBatch(PettingZooBatch):
             mover = env.agent_selection
             env.step(self._team.pick(decoded, index, mover))
             self._set(step.acted, index, mover, True)
-            for agent, reward in env.rewards.items():
-                self._set(step.reward, index, agent, reward)
+            self._pay(step, index, conform.mapping(env.rewards, "reward, by agent,"))
             self._dismiss_the_ended(index, step)
             if env.agents:
                 self._see_mover(index, step.observed)
@@ -52,7 +52,7 @@ class TurnBatch(PettingZooBatch):
         self._reset(index, step.observed, None)
 
     def _reset(self, index: int, observed: TeamObservation, seed: int | None) -> None:
-        self._envs[index].reset(seed=seed)
+        conform.seeded_reset(self._envs[index], seed)
         self._see_mover(index, observed)
 
     def _see_mover(self, index: int, observed: TeamObservation) -> None:
@@ -68,9 +68,10 @@ class TurnBatch(PettingZooBatch):
         env = self._envs[index]
         while env.agents:
             agent = env.agent_selection
-            if not (env.terminations[agent] or env.truncations[agent]):
+            terminated = conform.flag(env.terminations.get(agent), "flag `terminated`")
+            if not (terminated or conform.flag(env.truncations.get(agent), "flag `truncated`")):
                 return
             self._set(step.left, index, agent, True)
-            if not env.terminations[agent]:
+            if not terminated:
                 self._see_one(index, step.final, agent)
             env.step(None)

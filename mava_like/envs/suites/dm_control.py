@@ -13,4 +13,5 @@ def load(name: str, /, **task_kwargs: Any) -> Any:
     known = [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
     if name not in known:
         raise UsageError(f"--env: dm_control has no task '{name}'.{suggestion(name, known)}")
-    return suite.load(*name.split("-"), task_kwargs=task_kwargs)
+    # Some tasks, such as lqr, draw their model when they are made. All copies must have the same.
+    return suite.load(*name.split("-"), task_kwargs={"random": 0} | task_kwargs)

@@ -1,0 +1,72 @@
+"""Tells which spaces are images, and lays their pixels out for the convolutions."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from mava_like.batch import Image
+from mava_like.envs import conform
+from mava_like.errors import EnvironmentFault
+
+# Anything smaller is left to dense layers.
+_MIN_SIDE = 16
+
+
+def is_bytes(space: Any) -> bool:
+    return space.dtype == np.uint8 and bool(np.all(getattr(space, "high", 0) == 255))
+
+
+class ImageSpace(NamedTuple):
+    """A Box that holds a picture: grey, or with its channels at one end, and perhaps stacked."""
+
+    box: spaces.Box
+    image: Image
+
+    @classmethod
+    def of(cls, space: Any, begin: int, first_format: int) -> "ImageSpace | None":
+        ranks: tuple[int, ...]
+        if is_bytes(space):
+            ranks = (2, 3) if first_format == 1 else (2, 3, 4)
+        else:  # A matrix of other numbers is more often a table than a picture.
+            ranks = (3, 4) if first_format > 1 and _has_a_pictures_range(space) else ()
+        if len(space.shape) not in ranks:
+            return None
+        *frames, first, second, third = (*space.shape, 1)[: max(len(space.shape), 3)]
+        channels_first = first < third
+        if min((second, third) if channels_first else (first, second)) < _MIN_SIDE:
+            return None
+        stacked = math.prod(frames)  # The frames of a stack become further channels.
+        shape = (
+            (stacked * first, second, third) if channels_first else (first, second, stacked * third)
+        )
+        return cls(space, Image(begin, shape, channels_first))
+
+    def pixels(self, value: Any, count: int, as_bytes: bool, field: str, xp: Any) -> Any:
+        """Returns `[count, size]` bytes, or floats from 0 to 1."""
+        value = conform.rows(value, count, self.box.shape, field, xp)
+        if xp is np and is_bytes(self.box) and value.dtype != np.uint8:
+            _check_range(value, field)
+        if value.ndim == 5 and not self.image.channels_first:
+            value = xp.moveaxis(value, 1, 3)
+        if as_bytes:
+            return value.astype(xp.uint8, copy=False).reshape(count, -1)
+        return (value / float(self.box.high.max())).astype(xp.float32).reshape(count, -1)
+
+
+def _has_a_pictures_range(space: Any) -> bool:
+    if not isinstance(space, spaces.Box) or not np.all(space.low == 0):
+        return False
+    return bool(np.all(space.high == 255) or (space.dtype.kind == "f" and np.all(space.high == 1)))
+
+
+def _check_range(value: np.ndarray, field: str) -> None:
+    low, high = value.min(), value.max()
+    # As bytes, a picture that was scaled to 0..1 would be black.
+    is_scaled = value.dtype.kind == "f" and high <= 1 and np.any(value % 1)
+    if is_scaled or not 0 <= low <= high < 256:
+        raise EnvironmentFault(
+            f"The {field} is {value.dtype} from {low:.3g} to {high:.3g}, "
+            "but its space has uint8 from 0 to 255."
+        )

@@ -1,0 +1,56 @@
+"""Legal actions at random, to find out about an environment before anything is trained."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from mava_like.batch import Action, Observations, TeamSpec
+from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.step import Step, check_finite
+
+
+def random_actions(
+    spec: TeamSpec, observation: Observations, random: np.random.Generator
+) -> dict[str, Action]:
+    actions = {}
+    for name, (_, legal, present) in observation.items():
+        group = spec.groups[name]
+        scores = np.where(legal, random.random(legal.shape), -1)
+        parts = np.split(scores, np.cumsum(group.discrete_sizes, dtype=int), axis=-1)[:-1]
+        choices = np.array([part.argmax(axis=-1) for part in parts], np.int32)
+        discrete = np.moveaxis(choices.reshape(-1, *present.shape), 0, -1)
+        continuous = random.uniform(-1, 1, (*present.shape, group.continuous_size))
+        actions[name] = Action(discrete, continuous.astype(np.float32))
+    return actions
+
+
+def random_steps(environment: Adapter, num_envs: int, seconds: float) -> Iterator[Step]:
+    """Plays for a while, not counting the first step, which may have to be compiled."""
+    spec, random = environment.team.spec, np.random.default_rng(0)
+    with contextlib.closing(environment.make_batch(num_envs, with_state=True)) as envs:
+        observed = envs.reset(0)
+        for count in itertools.count():
+            step = envs.step(random_actions(spec, observed.observation, random))
+            check_finite(step, spec)
+            if count == 0:
+                deadline = time.monotonic() + seconds
+            yield step
+            observed = step.observed
+            if time.monotonic() > deadline:
+                return
+
+
+def opposed_agents(spec: TeamSpec, steps: list[np.ndarray]) -> tuple[str, str] | None:
+    """Returns two agents of whom one gains when the other loses, given `[envs, agents]` rewards."""
+    rewards = np.concatenate(steps).astype(float)
+    signs, norms = np.sign(rewards), np.linalg.norm(rewards, axis=0)
+    both_paid = np.abs(signs).T @ np.abs(signs)
+    # Signs find opposed rewards beside an agent's own large ones. Sizes find them beside a small cost
+    # that all pay at each step.
+    by_sign = (both_paid >= 2) & (signs.T @ signs < -0.5 * both_paid)
+    by_size = rewards.T @ rewards < -0.5 * np.outer(norms, norms)
+    pairs = np.argwhere(by_sign | by_size)
+    return (spec.agents[pairs[0, 0]], spec.agents[pairs[0, 1]]) if len(pairs) else None

@@ -1,0 +1,62 @@
+"""Which settings made which steps of a run.
+
+config.json has the settings in force at its top level. `given` has those that the user chose, and
+`changes` lists each change with the counts from which it held.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+Config = dict[str, Any]
+
+# What config.json holds besides the settings.
+BOOKKEEPING = "format_version", "first_format", "versions", "given", "changes"
+_COUNTS = "executor_steps", "trainer_steps"
+# The environments over all executors, as systems of format 1 had them. Most had 8.
+_FORMAT_1_ENVS = dict.fromkeys(("madqn", "vdn", "qmix", "r2d2"), 24)
+_FORMAT_1_ENVS |= {"dial": 96, "maddpg": 16, "mad4pg": 16}
+
+
+def settings_in(config: Config) -> Config:
+    """Returns the settings in force, with the system's own as `system_config.NAME`."""
+    own = {k: v for k, v in config.items() if k not in (*BOOKKEEPING, "system_config")}
+    return own | {f"system_config.{name}": v for name, v in config["system_config"].items()}
+
+
+def settings_before(config: Config, counts: Mapping[str, float]) -> tuple[Config, list[Config]]:
+    """Returns the settings that made the last steps before `counts`, and the changes up to then.
+
+    A later change belongs to a launch that left no checkpoint, so none of its steps remain.
+    """
+    values, kept = settings_in(config), list(config["changes"])
+    while kept and all(kept[-1][name] >= counts[name] for name in _COUNTS):
+        values |= {name: change["from"] for name, change in kept.pop()["settings"].items()}
+    return values, kept
+
+
+def differences(before: Config, now: Config) -> dict[str, Config]:
+    names = (name for name in now if name in before and before[name] != now[name])
+    return {name: {"from": before[name], "to": now[name]} for name in names}
+
+
+def changes_with(saved: Config, now: Config, counts: Mapping[str, float]) -> list[Config]:
+    """Returns the list of changes for a launch that goes on from `counts` with the config `now`."""
+    before, changes = settings_before(saved, counts)
+    if changed := differences(before, settings_in(now)):
+        changes.append({**{name: counts[name] for name in _COUNTS}, "settings": changed})
+    return changes
+
+
+def from_format_1(config: Config) -> Config:
+    """Format 1 kept only the settings in force. One that equals what was derived counts as derived."""
+    system_config, executors = config["system_config"], config.get("num_executors") or 1
+    total_envs = _FORMAT_1_ENVS.get(str(config.get("system")), 8)
+    if config.get("system") in ("ppo", "mappo", "appo"):
+        total_envs = system_config["batch_size"] // system_config["rollout_length"]
+    derived = {"envs_per_executor": math.ceil(total_envs / executors)}
+    if not any(config.get(name) for name in ("max_seconds", "stop_at_return", "limits")):
+        derived["max_steps"] = 1_000_000
+    own = {name: value for name, value in config.items() if name not in BOOKKEEPING}
+    given = {name: v for name, v in own.items() if name not in derived or derived[name] != v}
+    return config | {"first_format": 1, "given": given, "changes": []}
