@@ -1,141 +1,136 @@
-"""Runs Sample Factory, RLlib, Stable-Baselines3 and mava-like in turn, and writes the table in
-docs/performance.md. It installs each peer from PyPI into a virtual environment of its own.
+"""Runs the peers and mava-like in turn, and updates the measured rows of docs/performance.md. It
+installs each peer from PyPI into a virtual environment of its own.
 
-It needs Linux with `unshare` and `ip`, the extras [ray] and [vizdoom], and an idle machine.
+It needs Linux with `unshare` and `ip`, an idle machine, and the extras [ray], [vizdoom], [gymnax]
+and [jaxmarl]. benchmarks/rows.py has the names that --only matches.
 """
 
 import dataclasses
 import functools
 import json
 import re
-import statistics
 import subprocess
-from collections.abc import Sequence
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from absl import app, flags
-from contenders import CONTENDERS, PEERS, TORCH, US, Contender
-from running import replace_table
-from timing import measure, our_command
+from contenders import BARE_SCAN, CONTENDERS, PEERS, US, Contender
+from rows import ROWS, Row, update_tables
+from timing import RunFailed, Timing, as_flags, measure, read_own_timing
 
-_ROOT = Path(__file__).parent.parent
+_HERE = Path(__file__).absolute().parent
 _HOME = flags.DEFINE_string(
-    "home", str(_ROOT / "build" / "peers"), "Holds the peers and the timings."
+    "home", str(_HERE.parent / "build" / "peers"), "Holds the peers and the last run's timings."
 )
+_PAGE = flags.DEFINE_string("page", str(_HERE.parent / "docs" / "performance.md"), "Gets the rows.")
 _PYTHON = flags.DEFINE_string("python", "python3.11", "The Python for the peers.")
-_REPEATS = flags.DEFINE_integer("repeats", 3, "Runs of each contender, with seeds from 0.")
+_JAXMARL = flags.DEFINE_string(
+    "jaxmarl", None, "A checkout of FLAIROx/JaxMARL at c793d09. Its package has no trainers."
+)
+_REPEATS = flags.DEFINE_integer("repeats", 3, "Rounds, with seeds from 0.", lower_bound=1)
+_SECONDS = flags.DEFINE_float(
+    "seconds", None, "Of training for each rate, instead of the contender's own.", lower_bound=1
+)
 _ONLY = flags.DEFINE_string(
-    "only", "", "Runs only the contenders that match. The others keep their timings."
+    "only", "", "Measures the rows whose name matches this regular expression, such as ^equal."
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Row:
-    work: str
-    field: str
-    ours: str
-    theirs: str
-    target: float
-    scale: float = 1
+def _chosen_rows() -> dict[str, Row]:
+    rows = {name: row for name, row in ROWS.items() if re.search(_ONLY.value, name)}
+    if not rows:
+        raise app.UsageError(f"--only matches none of: {', '.join(ROWS)}.")
+    if _JAXMARL.value is None:
+        for name, row in list(rows.items()):
+            if row.theirs and CONTENDERS[row.theirs].who == "jaxmarl":
+                print(f"Skipped {name}: it needs --jaxmarl=PATH, a checkout of FLAIROx/JaxMARL.")
+                del rows[name]
+    elif not (Path(_JAXMARL.value) / "baselines" / "IPPO").is_dir():
+        raise app.UsageError(f"--jaxmarl={_JAXMARL.value} has no baselines/IPPO.")
+    return rows
 
 
-_RATE, _TO_GOAL, _SF = "steps_per_second", "seconds_to_goal", "batched: sample factory"
-_BATCHED, _START = "Batched CartPole, steps/s", "Seconds from process start to 475"
-ROWS = [
-    Row(f"{_BATCHED}: `appo` on `launchpad`", _RATE, "batched: appo, launchpad", _SF, 2),
-    Row(f"{_BATCHED}: `appo` on `ray`", _RATE, "batched: appo, ray", _SF, 2),
-    Row(f"{_BATCHED}: `ppo` inline", _RATE, "batched: ppo, inline", _SF, 3),
-    Row("Plain CartPole, steps/s", _RATE, "plain: appo", "plain: sample factory", 2),
-    Row("Plain CartPole, steps/s", _RATE, "plain: appo", "plain: rllib", 3),
-    Row(f"{_START}: `launchpad`", _TO_GOAL, "start: launchpad", _SF, 1),
-    Row(f"{_START}: `ray`", _TO_GOAL, "start: ray", _SF, 1),
-    Row(f"{_START}: inline", _TO_GOAL, "batched: ppo, inline", "start: sb3", 1),
-    Row("`simple_spread_v3`, steps/s", _RATE, "spread: ppo", "spread: rllib", 2.5),
-    Row("ViZDoom on the CPU, frames/s", _RATE, "doom: appo", "doom: sample factory", 1.2, scale=4),
-    *(
-        Row(
-            f"`sac` {n}x{n}, batch {n}, updates/s",
-            "updates_per_second",
-            f"sac {n}: ours",
-            f"sac {n}: sb3",
-            3,
-        )
-        for n in (128, 256)
-    ),
-    Row("Memory with two workers, MB", "megabytes", "plain: appo", "plain: rllib", 1),
-]
-_NAMES = {
-    "sample_factory": "Sample Factory",
-    "rllib": "RLlib",
-    "stable_baselines3": "Stable-Baselines3",
-}
+def _contenders_of(rows: Iterable[Row]) -> dict[str, Contender]:
+    """Each once, however many rows it is in."""
+    names = {name for row in rows for name in row.contenders}
+    needed = names | {CONTENDERS[name].cache_of for name in names}
+    return {name: contender for name, contender in CONTENDERS.items() if name in needed}
 
 
 def _install(peer: str, home: Path) -> None:
     ready = home / peer / "ready"
     if not ready.exists():
         subprocess.check_call([_PYTHON.value, "-m", "venv", home / peer])
-        subprocess.check_call([home / peer / "bin" / "pip", "install", "-q", TORCH, *PEERS[peer]])
+        subprocess.check_call([home / peer / "bin" / "pip", "install", "-q", *PEERS[peer]])
         ready.touch()
 
 
 def _command(contender: Contender, seed: int, home: Path, run_dir: Path) -> list[str]:
     settings = contender.settings | {"seed": seed}
     if contender.who == US:
-        return our_command(settings, run_dir)
-    script = Path(__file__).absolute().parent / "peers" / f"run_{contender.who}.py"
+        arguments = as_flags({"run_dir": run_dir} | settings)
+        return [sys.executable, "-m", "mava_like", "train", *arguments]
+    if contender.who == BARE_SCAN:
+        arguments = as_flags({"seconds": contender.seconds} | settings)
+        return [sys.executable, str(_HERE / "bare_scan.py"), *arguments]
+    if contender.who == "jaxmarl":
+        settings["checkout"] = str(Path(_JAXMARL.value).absolute())
+    script = _HERE / "peers" / f"run_{contender.who}.py"
     python = home / contender.who / "bin" / "python"
     return [str(python), str(script), str(run_dir), json.dumps(settings)]
 
 
-def _table(timings: dict[str, list[dict[str, Any]]]) -> list[str]:
-    def cell(name: str, field: str, scale: float = 1) -> tuple[float, str]:
-        # A run that never reached its goal took for ever.
-        values = [scale * (float("inf") if t[field] is None else t[field]) for t in timings[name]]
-        shown = statistics.median(values), min(values), max(values)
-        form = "{:,.0f}" if shown[0] >= 50 else "{:.1f}"
-        return shown[0], "{} ({} to {})".format(*map(form.format, shown))
+def _time(contender: Contender, seed: int, home: Path, cache: Path) -> Timing:
+    if contender.seconds and _SECONDS.value:
+        contender = dataclasses.replace(contender, seconds=_SECONDS.value)
+    command = functools.partial(_command, contender, seed, home)
+    # The JAX suites import Matplotlib, whose search for fonts is no part of a usual start.
+    variables = {"XDG_CACHE_HOME": str(cache), "MPLCONFIGDIR": str(home / "matplotlib")}
+    variables |= {"OMP_NUM_THREADS": str(contender.threads)} if contender.threads else {}
+    if contender.who == BARE_SCAN:
+        return read_own_timing(command, variables)
+    return measure(command, variables, contender.seconds, contender.goal)
 
-    lines = [
-        "| Work | mava-like | Peer | Its figure | Lead | Target |",
-        "|---|---|---|---|---|---|",
-    ]
-    for row in ROWS:
-        (ours, our_text), (theirs, their_text) = (
-            cell(name, row.field, row.scale) for name in (row.ours, row.theirs)
-        )
-        lead = ours / theirs if row.field.endswith("per_second") else theirs / ours
-        target = f"{row.target:g}x" + ("" if lead >= row.target else ", **missed**")
-        peer = _NAMES[CONTENDERS[row.theirs].who]
-        lines.append(
-            f"| {row.work} | {our_text} | {peer} | {their_text} | {lead:.2f}x | {target} |"
-        )
-    waiting, text = cell("r2d2", "batch_wait_share", 100)
-    target = "under 10" + ("" if waiting < 10 else ", **missed**")
-    return [*lines, f"| `r2d2`: the trainer's wait for batches, % | {text} | | | | {target} |"]
+
+def _round(contenders: dict[str, Contender], seed: int, home: Path) -> Iterator[tuple[str, Timing]]:
+    """Leaves out those that fail, so that they do not cost the other rows."""
+    with tempfile.TemporaryDirectory() as caches:
+        for name, contender in contenders.items():
+            try:
+                timing = _time(contender, seed, home, Path(caches, contender.cache_of or name))
+            except RunFailed as error:
+                print(f"{name} failed. {error}", flush=True)
+            else:
+                print(name, timing, flush=True)
+                yield name, timing
 
 
 def main(_: Sequence[str]) -> None:
-    home = Path(_HOME.value).absolute()
-    chosen = {name: each for name, each in CONTENDERS.items() if re.search(_ONLY.value, name)}
-    for peer in PEERS.keys() & {contender.who for contender in chosen.values()}:
+    home, rows = Path(_HOME.value).absolute(), _chosen_rows()
+    if not rows:
+        return
+    contenders = _contenders_of(rows.values())
+    home.mkdir(parents=True, exist_ok=True)
+    for peer in PEERS.keys() & {contender.who for contender in contenders.values()}:
         _install(peer, home)
-    path = home / "timings.json"
-    timings = (json.loads(path.read_text()) if path.exists() else {}) | {
-        name: [] for name in chosen
-    }
+    timings: dict[str, list[Timing]] = {name: [] for name in contenders}
+    chosen = list(rows)
     # In rounds, so that a slow minute of the machine falls on all alike.
     for seed in range(_REPEATS.value):
-        for name, each in chosen.items():
-            command = functools.partial(_command, each, seed, home)
-            timing = measure(command, each.seconds, each.goal, each.threads)
-            print(name, timing, flush=True)
-            timings[name].append(dataclasses.asdict(timing))
-            home.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(timings))
-    if timings.keys() >= CONTENDERS.keys():
-        replace_table(_ROOT / "docs" / "performance.md", _table(timings))
+        timed = dict(_round(_contenders_of(rows.values()), seed, home))
+        for name, timing in timed.items():
+            timings[name].append(timing)
+        # Only ratios from the same rounds count.
+        rows = {name: row for name, row in rows.items() if _contenders_of([row]).keys() <= {*timed}}
+        lines = {name: row.line(timings) for name, row in rows.items()}
+        # After each round, so that a run that is cut short keeps what it has.
+        (home / "timings.json").write_text(json.dumps(timings, default=dataclasses.asdict))
+        update_tables(Path(_PAGE.value), lines)
+        print(*lines.values(), sep="\n", flush=True)
+    if failed := [name for name in chosen if name not in rows]:
+        sys.exit(f"Not measured in every round: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Who runs what in the comparison, with which settings.
 
 On each work, all have the same network, epochs and minibatch size. The rest is each one's fastest
-of the settings that docs/performance.md lists as tried.
+of the settings that docs/performance.md lists as tried. On equal work, the number of environments
+and the batch are the same too.
 """
 
 import dataclasses
@@ -10,14 +11,17 @@ from typing import Any
 
 import gymnasium
 
-US = "mava-like"
-# What pip installs for each peer, besides PyTorch.
+US, BARE_SCAN = "mava-like", "bare_scan"
+_TORCH, _JAX = "torch==2.13.0", "jax==0.10.2"
+# What pip installs for each peer.
 PEERS = {
-    "sample_factory": ("sample-factory==2.1.1", "vizdoom==1.3.3"),
-    "rllib": ("ray[rllib]==2.61.0", "mpe2==1.1.1"),
-    "stable_baselines3": ("stable-baselines3==2.9.2",),
+    "sample_factory": (_TORCH, "sample-factory==2.1.1", "vizdoom==1.3.3"),
+    "rllib": (_TORCH, "ray[rllib]==2.61.0", "mpe2==1.1.1"),
+    "stable_baselines3": (_TORCH, "stable-baselines3==2.9.2"),
+    "sbx": (_TORCH, _JAX, "sbx-rl==0.28.0"),
+    "jaxmarl": (_JAX, "jaxmarl==0.2.0", "optax==0.2.9", "distrax==0.1.9"),
+    "rejax": (_JAX, "rejax==0.1.3", "gymnax==0.0.9"),
 }
-TORCH = "torch==2.13.0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Contender:
     seconds: float = 8  # Of training, for the rates.
     goal: float | None = None  # It runs on until its training return reaches this.
     threads: int | None = 1  # A peer's OMP_NUM_THREADS.
+    cache_of: str | None = None  # Whose compilation cache it starts with. Otherwise an empty one.
 
 
 def plain_cartpole() -> gymnasium.Env[Any, Any]:
@@ -51,13 +56,13 @@ def _our_cartpole(system: str, launcher: str, **changes: Any) -> Contender:
     return _ours(goal=475, system=system, launcher=launcher, **settings | changes)
 
 
-def _sample_factory_cartpole(**changes: Any) -> Contender:
+def _sample_factory_cartpole(seconds: float = 8, **changes: Any) -> Contender:
     settings = {"env": "CartPole-v1", "encoder_mlp_layers": [64, 64], "nonlinearity": "tanh"}
     settings |= {"use_rnn": False, "rollout": 32, "batch_size": 1024, "num_epochs": 4}
     settings |= {"num_batches_per_epoch": 4, "learning_rate": 3e-3, "ppo_clip_ratio": 0.2}
     settings |= {"reward_scale": 0.1, "decorrelate_envs_on_one_worker": False, "num_workers": 1}
     settings |= {"num_envs_per_worker": 1, "worker_num_splits": 1, "batched_sampling": True}
-    return Contender("sample_factory", settings | changes, goal=475)
+    return Contender("sample_factory", settings | changes, seconds, goal=475)
 
 
 def _rllib(
@@ -70,17 +75,42 @@ def _rllib(
     return {"env": env, "training": training, **sizes}
 
 
-def _sac(width: int, batch: int) -> dict[str, Contender]:
-    """Both make one update for each step."""
-    ours = {"hidden_sizes": f"{width},{width}", "batch_size": batch, "samples_per_insert": batch}
-    ours |= {"envs_per_executor": 32, "updates_per_call": 32, "log_interval": 32}
-    theirs = {"policy_kwargs": {"net_arch": [width, width]}, "batch_size": batch, "envs": 32}
-    theirs |= {"algorithm": "SAC", "env": "Pendulum-v1", "gradient_steps": 32}
-    return {
-        f"sac {width}: sb3": Contender("stable_baselines3", theirs),
-        f"sac {width}: ours": _ours(system="sac", env="Pendulum-v1", launcher="inline", **ours),
+def _our_sac(width: int, **changes: Any) -> Contender:
+    """One update for each step, on a batch as large as a layer."""
+    settings = {
+        "hidden_sizes": f"{width},{width}",
+        "batch_size": width,
+        "samples_per_insert": width,
     }
+    settings |= {"envs_per_executor": 32, "updates_per_call": 32, "log_interval": 32}
+    return _ours(system="sac", env="Pendulum-v1", launcher="inline", **settings | changes)
 
+
+def _their_sac(who: str, width: int, seconds: float = 8) -> Contender:
+    settings = {"policy_kwargs": {"net_arch": [width, width]}, "batch_size": width, "envs": 32}
+    settings |= {"algorithm": "SAC", "env": "Pendulum-v1", "gradient_steps": 32}
+    return Contender(who, settings, seconds)
+
+
+def _compiled_ppo(launcher: str, **changes: Any) -> Contender:
+    settings = {"system": "ppo", "num_executors": 0, "minibatch_size": 1024, "num_epochs": 4}
+    settings |= {"activation": "tanh", "launcher": launcher, "entropy_cost": 0.01}
+    return _ours(**_EQUAL_RUN | _EQUAL_BATCH | settings | changes)
+
+
+_WINDOW_SECONDS = 10
+# At the default interval, no checkpoint would fall in the timed window.
+_EQUAL_RUN: dict[str, Any] = {"seconds": _WINDOW_SECONDS, "checkpoint_seconds": _WINDOW_SECONDS / 2}
+_EQUAL_BATCH: dict[str, Any] = {"envs_per_executor": 128, "rollout_length": 32, "batch_size": 4096}
+_JAXMARL_SPREAD = {"env": "jaxmarl/MPE_simple_spread_v3", "learning_rate": 2e-3, "discount": 0.9}
+_IPPO = {"ENV_NAME": "MPE_simple_spread_v3", "NUM_ENVS": 128, "NUM_STEPS": 32, "UPDATE_EPOCHS": 4}
+_IPPO |= {"NUM_MINIBATCHES": 4, "ACTIVATION": "tanh", "LR": 2e-3, "GAMMA": 0.9, "ANNEAL_LR": False}
+_IPPO |= {"ENT_COEF": 0.01, "MAX_GRAD_NORM": 1.0, "TOTAL_TIMESTEPS": 10**8}
+_GYMNAX_CARTPOLE = {"env": "gymnax/CartPole-v1", "learning_rate": 1e-3}
+_REJAX = {"env": "CartPole-v1", "num_envs": 128, "num_steps": 32, "num_epochs": 4}
+_REJAX |= {"num_minibatches": 4, "learning_rate": 1e-3, "ent_coef": 0.01, "max_grad_norm": 1.0}
+_REJAX |= {"agent_kwargs": {"hidden_layer_sizes": [64, 64], "activation": "tanh"}}
+_REJAX |= {"total_timesteps": 10**9, "eval_freq": 4 * 4096, "skip_initial_evaluation": True}
 
 _PLAIN = f"{Path(__file__).absolute()}:plain_cartpole"
 _SB3_PPO = {"algorithm": "PPO", "env": "CartPole-v1", "envs": 32, "n_steps": 128}
@@ -96,13 +126,31 @@ _SPREAD |= {
     "activation": "tanh",
 }
 
-CONTENDERS = {
-    "batched: sample factory": _sample_factory_cartpole(batched_envs=128),
-    "batched: appo, launchpad": _our_cartpole("appo", "launchpad"),
-    "batched: appo, ray": _our_cartpole("appo", "ray"),
-    "batched: ppo, inline": _our_cartpole("ppo", "inline"),
+_EQUAL_WORK = {
+    "jaxmarl: ippo": Contender("jaxmarl", _IPPO, _WINDOW_SECONDS, threads=None),
+    "jaxmarl: inline": _compiled_ppo("inline", **_JAXMARL_SPREAD),
+    "jaxmarl: warm": dataclasses.replace(
+        _compiled_ppo("inline", seconds=0, **_JAXMARL_SPREAD), cache_of="jaxmarl: inline"
+    ),
+    "jaxmarl: auto": _compiled_ppo("auto", **_JAXMARL_SPREAD),
+    "gymnax: rejax": Contender("rejax", _REJAX, _WINDOW_SECONDS, threads=None),
+    "gymnax: inline": _compiled_ppo("inline", **_GYMNAX_CARTPOLE),
+    "gymnax: bare scan": dataclasses.replace(
+        _compiled_ppo("inline", **_GYMNAX_CARTPOLE), who=BARE_SCAN
+    ),
+    "gymnax: auto": _compiled_ppo("auto", **_GYMNAX_CARTPOLE),
+    "sac: sbx": _their_sac("sbx", 256, _WINDOW_SECONDS),
+    "sac: ours": _our_sac(256, **_EQUAL_RUN),
+    "batched: sample factory": _sample_factory_cartpole(_WINDOW_SECONDS, batched_envs=128),
+    "batched: launchpad": _our_cartpole("appo", "launchpad", **_EQUAL_RUN | _EQUAL_BATCH),
+    "batched: ray": _our_cartpole("appo", "ray", **_EQUAL_RUN | _EQUAL_BATCH),
+    "batched: inline": _our_cartpole("ppo", "inline", **_EQUAL_RUN | _EQUAL_BATCH),
+}
+# In the order that they run in.
+CONTENDERS = _EQUAL_WORK | {
     "start: launchpad": _our_cartpole("appo", "launchpad", batch_size=4096, seconds=0),
     "start: ray": _our_cartpole("appo", "ray", batch_size=4096, seconds=0),
+    "start: inline": _our_cartpole("ppo", "inline", seconds=0),
     "start: sb3": Contender("stable_baselines3", _SB3_PPO, seconds=0, goal=475),
     "plain: sample factory": _sample_factory_cartpole(num_workers=2, num_envs_per_worker=64),
     "plain: rllib": Contender("rllib", _rllib("CartPole-v1", 2, 64, 4096, 1024, 3e-3)),
@@ -118,7 +166,9 @@ CONTENDERS = {
         num_executors=2,
         minibatch_size=1024,
     ),
-    **_sac(128, 128),
-    **_sac(256, 256),
+    "sac 128: sb3": _their_sac("stable_baselines3", 128),
+    "sac 128: ours": _our_sac(128),
+    "sac 256: sb3": _their_sac("stable_baselines3", 256),
+    "sac 256: ours": _our_sac(256),
     "r2d2": _ours(system="r2d2", env="stateless_cartpole", launcher="launchpad", log_interval=20),
 }

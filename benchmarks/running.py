@@ -14,8 +14,6 @@ import psutil
 
 from mava_like.runs.folder import read_status
 
-_BEGIN, _END = "<!-- table -->", "<!-- end of table -->"
-
 
 def slow_cartpole(seconds: float) -> gymnasium.Env[Any, Any]:
     """CartPole that sleeps at each step, which sets a run's pace on any machine."""
@@ -31,14 +29,21 @@ def slow_cartpole_flags(seconds: float) -> list[str]:
     return [f"--env={__file__}:slow_cartpole", f'--env_kwargs={{"seconds": {seconds}}}']
 
 
-def read_table(page: Path) -> list[str]:
-    return page.read_text().partition(_BEGIN)[2].partition(_END)[0].strip().splitlines()
+def _marks(name: str) -> tuple[str, str]:
+    return f"<!-- {name} -->", f"<!-- end of {name} -->"
 
 
-def replace_table(page: Path, lines: Sequence[str]) -> None:
-    """Writes the lines between a docs page's two marks."""
-    before, _, rest = page.read_text().partition(_BEGIN)
-    page.write_text("\n".join([before + _BEGIN, *lines, _END + rest.partition(_END)[2]]))
+def read_table(page: Path, name: str = "table") -> list[str]:
+    begin, end = _marks(name)
+    return page.read_text().partition(begin)[2].partition(end)[0].strip().splitlines()
+
+
+def replace_table(page: Path, lines: Sequence[str], name: str = "table") -> None:
+    """Writes the lines between a docs page's two marks, or at its end if it has none yet."""
+    begin, end = _marks(name)
+    before, found, rest = page.read_text().partition(begin)
+    before, after = (before, rest.partition(end)[2]) if found else (before + "\n", "\n")
+    page.write_text("\n".join([before + begin, *lines, end + after]))
 
 
 def of_all(process: psutil.Process, measure: Callable[[psutil.Process], float]) -> float:

@@ -6,9 +6,8 @@ import json
 import os
 import signal
 import statistics
-import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,34 +22,58 @@ _RETURN_EPISODES = 100
 _OFFLINE = "unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"
 
 
+Command = Callable[[Path], Sequence[str]]  # Given the run's folder.
+
+
+class RunFailed(Exception):
+    def __init__(self, reason: str, folder: Path) -> None:
+        super().__init__(f"{reason}:\n{(folder / 'console').read_text()[-4000:]}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Timing:
     steps_per_second: float
-    updates_per_second: float
-    seconds_to_goal: float | None  # From the start of the process.
-    recent_return: float | None
-    megabytes: float
-    batch_wait_share: float | None
+    updates_per_second: float | None = None
+    seconds_to_first_update: float | None = None  # From the start of the process.
+    seconds_to_goal: float | None = None  # Likewise.
+    recent_return: float | None = None
+    megabytes: float | None = None
+    batch_wait_share: float | None = None
 
 
-def our_command(settings: Mapping[str, Any], run_dir: Path) -> list[str]:
-    flags = [f"--{name}={value}" for name, value in settings.items()]
-    return [sys.executable, "-m", "mava_like", "train", f"--run_dir={run_dir}", *flags]
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    return [f"--{name}={value}" for name, value in settings.items()]
 
 
 def measure(
-    command: Callable[[Path], Sequence[str]],
-    seconds: float,
-    goal: float | None,
-    threads: int | None,
+    command: Command, variables: Mapping[str, str], seconds: float, goal: float | None
 ) -> Timing:
     """Runs for `seconds` after the first update, and on until the mean return reaches `goal`."""
+    with _started(command, variables) as (process, folder, began):
+        records = _follow(process, folder, began, seconds, goal)
+        return _summary(records, goal, megabytes(process))
+
+
+def read_own_timing(command: Command, variables: Mapping[str, str]) -> Timing:
+    """For a process that keeps no records: it times itself, and prints a line of JSON."""
+    with _started(command, variables) as (process, folder, _):
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(_PATIENCE_SECONDS)
+        for line in reversed((folder / "console").read_text().splitlines()):
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                return Timing(json.loads(line)["steps_per_second"])
+        raise RunFailed("The run printed no rate", folder)
+
+
+@contextlib.contextmanager
+def _started(
+    command: Command, variables: Mapping[str, str]
+) -> Iterator[tuple[psutil.Popen, Path, float]]:
+    """Gives the process, its folder and when it began. Afterwards, ends all that it started."""
     with guardian.guard() as (mark, folder), (folder / "console").open("wb") as console:
         env = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "PYTHONDONT"))}
-        # An empty compilation cache, as in a first run.
-        env |= {guardian.MARK: mark, "XDG_CACHE_HOME": str(folder), "TMPDIR": str(folder)}
+        env |= {guardian.MARK: mark, "TMPDIR": str(folder), **variables}
         env |= {"RAY_USAGE_STATS_ENABLED": "0", "SPT_NOENV": "1"}
-        env |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
         began = time.monotonic()
         process = psutil.Popen(
             [*_OFFLINE, *command(folder / "run")],
@@ -61,11 +84,11 @@ def measure(
             start_new_session=True,
         )
         try:
-            records = _follow(process, folder, began, seconds, goal)
-            return _summary(records, goal, megabytes(process))
+            yield process, folder, began
         finally:
-            children = process.children(recursive=True)
-            with contextlib.suppress(ProcessLookupError):
+            children = []
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                children = process.children(recursive=True)
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             psutil.wait_procs(children, timeout=0.5)
@@ -78,7 +101,7 @@ def _follow(
     first_update, reached = None, goal is None
     while (now := time.monotonic() - began) < _PATIENCE_SECONDS:
         if process.poll() is not None:
-            raise RuntimeError(f"The run ended:\n{(folder / 'console').read_text()[-4000:]}")
+            raise RunFailed("The run ended", folder)
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
             file.seek(position)
             lines = file.read().rpartition(b"\n")
@@ -90,6 +113,8 @@ def _follow(
         if first_update is not None and now - first_update >= seconds and reached:
             break
         time.sleep(0.1)
+    if first_update is None:
+        raise RunFailed("The run made no update", folder)
     return records
 
 
@@ -108,7 +133,9 @@ def _summary(records: list[dict[str, Any]], goal: float | None, memory: float) -
     training = [r for r in records if r["trainer_steps"] and r["source"] != "evaluator"]
     if any(record["source"] == "trainer" for record in training):
         training = [record for record in training if record["source"] == "trainer"]
-    steady = training[len(training) // 5 :]  # The first fifth warms up.
+    # A compiled call's records come together, and only the last has the counts of that moment.
+    bursts = list({record["seen"]: record for record in training}.values())
+    steady = bursts[len(bursts) // 5 :]  # The first fifth warms up, and may still compile.
 
     def rate(count: str) -> float:
         first, last = steady[0], steady[-1]
@@ -119,10 +146,15 @@ def _summary(records: list[dict[str, Any]], goal: float | None, memory: float) -
         for end, record in enumerate(records, 1)
         if goal is not None and (_recent_return(records[:end]) or -float("inf")) >= goal
     )
-    waits = [record["batch_wait_share"] for record in steady if "batch_wait_share" in record]
+    waits = [
+        record["batch_wait_share"]
+        for record in training
+        if record["seen"] >= steady[0]["seen"] and "batch_wait_share" in record
+    ]
     return Timing(
         rate("executor_steps"),
         rate("trainer_steps"),
+        bursts[0]["seen"],
         next(reached, None),
         _recent_return(records),
         memory,

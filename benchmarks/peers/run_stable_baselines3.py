@@ -1,6 +1,7 @@
 """Stable-Baselines3's PPO or SAC. The settings are the arguments of its class."""
 
 import time
+from types import ModuleType
 
 import numpy as np
 import stable_baselines3
@@ -20,11 +21,11 @@ class Reporter(BaseCallback):
         return True
 
 
-def main() -> None:
+def train(library: ModuleType) -> None:
     envs = make_vec_env(SETTINGS.pop("env"), SETTINGS.pop("envs"))
-    algorithm = getattr(stable_baselines3, SETTINGS.pop("algorithm"))
+    algorithm = getattr(library, SETTINGS.pop("algorithm"))
     algorithm("MlpPolicy", envs, device="cpu", **SETTINGS).learn(10**9, Reporter())
 
 
 if __name__ == "__main__":
-    main()
+    train(stable_baselines3)
