@@ -1,7 +1,10 @@
 """Documented, checked fields for config dataclasses. Flags and config.json are made from them."""
 
+import ast
+import contextlib
 import dataclasses
 import decimal
+import enum
 import json
 import math
 import numbers
@@ -9,7 +12,8 @@ import os
 import re
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, Literal, TypeVar
 
 from mava_like.errors import UsageError, suggestion
@@ -17,6 +21,8 @@ from mava_like.errors import UsageError, suggestion
 T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_UNIONS = typing.Union, types.UnionType
+_SEQUENCES = tuple, list, Sequence
 
 
 def setting(
@@ -32,7 +38,7 @@ def setting(
     """Declares a config field. A `fixed` one cannot change when a run is resumed."""
     bounds = {"minimum": minimum, "above": above, "maximum": maximum}
     metadata = {"help": help, "fixed": fixed, "has_flag": has_flag, **bounds}
-    if isinstance(default, dict):
+    if isinstance(default, dict | list):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -74,7 +80,7 @@ def _checked(field: "dataclasses.Field[Any]", hint: Any, given: Any) -> Any:
     except ValueError as error:
         raise UsageError(f"--{field.name} {error}, but got {given!r}.") from None
     minimum, above, maximum = (field.metadata.get(key) for key in ("minimum", "above", "maximum"))
-    for number in value if isinstance(value, tuple | list) else [] if value is None else [value]:
+    for number in _numbers_in(value):
         if minimum is not None and number < minimum:
             raise UsageError(f"--{field.name} must be at least {minimum:,}, but got {given!r}.")
         if above is not None and number <= above:
@@ -84,38 +90,136 @@ def _checked(field: "dataclasses.Field[Any]", hint: Any, given: Any) -> Any:
     return value
 
 
+def _numbers_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from _numbers_in(item)
+    elif isinstance(value, numbers.Real):
+        yield value
+
+
 def _convert(hint: Any, value: Any) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType) and type(None) in arguments:
-        if value is None or (isinstance(value, str) and value.lower() in ("", "none")):
-            return None
-        return _convert(arguments[0], value)
-    if origin is Literal:
-        for choice in arguments:
-            if str(choice).lower() == str(value).lower():
-                return choice
-        raise ValueError(f"is one of {', '.join(map(str, arguments))}")
-    if origin in (list, Sequence) and arguments and isinstance(value, str):
-        items = _convert(tuple[arguments[0], ...], value)  # type: ignore[valid-type]
-        return list(items) if origin is list else items
-    if origin is tuple:
-        if isinstance(value, str):
-            # Only numbers may be parted by spaces: a path may have some.
-            separator = r"[,\s]" if arguments[0] in (int, float) else ","
-            value = list(filter(None, map(str.strip, re.split(separator, value.strip("[]() ")))))
-        given = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(arguments[0], item) for item in given)
-    if origin is dict or hint is dict:
-        return _to_dict(value)
+    """Takes a flag's text, a value from JSON, or one from Python. Other types pass unchanged."""
+    kind, arguments = _kind(hint), typing.get_args(hint)
+    if kind in _UNIONS:
+        return _to_union(arguments, value)
+    if kind is Literal:
+        return _to_choice([(_spelling(choice), choice) for choice in arguments], value)
+    if kind in _SEQUENCES:
+        return _to_sequence(kind, arguments, value)
+    if kind is dict:
+        entries = _to_dict(value)
+        if not arguments or arguments[1] is float:  # These may be counts, or infinite.
+            return entries
+        return {key: _convert(arguments[1], entry) for key, entry in entries.items()}
     if hint is bool:
         if str(value).lower() not in _BOOLEANS:
             raise ValueError("is true or false")
         return _BOOLEANS[str(value).lower()]
     if hint in (int, float):
         return _to_number(hint, value)
+    if _is_subclass(kind, enum.Enum) and value is not None:
+        return _to_member(kind, value)
+    if _is_subclass(kind, PurePath) and value is not None:
+        if not isinstance(value, str | os.PathLike):
+            raise ValueError("takes a path")
+        return kind(value)
     if hint is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     return value
+
+
+def _kind(hint: Any) -> Any:
+    return typing.get_origin(hint) or hint
+
+
+def _is_subclass(kind: Any, base: type) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base)
+
+
+def _to_union(members: tuple[Any, ...], value: Any) -> Any:
+    is_none = value is None or (isinstance(value, str) and value.lower() in ("", "none"))
+    if is_none and type(None) in members:
+        return None
+    members = tuple(member for member in members if member is not type(None))
+    complaints = []
+    for member in sorted(members, key=lambda member: _rank(_kind(member), value)):
+        try:
+            return _convert(member, value)
+        except ValueError as error:
+            complaints.append(str(error))
+    raise ValueError(", or ".join(dict.fromkeys(complaints)))
+
+
+def _rank(kind: Any, value: Any) -> int:
+    """Orders a union's members from the most particular, so that their written order has no say."""
+    is_text = isinstance(value, str)
+    if not is_text and kind in type(value).__mro__:
+        return 0
+    if kind in (int, float):
+        return 1 if (kind is float) == ("." in str(value)) else 2
+    if kind in (bool, dict, Literal) or _is_subclass(kind, enum.Enum):
+        return 3
+    if kind in _SEQUENCES:
+        has_items = re.search(r"[,\[(]", value) if is_text else isinstance(value, list | tuple)
+        return 4 if has_items else 8
+    if kind is str:
+        return 5 if is_text else 7
+    return 6 if _is_subclass(kind, PurePath) else 7
+
+
+def _spelling(choice: Any) -> str:
+    return choice.name if isinstance(choice, enum.Enum) else str(choice)
+
+
+def _to_choice(choices: list[tuple[str, Any]], value: Any) -> Any:
+    for spell in str, str.lower:
+        for name, choice in choices:
+            if spell(name) == spell(_spelling(value)):
+                return choice
+    raise ValueError(f"is one of {', '.join(name for name, _ in choices)}")
+
+
+def _to_member(kind: type[enum.Enum], value: Any) -> enum.Enum:
+    """Takes a member, its name, its value, or `Class.NAME`, which is how `--help` shows a default."""
+    if isinstance(value, kind):
+        return value
+    text = str(value).removeprefix(f"{kind.__name__}.")
+    if text not in kind.__members__:
+        for member in kind:
+            if member.value == value or str(member.value) == text:
+                return member
+    return _to_choice(list(kind.__members__.items()), text)
+
+
+def _to_sequence(kind: Any, arguments: tuple[Any, ...], value: Any) -> Any:
+    # `tuple[int]` is commonly written for any number of them.
+    is_fixed = kind is tuple and len(arguments) > 1 and arguments[1] is not ...
+    if isinstance(value, str) and arguments:
+        value = _split(value, all(_is_numeric(each) for each in arguments if each is not ...))
+    if not isinstance(value, list | tuple):
+        if kind is not tuple or not arguments:
+            return value
+        value = [value]
+    if is_fixed and len(value) != len(arguments):
+        raise ValueError(f"takes {len(arguments)} values")
+    hints = arguments if is_fixed else (arguments[:1] or (Any,)) * len(value)
+    return (list if kind is list else tuple)(map(_convert, hints, value))
+
+
+def _is_numeric(hint: Any) -> bool:
+    members = typing.get_args(hint) if _kind(hint) in _UNIONS else [hint]
+    return all(member in (int, float, type(None)) for member in members)
+
+
+def _split(text: str, is_numeric: bool) -> Sequence[Any]:
+    if re.match(r"\s*[\[(].*[\[(\"']", text):  # Its items are lists themselves, or quoted.
+        for parse in json.loads, ast.literal_eval:
+            with contextlib.suppress(ValueError, SyntaxError):
+                return parse(text.strip())
+    # Only numbers may be parted by spaces: a path may have some.
+    parts = re.split(r"[,\s]" if is_numeric else ",", text.strip("[]() "))
+    return list(filter(None, map(str.strip, parts)))
 
 
 def _to_dict(value: Any) -> dict[str, Any]:
