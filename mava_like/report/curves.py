@@ -55,14 +55,17 @@ def is_number(value: Any) -> bool:
 
 
 def band(of_seeds: Sequence[Series]) -> Band | None:
-    """At each point, only the seeds that have come so far count."""
+    """Covers the span that all seeds have: a mean would jump where one of them begins or ends."""
     of_seeds = [each for each in of_seeds if len(each[0])]
     if not of_seeds:
         return None
-    grid = np.unique(np.concatenate([x for x, _ in of_seeds]))
+    first, last = max(x.min() for x, _ in of_seeds), min(x.max() for x, _ in of_seeds)
+    if first > last:
+        return None
+    grid = np.unique(np.concatenate([x for x, _ in of_seeds]).clip(first, last))
     grid = grid[np.unique(np.linspace(0, len(grid) - 1, 2 * _POINTS).round().astype(int))]
-    values = np.array([np.interp(grid, x, y, np.nan, np.nan) for x, y in of_seeds])
-    return Band(grid, np.nanmean(values, 0), np.nanmin(values, 0), np.nanmax(values, 0))
+    values = np.array([np.interp(grid, x, y) for x, y in of_seeds])
+    return Band(grid, values.mean(0), values.min(0), values.max(0))
 
 
 def chart(groups: Sequence[Group], pick: Callable[[Run], Series], x_label: str) -> str | None:

@@ -14,9 +14,10 @@ from mava_like.report.curves import band
 HOSTILE = """</title><script>alert(1)</script><img src=x onerror='"&$x^{'>"""
 
 
-def test_a_band_spans_the_seeds_that_have_come_so_far():
-    drawn = band([(np.array([0, 2, 4]), np.array([0, 2, 4])), (np.array([0, 1]), np.array([2, 5]))])
-    np.testing.assert_array_equal(drawn, [[0, 1, 2, 4], [1, 3, 2, 4], [0, 1, 2, 4], [2, 5, 2, 4]])
+def test_a_band_covers_the_steps_that_all_seeds_have():
+    early, late = np.array([[0, 2, 4], [0, 2, 4]]), np.array([[1, 5], [3, 7]])
+    np.testing.assert_array_equal(band([early, late]), [[1, 2, 4], [2, 3, 5], [1, 2, 4], [3, 4, 6]])
+    assert band([early, late + 10]) is None
 
 
 class Page(html.parser.HTMLParser):
