@@ -4,7 +4,9 @@ import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +23,7 @@ _CACHE_BYTES = 2**28
 _THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
 # A process that holds the lock longer than this is not waited for.
 _LOCK_SECONDS = 60.0
+_UNREADABLE = r"Error reading persistent compilation cache entry for '([^']*)'"
 
 
 class compiled:
@@ -43,7 +46,7 @@ class compiled:
             lowered = jax.jit(self._function).lower(*args)
             with _one_process_at_a_time(lowered):
                 work = functools.partial(lowered.compile, self._cpu_options if on_cpu else {})
-                self._executable = runtime.current().run_abandonably(work)
+                self._executable = _replacing_damaged_entries(work)
 
     def __call__(self, *args: Any) -> Any:
         if self._executable is None:
@@ -70,6 +73,36 @@ def _cpu_options(use: Use) -> dict[str, Any]:
     return options
 
 
+def _replacing_damaged_entries(work: Callable[[], Any]) -> Any:
+    """JAX never writes an entry twice, so one that a kill or a full disk cut short would stay so."""
+    if folder := _cache_folder():
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", _UNREADABLE, UserWarning)
+                return runtime.current().run_abandonably(work)
+        except UserWarning as warning:
+            if not (match := re.match(_UNREADABLE, str(warning))):
+                raise
+            # JAX names only the function, so its entries for other shapes go too.
+            _remove_entries(folder, folder.glob(f"{match[1]}-*-cache"))
+    return runtime.current().run_abandonably(work)
+
+
+def _remove_entries(folder: Path, entries: Iterable[Path]) -> None:
+    """Takes `entries` under the lock that JAX writes under, so none of them is being written."""
+    with (
+        contextlib.suppress(OSError, NotImplementedError),
+        filelock.FileLock(folder / ".lockfile", 10),
+    ):
+        for entry in list(entries):
+            entry.unlink(missing_ok=True)
+            _access_time(entry).unlink(missing_ok=True)
+
+
+def _access_time(entry: Path) -> Path:
+    return entry.with_name(entry.name.removesuffix("cache") + "atime")
+
+
 @contextlib.contextmanager
 def _one_process_at_a_time(lowered: Any) -> Iterator[None]:
     """Of the processes that need the same code, one compiles it and the others find it cached."""
@@ -87,6 +120,17 @@ def _one_process_at_a_time(lowered: Any) -> Iterator[None]:
 
 @functools.cache
 def _cache_folder() -> Path | None:
+    config: Any = jax.config
+    folder = _turn_cache_on()
+    if folder and config.jax_compilation_cache_max_size != -1:
+        # A cache of limited size writes this second file last. While one entry lacks it, older
+        # versions of JAX fail to add any other.
+        entries = folder.glob("*-cache")
+        _remove_entries(folder, (entry for entry in entries if not _access_time(entry).exists()))
+    return folder
+
+
+def _turn_cache_on() -> Path | None:
     """Turns JAX's cache on, unless the user has set it up or turned it off."""
     config: Any = jax.config
     if not config.jax_enable_compilation_cache:
