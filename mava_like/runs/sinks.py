@@ -3,16 +3,21 @@
 import csv
 import functools
 import hashlib
+import netrc
 import os
 import re
+import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from mava_like.errors import UsageError, import_extra, suggestion
 from mava_like.host import references
 from mava_like.runs.folder import read_config
 from mava_like.runs.metrics import read_records
+
+_WANDB_ID_FILE = "wandb_id"
 
 
 class CsvSink:
@@ -55,7 +60,7 @@ class WandbSink:
         self._run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "mava-like"),
             name=os.environ.get("WANDB_NAME", run_dir.name),
-            id=os.environ.get("WANDB_RUN_ID", hashlib.sha256(bytes(run_dir)).hexdigest()[:16]),
+            id=_wandb_id(run_dir),
             resume="allow",
             dir=run_dir,
             config=read_config(run_dir),
@@ -69,6 +74,27 @@ class WandbSink:
 
     def close(self) -> None:
         self._run.finish()
+
+
+def _wandb_id(run_dir: Path) -> str:
+    """Kept in the folder, so that it follows a run that moves, and no later run at that path has it."""
+    path = run_dir / _WANDB_ID_FILE
+    kept = path.read_text().strip() if path.exists() else ""
+    run_id = os.environ.get("WANDB_RUN_ID") or kept or _earlier_wandb_id(run_dir)
+    run_id = run_id or secrets.token_hex(8)
+    if run_id != kept:
+        path.write_text(run_id + "\n")
+    return run_id
+
+
+def _earlier_wandb_id(run_dir: Path) -> str | None:
+    """Version 0.1 kept no id, and used a hash of the path. W&B names its own files after the id."""
+    if not (run_dir / "wandb").is_dir():
+        return None
+    logs = run_dir.glob("wandb/*run-*-*/run-*.wandb")
+    if newest := max(logs, key=lambda log: log.parent.name.removeprefix("offline-"), default=None):
+        return newest.stem.removeprefix("run-")
+    return hashlib.sha256(bytes(run_dir)).hexdigest()[:16]
 
 
 _BY_NAME = {"csv": CsvSink, "wandb": WandbSink}
@@ -90,6 +116,19 @@ def find_sink(sink: Any, run_dir: Path) -> Callable[[], Any]:
 
 
 def _check_wandb() -> None:
-    wandb = import_extra("wandb", "wandb")
-    if os.environ.get("WANDB_MODE", "online") == "online" and not wandb.api.api_key:
+    # What `wandb.setup()` would give, from W&B's variables and files, without starting its server.
+    settings = import_extra("wandb.sdk.wandb_setup", "wandb").singleton().settings
+    is_offline = settings.mode in ("offline", "dryrun", "disabled")
+    has_key = settings.api_key or settings.identity_token_file or _has_login(settings.base_url)
+    if not is_offline and not has_key:
         raise UsageError("--sinks=wandb: run `wandb login` first, or set WANDB_MODE=offline.")
+
+
+def _has_login(url: str) -> bool:
+    """Looks where `wandb login` writes. `wandb.login()` would prompt, or call the server."""
+    try:
+        logins = netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc"))
+    except (OSError, netrc.NetrcParseError):
+        return False
+    address = urlsplit(url)
+    return any(logins.authenticators(host) for host in (address.netloc, address.hostname or ""))

@@ -1,11 +1,14 @@
 import csv
+import hashlib
+import shutil
 
-from support import TOY_FLAGS, needs, records, toy_experiment
+import pytest
+from support import FIXTURES, TOY_FLAGS, needs, records, toy_experiment
 
 import mava_like
 from mava_like import Experiment
 from mava_like.runs.metrics import MetricsFile
-from mava_like.runs.sinks import CsvSink
+from mava_like.runs.sinks import CsvSink, _wandb_id
 
 
 def read_csv(path):
@@ -43,3 +46,47 @@ def test_wandb_offline_and_a_sink_from_a_file(start, tmp_path):
     assert (tmp_path / "last").read_text() == "evaluator"
     (history,) = (tmp_path / "run" / "wandb").glob("offline-run-*/*.wandb")
     assert history.read_bytes().count(b"trainer/ticks") >= len(records(tmp_path / "run", "trainer"))
+
+
+def test_a_wandb_id_follows_its_run_and_not_its_path(tmp_path):
+    place = tmp_path / "run"
+    place.mkdir()
+    first = _wandb_id(place)
+    moved = place.rename(tmp_path / "moved")
+    place.mkdir()
+    assert _wandb_id(moved) == first != _wandb_id(place)
+
+
+def test_a_released_run_whose_wandb_files_were_cleaned_keeps_the_hash_of_its_path(tmp_path):
+    (tmp_path / "wandb").mkdir()
+    assert _wandb_id(tmp_path) == hashlib.sha256(bytes(tmp_path)).hexdigest()[:16]
+
+
+_WANDB_SCRIPT = """
+import pathlib, sys
+from mava_like.runs.sinks import find_sink
+make = find_sink('wandb', pathlib.Path('run').absolute())
+for _ in range(int(sys.argv[1])):
+    make().close()
+    pathlib.Path('run/wandb_id').unlink()  # As the released version left the folder.
+"""
+
+
+@pytest.mark.slow
+def test_wandb_follows_its_own_settings_files(start, tmp_path, monkeypatch):
+    needs("wandb")
+    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_CONFIG_DIR", "NETRC"):
+        monkeypatch.delenv(name, raising=False)
+    script, settings = tmp_path / "script.py", tmp_path / ".config" / "wandb" / "settings"
+    script.write_text(_WANDB_SCRIPT)
+    env = {"HOME": str(tmp_path), "WANDB_ERROR_REPORTING": "false"}
+    assert "run `wandb login` first" in start(0, script=script, env=env).finish(1).err
+    (tmp_path / ".netrc").write_text(f"machine api.wandb.ai login user password {'0' * 40}\n")
+    start(0, script=script, env=env).finish()
+
+    (tmp_path / ".netrc").unlink()
+    settings.parent.mkdir(parents=True, exist_ok=True)
+    settings.write_text("[default]\nmode = offline\n")
+    shutil.copytree(FIXTURES / "format_1" / "ppo", tmp_path / "run")
+    start(2, script=script, env=env).finish()
+    assert len({log.name for log in tmp_path.glob("run/wandb/offline-run-*/*.wandb")}) == 1
