@@ -12,11 +12,17 @@ LAUNCHPAD_STACK = [
     "tensorflow-cpu==2.8.0",
     "protobuf==3.20.3",
     "numpy<2",
+    "setuptools<81",  # TensorFlow 2.8 brings a `tensorboard` command that imports pkg_resources.
 ]
-RAY = "ray>=2.60"
+# The launcher changes private parts of Ray. Raise the bound once tests/launchers passes on a newer one.
+RAY = "ray>=2.60,<2.62"
 EXTRAS = {
     "atari": ["ale-py>=0.11"],
-    "dm_control": ["dm-control>=1.0.20"],
+    "dm_control": [
+        "dm-control>=1.0.20; python_version > '3.10'",
+        # Later ones need a MuJoCo that has no build for it, which pip takes many minutes to find out.
+        "dm-control>=1.0.20,<=1.0.50; python_version == '3.10'",
+    ],
     "envpool": ["envpool>=0.8.4"],
     "mujoco": ["gymnasium[mujoco]"],
     "ray": [RAY],
@@ -25,7 +31,7 @@ EXTRAS = {
         "vizdoom>=1.3; python_version > '3.10'",
         "vizdoom>=1.3,<1.3.3; python_version == '3.10'",  # Later ones have no wheel for it.
     ],
-    "wandb": ["wandb>=0.18"],
+    "wandb": ["wandb>=0.25"],
 }
 
 setup(
