@@ -5,26 +5,25 @@ import hashlib
 import math
 import os
 import platform
-from pathlib import Path
 
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+from mava_like.host import cgroups
 
 
 def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):  # Not in a container, or it has no limit.
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
-        return min(count or 1, math.ceil(quota / period))
-    return count or 1
+    return math.ceil(min(count or 1, cgroups.cpu_limit()))
 
 
 def memory_bytes() -> int:
-    total = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):
-        return min(total, int((_CGROUP / "memory.max").read_text()))
-    return total
+    return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
+
+
+def other_users() -> list[str]:
+    """Names who else is logged in, but for root, from whom nothing can be kept."""
+    ours = {"root", psutil.Process().username(), os.environ.get("SUDO_USER")}
+    return sorted({user.name for user in psutil.users() if user.name not in ours})
 
 
 def processor_id() -> str:
