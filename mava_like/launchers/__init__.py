@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import logging
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,9 @@ from mava_like.errors import UsageError, suggestion
 from mava_like.graph.program import Program
 from mava_like.graph.runtime import Stopped
 from mava_like.graph.status import LaunchResult, Observer
+from mava_like.host import gpus
 from mava_like.host.console import show_log_messages
+from mava_like.launchers import sigterm
 from mava_like.launchers.supervisor import Backend, Supervisor
 
 _LOG = logging.getLogger(__name__)
@@ -41,6 +44,8 @@ def is_installed(launcher: str) -> bool:
 
 def choose_launcher(launcher: str, ray_address: str | None = None) -> str:
     """Resolves `auto`, and checks that the launcher can be used here."""
+    if not hasattr(signal, "SIGHUP"):  # Nor has it the process groups that end a run's processes.
+        raise UsageError("Training needs Linux or macOS. On Windows, run it inside WSL.")
     if launcher == "auto":
         launcher = "ray" if ray_address else next(filter(is_installed, _REQUIREMENTS))
     if launcher not in _REQUIREMENTS:
@@ -90,6 +95,8 @@ def supervise(
         observer.finish(supervisor.status(ended=True))
 
     show_log_messages()
+    if "jax" in sys.modules and any(n.options.device != "cpu" for n in program.nodes.values()):
+        gpus.warn_of_missing_cuda()
     with contextlib.ExitStack() as finishers:
         for observer in program.observers:
             observer.start(supervisor.status(ended=False).launcher)
@@ -134,8 +141,10 @@ def _stop_on_signals(supervisor: Supervisor) -> Iterator[None]:
         raise _SecondSignal
 
     before = {number: signal.signal(number, handle) for number in numbers}
+    sigterm.keep_handler_from_forks(bool(numbers))
     try:
         yield
     finally:
+        sigterm.keep_handler_from_forks(False)
         for number, handler in before.items():
             signal.signal(number, handler)

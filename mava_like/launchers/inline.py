@@ -6,6 +6,7 @@ for that. The order of turns depends on no clock, which makes a run repeat bit f
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -20,6 +21,8 @@ from mava_like.graph.program import Node, Program
 from mava_like.launchers import guardian
 from mava_like.launchers.process_variables import with_variables
 from mava_like.launchers.runner import NodeRunner, Report
+from mava_like.launchers.supervisor import seconds_to_close
+from mava_like.launchers.turn_limit import limit_turns
 
 T = TypeVar("T")
 
@@ -96,6 +99,7 @@ class InlineBackend:
         self, program: Program, launch_mark: str, is_cancelled: Callable[[], bool]
     ) -> None:
         self.worked = False
+        self.new_turn: Callable[[], None] = lambda: None
         self.is_cancelled = is_cancelled
         self._launch_mark, self._outer_mark = launch_mark, os.environ.get(guardian.MARK, "")
         self._program = program
@@ -114,9 +118,19 @@ class InlineBackend:
     def advance(self) -> None:
         self.worked = False
         for name in self._program.nodes:
+            self.new_turn()
             self._workers[name].take_turn()
         if not self.worked:
             time.sleep(0.001)
+
+    def seconds_allowed(self) -> float:
+        """How long the code that is running now may keep the turn, after a signal."""
+        current = runtime.current()
+        node = self._program.nodes.get(current.name)
+        is_scheduler = greenlet.getcurrent() is self._scheduler
+        if is_scheduler or node is None or node.options.restart != "node":
+            return math.inf
+        return seconds_to_close(node.options) if current.closing else node.options.stop_seconds
 
     def hand_over(self) -> None:
         # A thread that a node started cannot give up the node's turn.
@@ -151,6 +165,8 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
     logger.addHandler(handler)
     try:
         with guardian.guard() as (launch_mark, _):
-            yield InlineBackend(program, launch_mark, is_cancelled)
+            backend = InlineBackend(program, launch_mark, is_cancelled)
+            with limit_turns(is_cancelled, backend.seconds_allowed) as backend.new_turn:
+                yield backend
     finally:
         logger.removeHandler(handler)

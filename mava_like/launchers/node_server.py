@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from mava_like.launchers.supervisor import MIN_START_SECONDS
 _LOG = logging.getLogger(__name__)
 
 _REPORT_SECONDS = 0.5
+_ORDER_SECONDS = 2.0
 _LOG_CHUNK_BYTES = 2**20
 
 
@@ -126,6 +128,17 @@ class NodeServer:
             failure = dataclasses.replace(report.failure, exception=None)
             report = dataclasses.replace(report, failure=failure)
         return News(report, self._messages.take(), self._output_after(log_bytes_seen))
+
+    def is_told_to_stop_soon(self) -> bool:
+        """For a process that got SIGTERM, which a scheduler sends to all of a job's at once.
+
+        If the launcher got it too, its order comes soon and this node stops in its turn. Otherwise the
+        signal was meant for this process alone.
+        """
+        deadline = time.monotonic() + _ORDER_SECONDS
+        while self.runtime.order is None and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return self.runtime.order is not None
 
     def _run(self) -> None:
         with runtime.process_default(self.runtime):

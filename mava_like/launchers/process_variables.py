@@ -9,6 +9,16 @@ from mava_like.graph.program import NodeOptions
 # Set where a node's output goes to a file, which then gets its log messages too.
 LOGS_TO_FILE = "MAVA_LIKE_LOGS_TO_FILE"
 
+# Users set up these libraries in the shell that they launch from.
+_TRAVELLING = "WANDB_", "MUJOCO_", "PYOPENGL_", "SDL_", "ALE_", "JAX_", "XLA_", "TF_"
+# These name a device or a process of the launcher's machine.
+_STAYING = "WANDB_SERVICE", "MUJOCO_EGL_DEVICE_ID", "JAX_PLATFORMS", "JAX_PLATFORM_NAME"
+
+
+def travelling_variables() -> dict[str, str]:
+    """Returns the launcher's variables for a process that does not inherit them, as on a cluster."""
+    return {k: v for k, v in os.environ.items() if k.startswith(_TRAVELLING) and k not in _STAYING}
+
 
 def process_environment(options: NodeOptions, has_gpu: bool) -> dict[str, str]:
     """Returns the environment variables of a node's process."""

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
+import math
 import signal
 import time
 from typing import Any, Protocol
 
 from mava_like.errors import NodeError
-from mava_like.graph.program import Node, Program
+from mava_like.graph.program import Node, NodeOptions, Program
 from mava_like.graph.runtime import StopOrder
 from mava_like.graph.status import LaunchResult, NodeStatus
 from mava_like.launchers.runner import Failure, Phase, Report
@@ -19,7 +20,14 @@ MIN_START_SECONDS = 120.0
 _OBSERVE_SECONDS = 1.0
 # A report can be this old, so a node that seems to be starting may already have work to save.
 _REPORT_AGE_SECONDS = 1.0
+# After a signal, a `close` may be waiting for a process that the same signal has ended.
+_CLOSE_SECONDS = 3.0
 _ENDED = (Phase.CLOSED, Phase.FAILED)
+
+
+def seconds_to_close(options: NodeOptions) -> float:
+    """How long `close` may take after a signal. A node that restarts alone holds nothing to save."""
+    return max(options.stop_seconds, _CLOSE_SECONDS) if options.restart == "node" else math.inf
 
 
 class Worker(Protocol):
@@ -154,7 +162,8 @@ class Supervisor:
 
     def _handle_failure(self, backend: Backend, slot: _Slot, failure: Failure) -> None:
         name, policy = slot.node.name, slot.node.options.restart
-        if self._urgent and (self.error or not failure.fatal):
+        is_harmless = not failure.fatal or (self.signal and policy == "node")
+        if self._urgent and (self.error or is_harmless):
             # The cause of the stop is known, and this is probably its consequence.
             _LOG.warning("'%s' failed while stopping: %s", name, _last_line(failure.details))
             return
@@ -194,13 +203,17 @@ class Supervisor:
                 slot.order = order
                 slot.worker.send(order)
             phase = slot.report.phase
-            if not order.now or phase is not Phase.STEPPING or not slot.patience_from:
+            patience = slot.node.options.stop_seconds if phase is Phase.STEPPING else math.inf
+            if phase is Phase.CLOSING and self.signal:
+                patience = seconds_to_close(slot.node.options)
+            if not order.now or patience == math.inf or not slot.patience_from:
                 slot.patience_from = now if order.now else 0.0
             has_no_work = phase in (Phase.STARTING, Phase.COMPILING)
             if order.now and has_no_work and now - self._last_calm > _REPORT_AGE_SECONDS:
                 self._end(slot)
-            elif order.now and now - slot.patience_from > slot.node.options.stop_seconds:
-                _LOG.warning("'%s' did not leave its step when told to stop, and was ended.", name)
+            elif order.now and now - slot.patience_from > patience:
+                what = "close" if phase is Phase.CLOSING else "leave its step"
+                _LOG.warning("'%s' did not %s when told to stop, and was ended.", name, what)
                 self._end(slot)
 
 

@@ -7,6 +7,7 @@ orphans them when it is killed, and keeps the signals for good.
 import contextlib
 import copy
 import dataclasses
+import logging
 import os
 import shutil
 import signal
@@ -21,13 +22,15 @@ from absl import flags
 
 from mava_like.errors import UsageError
 from mava_like.graph.program import Node, Program
-from mava_like.host import loopback
+from mava_like.host import gpus, loopback, machine
 from mava_like.launchers import guardian, supervise
 from mava_like.launchers.launchpad.courier_rpc import Connection
 from mava_like.launchers.launchpad.nodes import INCARNATION, build, lp
 from mava_like.launchers.process_variables import LOGS_TO_FILE, process_environment
 from mava_like.launchers.remote import RemoteBackend, remote_backend
 from mava_like.launchers.supervisor import Supervisor
+
+_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,10 +65,11 @@ class _Process:
 
 @contextlib.contextmanager
 def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator[RemoteBackend]:
-    has_gpu = bool(shutil.which("nvidia-smi") or shutil.which("rocm-smi"))
+    has_gpu = gpus.has_driver()
     for node in program.nodes.values():
         if node.options.device == "gpu" and not has_gpu:
             raise UsageError(f"'{node.name}' needs a GPU, but this machine has none.")
+    _warn_of_other_users()
     _, nodes = build(program)
     with contextlib.ExitStack() as stack:
         reservations = {name: stack.enter_context(loopback.reserve_port()) for name in nodes}
@@ -93,6 +97,15 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
             return _Process(popen, Connection(f"localhost:{ports[node.name]}", program.id))
 
         yield stack.enter_context(remote_backend(program, start))
+
+
+def _warn_of_other_users() -> None:
+    if users := machine.other_users():
+        _LOG.warning(
+            "Other users are logged in (%s), and can run code as you through Launchpad's ports, "
+            "which have no authentication. On a shared machine, use --launcher=ray.",
+            ", ".join(users),
+        )
 
 
 def _commands(
@@ -123,6 +136,7 @@ def to_launchpad(program: Program) -> Any:
     Each node is a group of its name. One more, `supervisor`, keeps the run folder, stops the nodes
     in order and then calls `lp.stop`. It cannot restart a node, since Launchpad owns the processes.
     """
+    _warn_of_other_users()
     lp_program, nodes = build(program)
     addresses = {name: node.courier_address for name, node in nodes.items()}
     # The supervisor needs the edges and the options, but none of the nodes' code.

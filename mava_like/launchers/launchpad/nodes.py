@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mava_like.graph.program import Node, Program
+from mava_like.launchers import sigterm
 from mava_like.launchers.launchpad import courier_rpc
 from mava_like.launchers.node_server import Assignment, NodeServer
 
@@ -13,7 +14,6 @@ from mava_like.launchers.node_server import Assignment, NodeServer
 import launchpad as lp  # After `courier_rpc`, which makes courier importable.
 
 INCARNATION = "MAVA_LIKE_INCARNATION"
-_ORDER_SECONDS = 2.0
 
 
 class CourierNode(lp.CourierNode):
@@ -26,6 +26,7 @@ class CourierNode(lp.CourierNode):
         self._peers = addresses
 
     def run(self) -> None:
+        sigterm.keep_handler_from_forks()
         addresses = {name: address.resolve() for name, address in self._peers.items()}
         transport = courier_rpc.transport(addresses, self._program_id)
         node = NodeServer(self._assignment, int(os.environ.get(INCARNATION, 0)), transport)
@@ -34,12 +35,7 @@ class CourierNode(lp.CourierNode):
             pass
         courier_rpc.bind_by_name(server, node)
         lp.wait_for_stop()
-        # A scheduler may signal all of a job's processes at once. If the launcher got the signal
-        # too, its order comes soon and this node stops in its turn. Otherwise this counts as a death.
-        deadline = time.monotonic() + _ORDER_SECONDS
-        while node.runtime.order is None and time.monotonic() < deadline:
-            time.sleep(0.05)
-        if node.runtime.order is None:
+        if not node.is_told_to_stop_soon():
             raise SystemExit("Terminated by a signal.")
         node.thread.join()
         time.sleep(0.5)  # For the supervisor to collect the last report.

@@ -17,8 +17,12 @@ from mava_like.graph.program import Node, Program
 from mava_like.graph.runtime import NotReady
 from mava_like.launchers import guardian
 from mava_like.launchers.node_server import Assignment
-from mava_like.launchers.process_variables import process_environment, with_variables
-from mava_like.launchers.ray import head, user_code
+from mava_like.launchers.process_variables import (
+    process_environment,
+    travelling_variables,
+    with_variables,
+)
+from mava_like.launchers.ray import head, internals, user_code
 from mava_like.launchers.remote import RemoteBackend, remote_backend
 
 
@@ -71,7 +75,8 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
             resources = dict(resources)
             gpus = resources.pop("GPU", 0)
             mark = guardian.mark_for(launch_mark, node.name, incarnation)
-            env = process_environment(node.options, gpus > 0) | {guardian.MARK: mark}
+            env = travelling_variables() | process_environment(node.options, gpus > 0)
+            env[guardian.MARK] = mark
             site = Site(placement.driver, os.getcwd(), program.log_path(node.name), user_files, env)
             callers = sum(node.name in callees for callees in edges.values())
             actor = actor_class.options(
@@ -133,7 +138,14 @@ def _check_reachable(address: str) -> None:
 
 def _init(address: str, is_private: bool) -> None:
     import ray
+    from ray._private import ray_constants
 
+    # Ray reads these from variables when it is imported, which the user's script may have done.
+    if is_private:
+        internals.replace(ray_constants, "ENABLE_RAY_CLUSTER", False)
+        internals.require(ray._raylet, "Config").initialize("")  # For RAY_AUTH_MODE.
+    if is_private or head.UV_RUN not in os.environ:
+        internals.replace(ray_constants, head.UV_RUN, False)
     # Ray installs a SIGTERM handler that exits at once, but only when called on the main thread.
     options: dict[str, Any] = {"_node_ip_address": "127.0.0.1"} if is_private else {}
     work = functools.partial(

@@ -3,8 +3,10 @@
 import dataclasses
 import math
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,9 @@ import ray
 from ray import exceptions
 
 from mava_like.errors import CallError
-from mava_like.graph.runtime import Call, NotReady
+from mava_like.graph.runtime import Call, NotReady, process_default
+from mava_like.host import gpus
+from mava_like.launchers import sigterm
 from mava_like.launchers.node_server import Assignment, NodeServer
 from mava_like.launchers.process_variables import LOGS_TO_FILE
 from mava_like.launchers.ray import user_code
@@ -56,9 +60,26 @@ class NodeActor:
         self._server = NodeServer(
             assignment, incarnation, self._send, None if writes_directly else log_path
         )
+        # Ray's own handler would exit at once, before the node's turn to stop.
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        sigterm.keep_handler_from_forks()
+        sigterm.unblock()
+        if not at_driver and ray.get_gpu_ids():  # The launcher has looked only at its own machine.
+            with process_default(self._server.runtime):
+                gpus.warn_of_missing_cuda()
 
     def request(self, method: str, *args: Any) -> Any:
+        sigterm.unblock()  # The node's code runs in these threads, and in ones that they start.
         return getattr(self._server, method)(*args)
+
+    def _on_sigterm(self, number: int, frame: object) -> None:
+        def exit_unless_told_to_stop() -> None:
+            if not self._server.is_told_to_stop_soon():
+                os.write(2, b"Terminated by a signal.\n")
+                os._exit(128 + number)
+
+        # Ray hands requests out from this thread, so it must not be the one to wait for the order.
+        threading.Thread(target=exit_unless_told_to_stop, daemon=True).start()
 
     def _send(self, call: Call, seconds: float) -> Any:
         try:

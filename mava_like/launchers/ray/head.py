@@ -1,7 +1,8 @@
 """A private Ray on this machine, in a process of its own.
 
 Started by the launcher itself, Ray would share its process group: a signal to the group would end
-Ray before the last checkpoint was written.
+Ray before the last checkpoint was written. For the same reason its processes have SIGTERM blocked,
+and the launcher ends them with SIGKILL.
 """
 
 import os
@@ -18,13 +19,16 @@ from typing import Any
 from mava_like.errors import FatalError
 from mava_like.graph.runtime import Stopped
 from mava_like.host import loopback
-from mava_like.launchers import guardian
+from mava_like.launchers import guardian, sigterm
+from mava_like.launchers.ray import internals
 
 _LOG = "head.log"
 _START_SECONDS = 120.0
 # One token for the process, because Ray reads it only once.
 _TOKEN = secrets.token_hex(32)
 
+# Under `uv run`, Ray would copy the working directory for its workers, and install it anew for them.
+UV_RUN = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 QUIET_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
@@ -47,6 +51,7 @@ def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
     env = {
         **os.environ,
         guardian.MARK: mark,
+        UV_RUN: "0",
         "SPT_NOENV": "1",  # Or a worker's new process title would overwrite its mark.
         "RAY_worker_niceness": "0",  # Nodes compete as equals with other work on the machine.
         # Out of memory is the kernel's business, as under the other launchers.
@@ -56,7 +61,7 @@ def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
         "RAY_task_events_report_interval_ms": "0",
     }
     command = [sys.executable, "-c", f"import {__name__} as head; head.serve()", str(folder)]
-    with (folder / _LOG).open("wb") as log:
+    with (folder / _LOG).open("wb") as log, sigterm.blocked():
         streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
         return subprocess.Popen(command, env=env, start_new_session=True, **streams)
 
@@ -108,8 +113,8 @@ def serve() -> None:
     # metadata addresses where it runs. Ray has no setting for that, and a run needs no such server.
     # The autoscaler and the log monitor would only take time to start.
     for unneeded in ("start_api_server", "start_monitor", "start_log_monitor"):
-        setattr(Node, unneeded, lambda *args, **kwargs: None)
-    start_process = services.start_ray_process
+        internals.replace(Node, unneeded, lambda *args, **kwargs: None)
+    start_process = internals.require(services, "start_ray_process")
     ports = [loopback.reserve_port() for _ in range(2)]  # Held for as long as Ray runs.
 
     def start_sooner(command: list[str], kind: str, *args: Any, **kwargs: Any) -> Any:
@@ -117,7 +122,7 @@ def serve() -> None:
             command = _without_waiting_for_agents(command, *(p.getsockname()[1] for p in ports))
         return start_process(command, kind, *args, **kwargs)
 
-    services.start_ray_process = start_sooner  # type: ignore[assignment]
+    internals.replace(services, "start_ray_process", start_sooner)
     quiet: Any = {"include_dashboard": False, "log_to_driver": False}
     ray.init("local", _node_ip_address="127.0.0.1", _temp_dir=sys.argv[1], **quiet)
     print(ray.get_runtime_context().gcs_address, file=answer, flush=True)
