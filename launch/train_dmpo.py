@@ -1,4 +1,4 @@
-"""DMPO on dm_control's cartpole swing-up. Needs: pip install 'mava-like[dm_control]'
+"""DMPO on dm_control's cartpole swing-up. Needs: pip install 'mava-like[dm-control]'
 
 Every flag of `mava-like train` works, and overrides the values below.
 """

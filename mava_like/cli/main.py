@@ -10,7 +10,14 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from mava_like import __version__
-from mava_like.errors import FatalError, HelpRequested, NodeError, UsageError, suggestion
+from mava_like.errors import (
+    FatalError,
+    HelpRequested,
+    NodeError,
+    UsageError,
+    environment_trace,
+    suggestion,
+)
 from mava_like.host.console import drop_unwritten, show, show_log_messages
 
 # For each command, the module that holds it, and what it does.
@@ -91,6 +98,11 @@ def _exit_with(run: Callable[[], int]) -> NoReturn:
     except (UsageError, FatalError, NodeError) as error:
         show(f"Error: {error}\n")
         status = 2 if isinstance(error, UsageError) else 1
+    except Exception as error:
+        if (trace := environment_trace(error)) is None:
+            raise
+        show(f"Error: {trace}")
+        status = 1
     drop_unwritten()
     if status > 128 and sum(not thread.daemon for thread in threading.enumerate()) > 1:
         # After a signal, all is saved. Python would still wait, as for an abandoned compilation.

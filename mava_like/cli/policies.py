@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+
 from mava_like.cli import flags
 from mava_like.errors import UsageError
 from mava_like.policies.export import export_policy
@@ -80,6 +82,9 @@ def export(arguments: Sequence[str]) -> int:
     with replacing(options.out, "out") as path:
         path.write_bytes(export_policy(options.load()))
     print(f"Wrote {options.out}. With jax and flatbuffers installed:\n{_USE.format(options.out)}")
+    print(
+        f"\nJAX reads it up to six months after {jax.__version__}. Keep the run, to export again."
+    )
     return 0
 
 

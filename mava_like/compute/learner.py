@@ -13,6 +13,7 @@ from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.acting import as_floats, unpacked
 from mava_like.compute.compilation import compiled, node_devices
 from mava_like.errors import FatalError, UsageError
+from mava_like.host import gpus
 from mava_like.replay.table import TABLE_KINDS
 from mava_like.rollout.query import pack_context
 from mava_like.system import Context, DataSpec, System
@@ -130,7 +131,9 @@ def provide_devices(num_devices: int, kind: str) -> None:
             jax.config.update("jax_num_cpu_devices", num_devices)
     devices = jax.devices("cpu" if kind == "cpu" else None)
     if kind == "gpu" and devices[0].platform == "cpu":
-        raise UsageError("--trainer_device=gpu, but JAX finds no GPU.")
+        raise UsageError(
+            f"--trainer_device=gpu, but JAX finds no GPU. {gpus.missing_cuda()}".strip()
+        )
     if len(devices) < num_devices:
         raise UsageError(f"--trainer_devices={num_devices}, but JAX has only {devices}.")
 

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from mava_like.errors import FatalError
+from mava_like.errors import FatalError, environment_trace
 from mava_like.graph.handle import TIME_USE
 from mava_like.graph.program import DONE, Node
 from mava_like.graph.runtime import Call, NodeRuntime, NotReady, Stopped, acting_as
@@ -151,5 +151,5 @@ class NodeRunner:
 
 
 def _failure(error: BaseException) -> Failure:
-    details = "".join(traceback.format_exception(error))
+    details = environment_trace(error) or "".join(traceback.format_exception(error))
     return Failure(details, isinstance(error, FatalError), error)

@@ -1,5 +1,6 @@
 """Settings in config.json. From Python they may be any object, and JSON holds only some."""
 
+import enum
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,8 @@ _OBJECT = "<Python object: "
 
 def as_json(value: Any) -> Any:
     """Returns `value` as JSON gives it back, with a note in the place of each other object."""
+    if isinstance(value, enum.Enum):
+        return value.name
     if isinstance(value, np.bool_ | np.integer | np.floating):
         return value.item()
     if isinstance(value, os.PathLike):

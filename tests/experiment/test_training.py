@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import time
 
@@ -261,10 +262,16 @@ def test_each_limit_ends_the_run(limit, reason, tmp_path):
     assert latest(tmp_path)
 
 
-def test_the_best_checkpoint_survives_worse_scores_and_a_resume(tmp_path):
-    train(toy_experiment(tmp_path, max_steps=300, env_kwargs={"lengths": [9]}))
+def test_the_best_checkpoint_survives_worse_scores_and_a_resume(tmp_path, monkeypatch):
+    def env():
+        return Clock([int(os.environ["CLOCK_LENGTH"])])
+
+    monkeypatch.setenv("CLOCK_LENGTH", "9")
+    train(toy_experiment(tmp_path, max_steps=300, env=env))
     version = CheckpointFolder(tmp_path / "checkpoints").best().info["counts"]["trainer_steps"]
-    train(Experiment.from_run(tmp_path, max_steps=900, env_kwargs={"lengths": [3]}))
+    monkeypatch.setenv("CLOCK_LENGTH", "3")
+    train(Experiment.from_run(tmp_path, max_steps=900, env=env))
+    assert records(tmp_path, "evaluator")[-1]["mean_return"] == 3
     best = CheckpointFolder(tmp_path / "checkpoints").best()
     assert (best.info["mean_return"], best.read("policy")["ticks"]) == (9, version)
 
@@ -394,3 +401,14 @@ def test_tensorboard_has_the_same_numbers(tmp_path):
             (event.step, v.simple_value) for v in event.summary.value if v.tag == "trainer/ticks"
         ]
     assert points == [(r["executor_steps"], r["ticks"]) for r in records(tmp_path, "trainer")] != []
+
+
+@pytest.mark.parametrize("fault", ["raise", "nan_observation"])
+def test_a_fault_of_the_environment_shows_no_frame_of_the_package(fault, tmp_path):
+    (tmp_path / "faults").mkdir()
+    (tmp_path / "faults" / fault).touch()
+    settings = {"env_kwargs": {"faults": str(tmp_path / "faults")}, "max_restarts": 0}
+    with pytest.raises(NodeError) as failure:
+        train(toy_experiment(tmp_path / "run", **settings))
+    assert "mava_like/" not in failure.value.details
+    assert ("toys.py" in failure.value.details) == (fault == "raise")

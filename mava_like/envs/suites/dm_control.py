@@ -9,7 +9,7 @@ from mava_like.errors import UsageError, import_extra, suggestion
 def load(name: str, /, **task_kwargs: Any) -> Any:
     """Loads `DOMAIN-TASK` from the dm_control suite."""
     os.environ.setdefault("MUJOCO_GL", "disable")  # Training needs no screen.
-    suite = import_extra("dm_control.suite", "dm_control")
+    suite = import_extra("dm_control.suite", "dm-control")
     known = [f"{domain}-{task}" for domain, task in suite.ALL_TASKS]
     if name not in known:
         raise UsageError(f"--env: dm_control has no task '{name}'.{suggestion(name, known)}")
