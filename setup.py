@@ -16,15 +16,27 @@ LAUNCHPAD_STACK = [
 ]
 # The launcher changes private parts of Ray. Raise the bound once tests/launchers passes on a newer one.
 RAY = "ray>=2.60,<2.62"
+# These suites import flax, which does not import with later versions of JAX.
+JAX_FOR_FLAX = "jax<0.12.2"
 EXTRAS = {
     "atari": ["ale-py>=0.11"],
+    "brax": ["brax>=0.12", "mujoco<4", "mujoco-mjx<4", JAX_FOR_FLAX],  # It fails on MuJoCo 4.
     "dm_control": [
         "dm-control>=1.0.20; python_version > '3.10'",
         # Later ones need a MuJoCo that has no build for it, which pip takes many minutes to find out.
         "dm-control>=1.0.20,<=1.0.50; python_version == '3.10'",
     ],
     "envpool": ["envpool>=0.8.4"],
+    "gymnax": ["gymnax>=0.0.9", "six", JAX_FOR_FLAX],  # It imports `six` without saying so.
+    "jaxmarl": [
+        "jaxmarl>=0.2; python_version > '3.10'",
+        "jaxmarl==0.0.7; python_version == '3.10'",  # The last that installs there.
+        "six",
+        JAX_FOR_FLAX,
+    ],
+    "jumanji": ["jumanji>=1.1"],
     "mujoco": ["gymnasium[mujoco]"],
+    "pgx": ["pgx>=2.5"],
     "ray": [RAY],
     "video": ["imageio-ffmpeg>=0.5"],
     "vizdoom": [
@@ -33,6 +45,7 @@ EXTRAS = {
     ],
     "wandb": ["wandb>=0.25"],
 }
+JAX_SUITES = "gymnax", "jaxmarl", "jumanji", "pgx", "brax"
 
 setup(
     # systems/ is installed inside the package, so that nothing called `systems` is left on the path.
@@ -81,11 +94,15 @@ setup(
             "pytest-xdist",
             "ruff",
         ],
+        # On Python 3.10, JaxMARL pins a MuJoCo that dm_control cannot use.
+        "dev_jax": [requirement for name in JAX_SUITES for requirement in EXTRAS[name]],
         # Tests that need one of these are skipped without it.
         "dev_optional": [
-            *(requirement for extra in EXTRAS.values() for requirement in extra),
+            *(r for name, extra in EXTRAS.items() if name not in JAX_SUITES for r in extra),
             "box2d",
             "gymnasium-robotics",
+            "gymnax>=1.1",
+            "pgx",
             "lbforaging",
             "rware",
         ],

@@ -1,7 +1,10 @@
 """The exceptions that cross module boundaries."""
 
+import contextlib
 import difflib
 import importlib
+import io
+import itertools
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -57,10 +60,16 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
 
 
+def require_known(task: str, known: Iterable[str], suite: str) -> None:
+    if task not in (known := list(known)):
+        raise UsageError(f"--env: {suite} has no task '{task}'.{suggestion(task, known)}")
+
+
 def import_extra(module: str, extra: str) -> Any:
     """Imports a module that one of the package's extras brings."""
     try:
-        return importlib.import_module(module)
+        with contextlib.redirect_stdout(io.StringIO()):  # Some greet, or list what they lack.
+            return importlib.import_module(module)
     except ImportError as error:
         raise UsageError(
             f"This needs {module.partition('.')[0]} ({error}). "
@@ -80,10 +89,19 @@ def environment_trace(error: BaseException) -> str | None:
     """Describes an error that came from an environment, with none of this package's frames."""
     if isinstance(error, EnvironmentFault):
         return f"{error}\n"
-    package = Path(__file__).parent
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = [i for i, frame in enumerate(frames) if Path(frame.filename).is_relative_to(package)]
-    if not ours or not Path(frames[ours[-1]].filename).is_relative_to(package / "envs"):
+    ours = [path for path in map(_path, traceback.extract_tb(error.__traceback__)) if path]
+    if not ours or ours[-1].parts[0] != "envs":
         return None
-    trace = traceback.format_list(frames[ours[-1] + 1 :]) + traceback.format_exception_only(error)
+    trace = traceback.format_list(foreign_frames(error)) + traceback.format_exception_only(error)
     return "".join(["The environment failed:\n", *trace])
+
+
+def foreign_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The end of a traceback, from where it last leaves this package."""
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return list(itertools.takewhile(lambda frame: not _path(frame), frames))[::-1]
+
+
+def _path(frame: traceback.FrameSummary) -> Path | None:
+    path, package = Path(frame.filename), Path(__file__).parent
+    return path.relative_to(package) if path.is_relative_to(package) else None

@@ -1,6 +1,7 @@
 """What several test files need: commands as real processes, and experience from a real executor."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import subprocess
@@ -18,6 +19,7 @@ from mava_like.compute.compilation import compiled
 from mava_like.experiment.plan import make_plan
 from mava_like.nodes.executor import CentralPolicy, Executor
 from mava_like.nodes.inference import Inference, LocalPolicy
+from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.variables import Variable
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay
@@ -146,7 +148,10 @@ def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False,
         TableSpec(TABLE_KINDS["queue"], plan.table.item_bytes, 10_000, sequences), store=store
     )
     policy = plan.system, lambda: VariableClient(source, update_period=0)
-    executor = Executor(
+    is_traceable = spec.environment.is_traceable
+    executor = (
+        functools.partial(ScanningExecutor, system=plan.system) if is_traceable else Executor
+    )(
         spec,
         make_policy=lambda: (
             CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)

@@ -31,10 +31,11 @@ class compiled:
 
     Args:
         use: On a CPU, `once` prefers a short compilation, and `act` a low cost for each call.
+        options: For `jax.jit`.
     """
 
-    def __init__(self, function: Callable[..., Any], use: Use = "update") -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], use: Use = "update", **options: Any) -> None:
+        self._function = jax.jit(function, **options)
         self._cpu_options = _cpu_options(use)
         self._executable: Any = None
 
@@ -43,7 +44,7 @@ class compiled:
         device = node_devices()[0]
         on_cpu = device.platform == "cpu"
         with runtime.compiling(), tracing.for_cpu(on_cpu), jax.default_device(device):
-            lowered = jax.jit(self._function).lower(*args)
+            lowered = self._function.lower(*args)
             with _one_process_at_a_time(lowered):
                 work = functools.partial(lowered.compile, self._cpu_options if on_cpu else {})
                 self._executable = _replacing_damaged_entries(work)

@@ -14,7 +14,7 @@ from mava_like.compute.acting import as_floats, unpacked
 from mava_like.compute.compilation import compiled, node_devices
 from mava_like.errors import FatalError, UsageError
 from mava_like.host import gpus
-from mava_like.replay.table import TABLE_KINDS
+from mava_like.replay.table import TABLE_KINDS, TableKind
 from mava_like.rollout.query import pack_context
 from mava_like.system import Context, DataSpec, System
 
@@ -29,9 +29,9 @@ class Learner:
         if len(devices) < num_devices:
             raise FatalError(f"--trainer_devices={num_devices}, but JAX sees only {devices}.")
         mesh = Mesh(np.array(devices[:num_devices]), ("batch",))
-        self._everywhere = NamedSharding(mesh, PartitionSpec())
-        self._split = NamedSharding(mesh, PartitionSpec(None, "batch"))
-        self._update = compiled(self._run_updates)
+        self.everywhere = NamedSharding(mesh, PartitionSpec())
+        self.split = NamedSharding(mesh, PartitionSpec(None, "batch"))
+        self._update = compiled(self.run_updates)
         self.state: Nest = None
 
     def initialize(self, saved: Mapping[str, np.ndarray] | None = None) -> None:
@@ -42,11 +42,11 @@ class Learner:
         else:
             state = from_named_arrays(jax.eval_shape(self._system.init, key), saved)
         # By way of NumPy, which drops weak types. With them, the update would compile twice.
-        self.state = jax.device_put(jax.device_get(state), self._everywhere)
+        self.state = jax.device_put(jax.device_get(state), self.everywhere)
 
     def stage(self, batches: Batch) -> Batch:
         """Moves `[updates_per_call, B, ...]` batches to the devices."""
-        return jax.device_put(batches, self._split)
+        return jax.device_put(batches, self.split)
 
     def prepare(self, batches: Batch) -> None:
         """Compiles the update for staged batches like these."""
@@ -56,18 +56,24 @@ class Learner:
         self, batches: Batch, counts: Mapping[str, float]
     ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
         """Returns each update's metrics and priorities. After NaN, the state stays as it was."""
-        key = np.array([self._seed, (counts["trainer_steps"] + 1) % 2**32], np.uint32)
-        state, outputs = self._update(self.state, batches, key, pack_context(counts))
+        state, outputs = self._update(
+            self.state, batches, self.next_key(counts), pack_context(counts)
+        )
         metrics, priorities = jax.device_get(outputs)
         require_finite(metrics, "The update's")
         self.state = state
         return metrics, priorities
 
+    def next_key(self, counts: Mapping[str, float]) -> np.ndarray:
+        return np.array([self._seed, (counts["trainer_steps"] + 1) % 2**32], np.uint32)
+
     def policy(self) -> Nest:
         # All arrays are asked for at once. One by one, each would wait for the GPU anew.
         return jax.device_get(self._system.policy(self.state))
 
-    def _run_updates(self, state: Nest, batches: Batch, first_key: Array, packed: Array) -> Any:
+    def run_updates(self, state: Nest, batches: Batch, first_key: Array, packed: Array) -> Any:
+        """The pure function of `update`: returns the state, and each update's metrics and priorities."""
+
         def update(state: Nest, inputs: tuple[Batch, Array]) -> Any:
             batch, offset = inputs
             key = first_key.at[1].add(offset)
@@ -88,7 +94,24 @@ class Learner:
         else:  # A loop of one turn would only lengthen the compilation.
             state, outputs = update(state, jax.tree.map(lambda x: x[0], inputs))
             outputs = jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
-        return jax.lax.with_sharding_constraint(state, self._everywhere), outputs
+        return jax.lax.with_sharding_constraint(state, self.everywhere), outputs
+
+
+def importance_weights(probabilities: Array, data: DataSpec) -> Array:
+    """From the `[updates_per_call, B]` odds with which sequences were drawn."""
+    weight = probabilities**-data.importance_exponent
+    return (weight / weight.max(axis=1, keepdims=True)).astype(np.float32)
+
+
+def policy_lag(batch: Batch, kind: TableKind, version: Any, xp: Any = np) -> Array:
+    """How much older than `version` the weights that made a batch are: on average, or else at least.
+
+    Replay is old on purpose, so there only the newest data shows whether weights arrive.
+    """
+    lags, count = xp.where(batch.valid, version - batch.version, 0), batch.valid.sum()
+    if kind.on_policy:
+        return lags.sum() / xp.maximum(count, 1)
+    return xp.where(count > 0, xp.where(batch.valid, lags, 2**30).min(), 0)
 
 
 def _checked(answer: Any, state: Nest, data: DataSpec) -> tuple[Nest, dict[str, Array], Any]:

@@ -133,7 +133,7 @@ class _WatchingTeam(Team):
     def _check_range(self, value: np.ndarray, space: spaces.Box, field: str) -> None:
         if not np.isfinite(value).all():
             raise EnvironmentFault(f"The {field} holds NaN or infinity.")
-        cast = value.astype(space.dtype) if space.dtype.kind == "f" else value
+        cast = value.astype(space.dtype) if space.low.dtype.kind == "f" else value
         if np.any((cast < space.low) | (cast > space.high)):
             text = (
                 f"the {field} lies outside its space {space}: from {value.min()} to {value.max()}."

@@ -58,7 +58,9 @@ class ImageSpace(NamedTuple):
 def _has_a_pictures_range(space: Any) -> bool:
     if not isinstance(space, spaces.Box) or not np.all(space.low == 0):
         return False
-    return bool(np.all(space.high == 255) or (space.dtype.kind == "f" and np.all(space.high == 1)))
+    return bool(
+        np.all(space.high == 255) or (space.high.dtype.kind == "f" and np.all(space.high == 1))
+    )
 
 
 def _check_range(value: np.ndarray, field: str) -> None:

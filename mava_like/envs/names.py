@@ -9,7 +9,18 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from mava_like.envs import tasks
-from mava_like.envs.suites import atari, dm_control, envpool, pettingzoo, vizdoom
+from mava_like.envs.suites import (
+    atari,
+    brax,
+    dm_control,
+    envpool,
+    gymnax,
+    jaxmarl,
+    jumanji,
+    pettingzoo,
+    pgx,
+    vizdoom,
+)
 from mava_like.errors import UsageError, suggestion
 from mava_like.host import references
 
@@ -19,6 +30,11 @@ _SUITES: dict[str, Callable[..., Any]] = {
     "vizdoom": vizdoom.Doom,
     "ale": atari.load,
     "envpool": envpool.load,
+    "gymnax": gymnax.load,
+    "jaxmarl": jaxmarl.load,
+    "jumanji": jumanji.load,
+    "pgx": pgx.load,
+    "brax": brax.load,
 }
 # As ale-py, EnvPool and Gymnasium's Atari wrapper call them.
 _TRAINING_AIDS = {"episodic_life", "life_loss_info", "terminal_on_life_loss"}

@@ -1,11 +1,12 @@
 """The one interface that every environment API is adapted to."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import tree
 
-from mava_like.batch import Action, Array, Image, Observations, TeamSpec
+from mava_like.batch import Action, Array, Image, Nest, Observations, TeamSpec
 from mava_like.errors import EnvironmentFault
 
 
@@ -47,21 +48,43 @@ class EnvBatch(Protocol):
     def close(self) -> None: ...
 
 
+def agent_flags(alive: Array, terminated: Array, truncated: Array) -> tuple[Array, Array]:
+    """From `[E, agents]` flags of a step: who is present in the next observation, and who acts on it."""
+    present = alive & ~terminated
+    return present, present & ~truncated
+
+
+def select_rows(mask: Array, chosen: Nest, other: Nest, xp: Any = np) -> Nest:
+    """Takes each row of the nests from `chosen` where the mask holds."""
+
+    def pick(first: Array, second: Array) -> Array:
+        return xp.where(mask.reshape(mask.shape + (1,) * (first.ndim - mask.ndim)), first, second)
+
+    return tree.map_structure(pick, chosen, other)
+
+
+def float_fields(step: Step, spec: TeamSpec) -> dict[str, list[Array]]:
+    """The arrays of a step that could hold NaN, by what a message calls them."""
+    fields = {"reward": list(step.reward.values()), "observation": [], "global state": []}
+    for observed in (step.observed, step.final) if step.final else (step.observed,):
+        for name, each in observed.observation.items():
+            fields["observation"].append(_floats(each.features, spec.groups[name].images))
+        fields["global state"].append(_floats(observed.state, spec.state_images))
+    return {name: [array for array in arrays if array.size] for name, arrays in fields.items()}
+
+
 def check_finite(step: Step, spec: TeamSpec) -> None:
     """Ends the run on NaN or infinity from an environment, before anything is learned from it."""
-    fields = {"reward": list(step.reward.values())}
-    for observed in (step.observed, step.final) if step.final else (step.observed,):
-        fields.setdefault("observation", []).extend(
-            _floats(each.features, spec.groups[name].images)
-            for name, each in observed.observation.items()
-        )
-        fields.setdefault("global state", []).append(_floats(observed.state, spec.state_images))
-    for name, arrays in fields.items():
-        if not all(np.isfinite(array).all() for array in arrays if array.size):
-            raise EnvironmentFault(f"The environment's {name} holds NaN or infinity.")
+    for name, arrays in float_fields(step, spec).items():
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise not_finite(name)
 
 
-def _floats(features: np.ndarray, images: tuple[Image, ...]) -> np.ndarray:
+def not_finite(field: str) -> EnvironmentFault:
+    return EnvironmentFault(f"The environment's {field} holds NaN or infinity.")
+
+
+def _floats(features: Array, images: tuple[Image, ...]) -> Array:
     is_packed = features.dtype == np.uint8
     return features[..., images[-1].span.stop :].view(np.float32) if is_packed else features
 

@@ -28,7 +28,7 @@ class _TeamGame(ParallelEnv):
         self.possible_agents = agents
         self.agents: list[str] = []
         self.observation_spaces = dict.fromkeys(agents, observations)
-        self.action_spaces = dict.fromkeys(agents, spaces.Discrete(2))
+        self.action_spaces: dict[str, spaces.Space[Any]] = dict.fromkeys(agents, spaces.Discrete(2))
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self.observation_spaces[agent]

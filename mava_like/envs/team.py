@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tree
 
-from mava_like.batch import FORMAT_VERSION, Action, GroupSpec, Observation, TeamSpec
+from mava_like.batch import FORMAT_VERSION, Action, GroupSpec, Observation, Observations, TeamSpec
 from mava_like.envs import conform
 from mava_like.envs.spaces import MASK_KEY, ActionCodec, ObservationCodec
 from mava_like.envs.step import TeamObservation
@@ -39,6 +39,9 @@ class Team:
         members = _group(agents, net_keys or {}, shared_weights)
         self.agent_spaces = dict(agents)
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
+        places = {agent: index for index, agent in enumerate(agents)}
+        columns = {name: [places[agent] for agent in group] for name, group in members.items()}
+        self._columns = {name: _as_index(each) for name, each in columns.items()}
         self.state = None
         if state_space is not None:
             self.state = ObservationCodec(state_space, "global state", first_format)
@@ -104,6 +107,24 @@ class Team:
         if legal is not None:
             target.legal[envs, index] = legal
 
+    def by_group(self, values: Any) -> dict[str, Any]:
+        """Splits `[E, agents]` values, in the environment's own order of agents, into the groups."""
+        return {name: values[:, columns] for name, columns in self._columns.items()}
+
+    def stack(self, encoded: Mapping[Any, tuple[Any, Any]], present: Any, xp: Any) -> Observations:
+        """Makes the groups' observations of what `encode` gave for each agent. The absent are blank."""
+        observation = {}
+        for name, shown in self.by_group(present).items():
+            members = [encoded[agent] for agent, (group, _) in self.slots.items() if group == name]
+            anything = xp.ones((len(shown), sum(self.actions[name].discrete_sizes)), bool)
+            features = xp.stack([features for features, _ in members], axis=1)
+            legal = xp.stack([anything if mask is None else mask for _, mask in members], axis=1)
+            if len(self.slots) > 1:
+                features = xp.where(shown[..., None], features, xp.zeros((), features.dtype))
+                legal = legal | ~shown[..., None]
+            observation[name] = Observation(features, legal, shown)
+        return observation
+
     def decode(self, actions: dict[str, Action]) -> dict[str, Any]:
         return {name: codec.decode(actions[name]) for name, codec in self.actions.items()}
 
@@ -114,6 +135,12 @@ class Team:
         if hasattr(values, "shape"):
             return values[envs, index]
         return tree.map_structure(lambda leaf: leaf[envs, index], values)
+
+
+def _as_index(columns: list[int]) -> Any:
+    """A slice copies nothing."""
+    is_a_run = columns == list(range(columns[0], columns[-1] + 1))
+    return slice(columns[0], columns[-1] + 1) if is_a_run else np.array(columns)
 
 
 def _group(

@@ -17,6 +17,8 @@ def advice_by_node(plan: Plan) -> dict[str, str]:
         "checkpointer": "Raise --checkpoint_seconds.",
         "metrics": "Raise --log_interval and --executor_log_interval.",
     }
+    if plan.is_compiled_loop:
+        advice["trainer"] += " If the environment is slow, spread it with --num_executors."
     # Without an interval, and in a process of its own, the evaluator holds nobody up.
     if settings.eval_interval or settings.launcher == "inline":
         advice["evaluator"] = "Set a longer --eval_interval, or lower --eval_episodes."

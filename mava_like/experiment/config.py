@@ -14,7 +14,8 @@ DEFAULT_MAX_STEPS = 1_000_000
 # Where the user does not give one of these, each launch derives it anew.
 DERIVED = "launcher", "num_executors", "envs_per_executor", "max_steps", "log_interval"
 _ENV_HELP = """A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, vizdoom/SCENARIO, ALE/GAME,
-envpool/TASK, a built-in task, or a class or factory as file.py:name or module:name."""
+envpool/TASK, gymnax/ID, jaxmarl/ID, jaxmarl/smax/MAP, jumanji/ID, pgx/ID, brax/ID, a built-in task,
+or a class or factory as file.py:name or module:name."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,11 @@ class Experiment:
     run_dir: str | None = setting(None, "The run's folder. If it holds a run, that run goes on.")
     seed: int = setting(0, "Every node's seed is derived from it.", minimum=0)
     num_executors: int | None = setting(
-        None, "Nodes that step environments.", minimum=1, maximum=MAX_EXECUTORS
+        None,
+        "Nodes that step environments. With 0, the default for an environment in JAX, the trainer "
+        "does so inside its compiled call.",
+        minimum=0,
+        maximum=MAX_EXECUTORS,
     )
     envs_per_executor: int | None = setting(
         None, "Environments behind one policy call.", minimum=1, maximum=2**16

@@ -21,6 +21,7 @@ from mava_like.experiment import preflight
 from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
 from mava_like.host import machine, references
 from mava_like.launchers import choose_launcher
+from mava_like.launchers.process_variables import with_variables
 from mava_like.policies.assembly import PolicySettings
 from mava_like.replay.table import TABLE_KINDS, TableKind, TableSpec
 from mava_like.rollout.spec import RolloutSpec
@@ -44,6 +45,10 @@ class Plan:
     @property
     def table(self) -> TableSpec:
         return self.rollouts.table
+
+    @property
+    def is_compiled_loop(self) -> bool:
+        return self.experiment.num_executors == 0
 
     @property
     def limits(self) -> dict[str, float]:
@@ -83,27 +88,30 @@ def make_plan(experiment: Experiment) -> Plan:
     launcher = choose_launcher(given.launcher, given.ray_address)
     first_format = _first_format(given.run_dir)
     parts = PolicySettings.among(vars(given) | {"first_format": first_format})
-    system, environment = parts.assemble()
+    if launcher == "inline":
+        provide_devices(given.trainer_devices, given.trainer_device)
+    # Making an environment in JAX starts its backend, which would take most of the trainer's GPU.
+    with with_variables({} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}):
+        system, environment = parts.assemble()
     eval_environment = environment
     if names.has_training_aids(given.env_kwargs):
         eval_environment = parts.for_evaluation().open_environment()
     preflight.check_data(system, given)
     preflight.check_environment(environment, system.data)
     kind = TABLE_KINDS[system.data.kind]
-    if launcher == "inline":
-        provide_devices(given.trainer_devices, given.trainer_device)
-    experiment = _fill_in(given, system, kind, launcher)
+    experiment = _fill_in(given, system, kind, launcher, environment.is_traceable)
+    preflight.check_placement(experiment, environment)
     shapes = state_shapes(system)
     policy = jax.eval_shape(system.policy, shapes)
     preflight.check_types(shapes, policy)
     preflight.check_weights(shapes, policy, system)
     layout = sequence_layout(system, environment.team, policy)
     table = _table(system.data, kind, layout.item_bytes, experiment)
-    preflight.check_messages(table, experiment, system)
-    preflight.check_executors(experiment)
-    replay_bytes = preflight.replay_bytes(table, launcher, system)
     environments, carry = (environment, eval_environment), blank_carry(system, 1)
     rollouts = RolloutSpec(*environments, system.data, table, layout, carry, experiment.seed)
+    preflight.check_messages(table, experiment, system)
+    preflight.check_executors(experiment)
+    replay_bytes = preflight.replay_bytes(rollouts, experiment, system)
     return Plan(experiment, system, rollouts, shapes, replay_bytes, given, first_format)
 
 
@@ -115,12 +123,18 @@ def _first_format(run_dir: str | None) -> int:
     return FORMAT_VERSION
 
 
-def _fill_in(experiment: Experiment, system: System, kind: TableKind, launcher: str) -> Experiment:
+def _fill_in(
+    experiment: Experiment, system: System, kind: TableKind, launcher: str, is_traceable: bool
+) -> Experiment:
     on_policy, cores = kind.on_policy, machine.cores()
     # On-policy, the trainer and the executors take turns. With replay, the trainer needs a core.
     suited = min(cores, 8) if on_policy else min(max(cores - 2, 1), 2)
-    executors = experiment.num_executors or (1 if launcher == "inline" else suited)
-    envs = experiment.envs_per_executor or math.ceil(system.data.num_envs / executors)
+    executors = experiment.num_executors
+    if executors is None:
+        executors = 0 if is_traceable else 1 if launcher == "inline" else suited
+    envs = experiment.envs_per_executor or math.ceil(system.data.num_envs / max(executors, 1))
+    if not executors and not experiment.envs_per_executor:
+        envs += -envs % experiment.trainer_devices
     if experiment.inference == "central" and envs > 1:
         envs += envs % 2  # Its two halves have one shape, so that they can join any batch.
     ends = experiment.max_steps, experiment.max_seconds, experiment.stop_at_return

@@ -8,6 +8,7 @@ import numpy as np
 
 from mava_like import settings
 from mava_like.batch import Nest
+from mava_like.compute.device_tables import make_table
 from mava_like.compute.learner import named_arrays
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.random_play import opposed_agents, random_steps
@@ -15,6 +16,7 @@ from mava_like.errors import EnvironmentFault, UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.host import machine
 from mava_like.replay.table import TABLE_KINDS, TableSpec
+from mava_like.rollout.spec import RolloutSpec
 from mava_like.runs import arrays
 from mava_like.system import DataSpec, System
 
@@ -46,6 +48,22 @@ def check_data(system: System, experiment: Experiment) -> None:
         raise UsageError(
             f"A stride of {data.stride} would skip steps of sequences of {data.length}."
         )
+
+
+def check_placement(experiment: Experiment, environment: Adapter) -> None:
+    """Refuses a place for the environments or the policy in which they cannot run."""
+    if experiment.num_executors == 0 and not environment.is_traceable:
+        raise UsageError(
+            "--num_executors=0 compiles the environment into the trainer, so it needs one that is "
+            f"written in JAX. This one is {environment.api}: give it at least one executor."
+        )
+    if environment.is_traceable and experiment.inference == "central":
+        raise UsageError(
+            "--inference=central cannot serve an environment in JAX, which is compiled with its policy."
+        )
+    envs, devices = experiment.envs_per_executor or 1, experiment.trainer_devices
+    if experiment.num_executors == 0 and envs % devices:
+        raise UsageError(f"--trainer_devices={devices} does not divide --envs_per_executor={envs}.")
 
 
 def check_environment(environment: Adapter, data: DataSpec) -> None:
@@ -87,7 +105,7 @@ def check_types(state: Nest, policy: Nest) -> None:
 
 def check_weights(state: Nest, policy: Nest, system: System) -> None:
     """A checkpoint takes both in one message."""
-    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, policy)))
+    size = _size((state, policy))
     _check_message("The weights and the optimiser's state", size, _at_fault(system, "hidden_sizes"))
 
 
@@ -97,6 +115,10 @@ def check_messages(table: TableSpec, experiment: Experiment, system: System) -> 
     is_many = (experiment.envs_per_executor or 1) > system.data.num_envs
     flag = "--envs_per_executor" if is_many else _at_fault(system, "envs_per_executor")
     _check_message("An executor's block", block, flag)
+
+
+def _size(shapes: Nest) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def _check_message(what: str, size: int, flag: str) -> None:
@@ -117,11 +139,16 @@ def check_executors(experiment: Experiment) -> None:
         )
 
 
-def replay_bytes(table: TableSpec, launcher: str, system: System) -> int:
+def replay_bytes(spec: RolloutSpec, experiment: Experiment, system: System) -> int:
     """Returns the memory that a full replay takes, if the machine has as much."""
+    table, launcher = spec.table, experiment.launcher
     copies = 2 if table.exportable and launcher == "launchpad" else 1
     overhead = _ITEM_OVERHEAD_BYTES.get(launcher, _ARRAY_OVERHEAD_BYTES)
     needed = table.capacity * (copies * table.item_bytes + overhead)
+    if experiment.num_executors == 0:
+        needed = _size(jax.eval_shape(make_table(spec, experiment.envs_per_executor or 1).empty))
+        if table.exportable:
+            _check_message("The compiled loop's replay in a checkpoint", needed, "--replay_size")
     if needed > (memory := machine.memory_bytes()):
         flag = _at_fault(system, "batch_size" if table.kind.on_policy else "replay_size")
         raise UsageError(

@@ -53,6 +53,6 @@ def _trainer_threads(plan: Plan) -> int | None:
         return None  # Its machine may be another.
     executors_wait_for_it = plan.table.kind.on_policy and not plan.system.data.max_policy_lag
     # Convolutions are most of the work, wherever the executors stand.
-    if executors_wait_for_it or plan.system.spec.has_images:
+    if plan.is_compiled_loop or executors_wait_for_it or plan.system.spec.has_images:
         return machine.cores()
     return min(max(spare_cores(plan), 2), machine.cores())  # No executor works all the time.

@@ -16,11 +16,13 @@ from mava_like.graph.status import LaunchResult
 from mava_like.host.console import show_log_messages
 from mava_like.launchers import launch
 from mava_like.nodes.checkpointer import Checkpointer
+from mava_like.nodes.compiled_trainer import CompiledTrainer
 from mava_like.nodes.counter import COUNT_NAMES, Counter
 from mava_like.nodes.evaluator import Evaluator
 from mava_like.nodes.executor import CentralPolicy, Executor, PolicyClient
 from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.metrics import Metrics
+from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.trainer import Trainer
 from mava_like.nodes.variables import VariableClient, VariableSource
 from mava_like.replay.array_store import ArrayStore
@@ -57,7 +59,7 @@ def build_program(experiment: Experiment) -> Program:
     _add_workers(program, plan, _add_policy(program, plan))
     started = RunStarted(
         program.name,
-        settings.num_executors or 1,
+        settings.num_executors or 0,
         settings.envs_per_executor or 1,
         None if plan.table.kind.on_policy else (plan.table.capacity, plan.replay_bytes),
         counts.get("executor_steps"),
@@ -81,9 +83,11 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     counter = program.add("counter", Counter, plan.limits)
     metrics = program.add("metrics", Metrics, plan.run_dir, sinks)
     program.add("variable_source", VariableSource, counter)
-    seed = derive_seed(settings.seed, 1, trainer_steps)
-    store = ByLauncher(ArrayStore, {"launchpad": reverb_store})
-    replay = program.add("replay", Replay, plan.table, seed, store=store)
+    replay = None
+    if not plan.is_compiled_loop:  # That has its replay on the trainer's device.
+        seed = derive_seed(settings.seed, 1, trainer_steps)
+        store = ByLauncher(ArrayStore, {"launchpad": reverb_store})
+        replay = program.add("replay", Replay, plan.table, seed, store=store)
     program.add(
         "checkpointer",
         Checkpointer,
@@ -130,14 +134,17 @@ def _add_workers(program: Program, plan: Plan, make_policy: Callable[[], PolicyC
         program.add(name, node, *args, **{field.name: known[field.name] for field in fields})
 
     both = plan.system, plan.rollouts
-    add("trainer", Trainer, *both, services=services, num_devices=settings.trainer_devices)
+    own: dict[str, Any] = {"num_envs": settings.envs_per_executor}
+    trainer = CompiledTrainer if plan.is_compiled_loop else Trainer
+    add("trainer", trainer, *both, services=services, num_devices=settings.trainer_devices, **own)
     episodes, steps = settings.eval_episodes, settings.eval_episode_steps
     add("evaluator", Evaluator, *both, episodes=episodes, max_episode_steps=steps)
-    executors = [f"executor/{index}" for index in range(settings.num_executors or 1)]
-    own = {"num_envs": settings.envs_per_executor, "log_interval": settings.executor_log_interval}
-    own |= {"num_splits": plan.num_splits}
+    executors = [f"executor/{index}" for index in range(settings.num_executors or 0)]
+    executor = ScanningExecutor if plan.rollouts.environment.is_traceable else Executor
+    own |= {"log_interval": settings.executor_log_interval, "num_splits": plan.num_splits}
+    own |= {"system": plan.system, "make_policy": make_policy}
     for index, name in enumerate(executors):
-        add(name, Executor, plan.rollouts, make_policy=make_policy, index=index, **own)
+        add(name, executor, plan.rollouts, index=index, **own)
     for name in (*executors, "evaluator"):
         program.configure(name, restart="node", placement="spread", threads=1)
     # The final weights carry the final counts, and the evaluator scores them.

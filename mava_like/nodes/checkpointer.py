@@ -11,7 +11,14 @@ from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, ReplayHandle
 from mava_like.rollout.query import Counts
 from mava_like.runs.arrays import Arrays
-from mava_like.runs.checkpoints import POLICY, REPLAY, STATE, Checkpoint, CheckpointFolder
+from mava_like.runs.checkpoints import (
+    DEVICE_REPLAY,
+    POLICY,
+    REPLAY,
+    STATE,
+    Checkpoint,
+    CheckpointFolder,
+)
 
 _LOG = logging.getLogger(__name__)
 
@@ -37,6 +44,7 @@ class Checkpointer:
     def __post_init__(self) -> None:
         self._folder = CheckpointFolder(self.directory)
         self._last: tuple[Arrays, Arrays, int] | None = None
+        self._device_replay: Arrays | None = None
         self._restored = self._folder.latest()
         self._folder.set_aside_after(self._restored)
         best = self._folder.best()
@@ -52,6 +60,15 @@ class Checkpointer:
 
     def restored_state(self) -> Arrays | None:
         return self._restored.read(STATE) if self._restored else None
+
+    def restored_device_replay(self) -> Arrays | None:
+        if self._restored and self._restored.parts(DEVICE_REPLAY):
+            return self._restored.read(DEVICE_REPLAY)
+        return None
+
+    def hold_device_replay(self, arrays: Arrays) -> None:
+        """Takes the compiled loop's replay, for the next checkpoint."""
+        self._device_replay = arrays
 
     def save(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
         """Writes a checkpoint now. If that fails, training goes on and the next may succeed."""
@@ -97,6 +114,9 @@ class Checkpointer:
     def _parts(self, state: Arrays, policy: Arrays) -> Iterator[tuple[str, Arrays]]:
         yield STATE, state
         yield POLICY, policy
+        if arrays := self._device_replay:
+            self._device_replay = None
+            yield DEVICE_REPLAY, arrays
         if self.replay:
             oldest, end = self.replay.held_range()
             size = max(1, _REPLAY_PART_BYTES // self.item_bytes)

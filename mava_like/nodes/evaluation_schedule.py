@@ -1,6 +1,7 @@
 """Decides which weights are evaluated, and when."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,15 +43,23 @@ class EvaluationSchedule:
         self._last_step = max(due, default=self._last_step)
         return due
 
+    def next_step(self) -> float:
+        """For the trainer: the multiple from which on it must publish its next update."""
+        if not self.interval or self._last_step is None:
+            return math.inf
+        return (self._last_step // self.interval + 1) * self.interval
+
     def wait_for_next(self) -> Due:
         if self.interval:
             return runtime.wait_until(self._next_kept)
         runtime.wait_until(lambda: self.counter.wait_for_progress(self._due_at_progress))
-        return self._newest(self._last_version), [{}]
+        policy = self._newest(self._last_version)
+        while _progress(policy) < self._due_at_progress:  # The counts may be ahead of the weights.
+            policy = self._newest(policy.version)
+        return policy, [{}]
 
     def note_played(self, policy: Variable, evaluator_steps: int) -> None:
-        progress = policy.counts["executor_steps"] + policy.counts["trainer_steps"]
-        self._due_at_progress = progress + _STEPS_PER_EVALUATOR_STEP * evaluator_steps
+        self._due_at_progress = _progress(policy) + _STEPS_PER_EVALUATOR_STEP * evaluator_steps
         self._last_version = policy.version
 
     def remaining(self) -> Iterator[Due]:
@@ -77,3 +86,7 @@ class EvaluationSchedule:
 
     def _newest(self, known_version: int | None) -> Variable:
         return runtime.wait_until(lambda: self.variable_source.fetch(POLICY, known_version, True))
+
+
+def _progress(policy: Variable) -> float:
+    return policy.counts["executor_steps"] + policy.counts["trainer_steps"]

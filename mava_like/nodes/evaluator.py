@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from mava_like.compute.evaluation import Evaluation, EvaluationLoop
+from mava_like.compute.evaluation import Evaluation, open_evaluation
 from mava_like.compute.learner import named_arrays
 from mava_like.envs.step import return_fields
 from mava_like.graph import runtime
@@ -36,9 +36,8 @@ class Evaluator:
         services = self.variable_source, self.counter, self.metrics
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
         self._counter_client = CounterClient(self.counter)
-        num_envs = min(self.episodes, EvaluationLoop.MAX_ENVS)
-        self._envs = self.spec.eval_environment.make_batch(num_envs)
-        self._loop = EvaluationLoop(self.system, self._envs, self.max_episode_steps)
+        sizes = self.episodes, self.max_episode_steps
+        self._loop = open_evaluation(self.system, self.spec.eval_environment, *sizes)
         self._scored: tuple[int, Evaluation] | None = None
         self._time_shares = TimeShares()
 
@@ -51,7 +50,7 @@ class Evaluator:
             for due in self._schedule.remaining():
                 self._score(*due)
         finally:
-            self._envs.close()
+            self._loop.close()
 
     def _score(self, policy: Variable, labels: list[dict[str, Any]]) -> None:
         """Plays the policy, unless it was the last one played, and writes a record for each label."""

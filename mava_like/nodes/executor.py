@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from mava_like.nodes.time_shares import TimeShares
 from mava_like.rollout.env_loop import EnvLoop
 from mava_like.rollout.query import Decision, Query, pack_context
 from mava_like.rollout.spec import RolloutSpec
-
-# Steps of all its environments that an executor collects for replay before it writes them.
-_REPLAY_BLOCK_STEPS = 64
 
 # Waits for a decision, and returns it with the version of the weights that made it.
 Answer = Callable[[], tuple[Decision, int]]
@@ -70,14 +67,12 @@ class Executor:
     def __post_init__(self) -> None:
         self._counter_client = CounterClient(self.counter)
         self._policy = self.make_policy()
-        size = self.num_envs // self.num_splits
-        self._loops = [EnvLoop(self.spec, size) for _ in range(self.num_splits)]
+        self._loops = self._make_loops()
         self._on_policy = self.spec.table.kind.on_policy
-        replay_calls = -(-_REPLAY_BLOCK_STEPS // sum(loop.num_envs for loop in self._loops))
-        self._block_calls = self.spec.data.length if self._on_policy else replay_calls
+        self._block_calls = self.spec.block_length(sum(loop.num_envs for loop in self._loops))
         self._version = 0
         self._time_shares = TimeShares()
-        self._unlogged_returns: list[np.ndarray] = []
+        self._unlogged_returns, self._unlogged_episodes = np.zeros(1), 0
         self._counts: dict[str, float] = {}
         self._insertion: Future[None] | None = None
 
@@ -89,13 +84,13 @@ class Executor:
             runtime.wait_until(self.replay.wants_rollouts)
             self._policy.catch_up()
         self._play(self._block_calls)
-        blocks, steps, returns = zip(*(loop.flush() for loop in self._loops), strict=True)
-        ended = np.concatenate(returns)
-        self._unlogged_returns.append(ended)
+        blocks, steps, episodes, returns = zip(*(loop.flush() for loop in self._loops), strict=True)
+        self._unlogged_returns = self._unlogged_returns + sum(returns)
+        self._unlogged_episodes += sum(episodes)
         self._finish_insertion()
         # Counted first, so that weights trained on these steps never carry a lower count.
         self._counts = self._counter_client.add(
-            executor_steps=sum(steps), executor_episodes=len(ended)
+            executor_steps=sum(steps), executor_episodes=sum(episodes)
         )
         self._log(sum(steps))
         items = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
@@ -109,6 +104,10 @@ class Executor:
             self._finish_insertion()
         for loop in self._loops:
             loop.close()
+
+    def _make_loops(self) -> list[Any]:
+        size = self.num_envs // self.num_splits
+        return [EnvLoop(self.spec, size) for _ in range(self.num_splits)]
 
     def _insert(self, items: np.ndarray) -> None:
         def attempt() -> int:
@@ -152,15 +151,27 @@ class Executor:
         """The executor whose block passes a multiple writes, so more executors log no more."""
         if self._counts["executor_steps"] % self.log_interval >= steps:
             return
-        if len(returns := np.concatenate(self._unlogged_returns)):
-            agents = self.spec.environment.team.spec.agents
-            values = {
-                "mean_return": float(np.mean(returns)),
-                "episodes": len(returns),
-                "policy_lag": max(self._counts["trainer_steps"] - self._version, 0),
-                **return_fields(zip(agents, returns.mean(axis=0), strict=True)),
-                "executor": self.index,
-                **self._time_shares.since_last(),
-            }
+        if episodes := self._unlogged_episodes:
+            agents, lag = (
+                self.spec.environment.team.spec.agents,
+                self._counts["trainer_steps"] - self._version,
+            )
+            values = return_record(
+                agents, self._unlogged_returns / episodes, episodes, lag, self.index
+            )
+            values |= self._time_shares.since_last()
             self.metrics.write("executor", self._counts, self._version, values)
-            self._unlogged_returns = []
+            self._unlogged_returns, self._unlogged_episodes = np.zeros(1), 0
+
+
+def return_record(
+    agents: Sequence[str], mean_returns: np.ndarray, episodes: int, lag: float, executor: int
+) -> dict[str, Any]:
+    """The fields of an executor's record, given each agent's mean return."""
+    return {
+        "mean_return": float(np.mean(mean_returns)),
+        "episodes": episodes,
+        "policy_lag": max(lag, 0),
+        **return_fields(zip(agents, mean_returns, strict=True)),
+        "executor": executor,
+    }

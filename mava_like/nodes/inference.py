@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -30,6 +31,12 @@ class LocalPolicy:
 
     def catch_up(self) -> None:
         self._weights.update(wait=True)
+
+    def weights_for(self, calls: int) -> tuple[Any, int]:
+        """Returns the weights and their version, for so many calls that are made at once."""
+        for _ in range(min(calls, max(self._weights.update_period, 1))):
+            self._weights.update()
+        return self._weights.value, self._weights.version
 
     def ask(self, query: Query) -> Answer:
         self._weights.update()

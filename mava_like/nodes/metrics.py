@@ -49,6 +49,11 @@ class Metrics:
                     _LOG.warning("%s is losing records: %s", type(sink).__name__, error)
         self._note(record)
 
+    def write_many(self, records: Sequence[tuple[str, Counts, int, dict[str, Any]]]) -> None:
+        """Saves a call for each record."""
+        for record in records:
+            self.write(*record)
+
     def rewind(self, position: int, seconds: float) -> None:
         """Goes back to a `position()`, so that curves never run backwards after a resume."""
         self._origin -= seconds

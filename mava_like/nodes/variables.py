@@ -161,7 +161,7 @@ class VariableClient:
         self._patient_source = source  # For the first fetch: the source may still be starting.
         self._source = with_deadline(source, min(timeout, give_up_seconds / 2))
         self._name = name
-        self._period = update_period
+        self.update_period = update_period
         self._give_up_seconds = give_up_seconds
         self._transform = transform
         self._variable: Variable | None = None
@@ -182,11 +182,11 @@ class VariableClient:
         """Counts a call, takes a fetch that has arrived, and starts one when it is due."""
         known = self.version
         self._calls += 1
-        if wait or self._period == 0:
+        if wait or self.update_period == 0:
             if self._fetch:  # It began earlier, so it may not bring the newest.
                 self._take(functools.partial(runtime.current().result_of, self._fetch))
             runtime.wait_until(self._fetch_now)
-        elif self._fetch is None and self._calls >= self._period:
+        elif self._fetch is None and self._calls >= self.update_period:
             self._calls, self._fetch_began = 0, time.monotonic()
             self._fetch = runtime.current().submit(lambda: self._source.fetch(self._name, known))
         if self._fetch and self._fetch.done():

@@ -48,7 +48,8 @@ def _act(policy: Policy, blanks: Nest, observation: Nest, state: Nest) -> tuple[
     query = Query(carry, observed, ~state["started"][None], key, context)
     decision = decide(policy.system, True, policy.params, query)
     decoded = team.decode(decision.actions)
-    actions = environment.join({agent: team.pick(decoded, 0, agent) for agent in team.agent_spaces})
+    by_agent = {agent: team.pick(decoded, 0, agent) for agent in team.agent_spaces}
+    actions = environment.join_actions(by_agent)
     fresh = {"started": jnp.ones((), bool), "memory": jax.tree.leaves(decision.next_carry)}
     return _with_text_keys(actions), jax.tree.map(jnp.zeros_like, state) | fresh
 

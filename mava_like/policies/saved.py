@@ -10,7 +10,7 @@ import numpy as np
 
 from mava_like.compute.acting import Actor
 from mava_like.compute.compilation import to_device
-from mava_like.compute.evaluation import Evaluation, EvaluationLoop
+from mava_like.compute.evaluation import Evaluation, open_evaluation
 from mava_like.compute.learner import from_named_arrays
 from mava_like.compute.shapes import state_shapes
 from mava_like.envs.adapters.base import Adapter
@@ -45,8 +45,8 @@ class Policy:
 
         For PettingZoo, all three are dicts by agent. In a turn-based game they hold the mover alone.
         """
-        team, infos = self.environment.team, self.environment.split_info(info)
-        by_agent, observed = self.environment.split(observation), team.blank(1, with_state=False)
+        team, (by_agent, infos) = self.environment.team, self.environment.unpack(observation, info)
+        observed = team.blank(1, with_state=False)
         if team.spec.turn_based and len(by_agent) != 1:
             raise UsageError("In a turn-based game, act() takes {mover: observation}.")
         for agent, raw in by_agent.items():
@@ -56,7 +56,8 @@ class Policy:
             self._actor.act(self.params, observed.observation, self._first, context)
         )
         self._first = np.zeros(1, bool)
-        return self.environment.join({agent: team.pick(decoded, 0, agent) for agent in by_agent})
+        actions = {agent: team.pick(decoded, 0, agent) for agent in by_agent}
+        return self.environment.join_actions(actions, observation)
 
     def evaluate(
         self, episodes: int = 10, seed: int = 0, video: str | Path | None = None
@@ -65,15 +66,15 @@ class Policy:
         if episodes < 1:
             raise UsageError(f"--episodes must be at least 1, but got {episodes}.")
         if video is None:
-            return self._play(
-                self.environment, min(episodes, EvaluationLoop.MAX_ENVS), episodes, seed
-            )
+            return self._play(self.environment, episodes, episodes, seed)
+        if self.environment.is_traceable:
+            raise UsageError("--video cannot record an environment that is written in JAX.")
         with replacing(video, "video") as path, filming(self.environment, path) as filmed:
             return self._play(filmed, 1, episodes, seed)
 
-    def _play(self, adapter: Adapter, num_envs: int, episodes: int, seed: int) -> Evaluation:
-        with contextlib.closing(adapter.make_batch(num_envs)) as envs:
-            loop = EvaluationLoop(self.system, envs, self._max_episode_steps)
+    def _play(self, environment: Adapter, num_envs: int, episodes: int, seed: int) -> Evaluation:
+        loop = open_evaluation(self.system, environment, num_envs, self._max_episode_steps)
+        with contextlib.closing(loop):
             return loop.play(self.params, self.counts, episodes, seed)
 
 

@@ -9,10 +9,7 @@ import numpy as np
 from mava_like.errors import FatalError
 from mava_like.graph.runtime import hold_call, show_status
 from mava_like.replay.array_store import ArrayStore
-from mava_like.replay.table import Sample, Store, TableSpec
-
-# Keeps every item reachable, and importance weights finite.
-_MIN_PRIORITY = 1e-6
+from mava_like.replay.table import MIN_PRIORITY, Sample, Store, TableSpec
 
 
 def reverb_store(spec: TableSpec, seed: int) -> Store:
@@ -71,7 +68,7 @@ class Replay:
         # One NaN would end a Reverb table's worker for good.
         if not np.all(np.isfinite(priorities) & (priorities >= 0)):
             raise FatalError("A priority is NaN, infinite or negative.")
-        priorities = np.maximum(priorities.astype(np.float64), _MIN_PRIORITY)
+        priorities = np.maximum(priorities.astype(np.float64), MIN_PRIORITY)
         self._max_priority = max(self._max_priority, float(priorities.max()))
         self._store.update_priorities(keys, priorities)
 

@@ -7,6 +7,9 @@ import numpy as np
 
 from mava_like.errors import UsageError
 
+# Keeps every item reachable, and importance weights finite.
+MIN_PRIORITY = 1e-6
+
 
 class TableKind(NamedTuple):
     """All that differs between a queue and the two kinds of replay."""

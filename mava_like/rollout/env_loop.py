@@ -6,7 +6,7 @@ import tree
 from mava_like.batch import Array
 from mava_like.envs.step import ReturnTracker, check_finite
 from mava_like.rollout.query import ActorState, Decision, Query
-from mava_like.rollout.recorders import Recorder, TurnRecorder
+from mava_like.rollout.recorders import make_recorder
 from mava_like.rollout.spec import RolloutSpec
 
 
@@ -17,7 +17,9 @@ class EnvLoop:
         self._team = spec.environment.team.spec
         self._envs = spec.environment.make_batch(num_envs, spec.data.uses_state)
         self.num_envs = count = self._envs.num_envs
-        self._recorder = (TurnRecorder if self._team.turn_based else Recorder)(spec, count)
+        self._recorder = make_recorder(spec, count)
+        self._recording = self._recorder.initial_state()
+        self._writer = spec.make_writer(self._recorder.num_streams)
         self._actor = ActorState(tree.map_structure(lambda x: x.repeat(count, 0), spec.carry))
         self._tracker = ReturnTracker(count, len(self._team.agents))
         self._first = np.ones(count, bool)
@@ -36,17 +38,21 @@ class EnvLoop:
         step = self._envs.step(decision.actions)
         check_finite(step, self._team)
         if is_recorded:
-            self._recorder.add_step(self._observed, decision, version, step)
+            arguments = self._recording, self._observed, decision, version, step
+            self._recording, rows = self._recorder.rows(*arguments)
+            for row in rows:
+                self._writer.add(*row)
         self._observed, self._first = step.observed, step.first
         self._actor.carry = decision.next_carry
         self._steps += np.count_nonzero(step.valid)
         self._returns.append(self._tracker.add(step))
 
-    def flush(self) -> tuple[np.ndarray, int, np.ndarray]:
-        """Returns the items, the number of steps and the `[episodes, agents]` returns that are new."""
+    def flush(self) -> tuple[np.ndarray, int, int, np.ndarray]:
+        """Returns what is new: the items, the steps, the episodes, and each agent's summed return."""
         steps, returns = int(self._steps), np.concatenate(self._returns)
         self._steps, self._returns = 0, []
-        return self._recorder.flush(self._observed), steps, returns
+        upcoming = self._recorder.upcoming(self._recording, self._observed)
+        return self._writer.flush(upcoming), steps, len(returns), returns.sum(axis=0)
 
     def close(self) -> None:
         self._envs.close()

@@ -1,51 +1,74 @@
-"""Recorders turn what environments did into the rows that the sequence writer takes."""
+"""Recorders turn what environments did into rows, from which sequences are cut.
+
+They are pure functions of NumPy or JAX arrays, so executors and the compiled loop record alike.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
 
 from mava_like.batch import Array, Nest
-from mava_like.envs.step import Step, TeamObservation
+from mava_like.envs.step import Step, TeamObservation, select_rows
 from mava_like.rollout.layout import StepRecord
 from mava_like.rollout.query import Decision
 from mava_like.rollout.spec import RolloutSpec
-from mava_like.rollout.writer import SequenceWriter
+
+
+class Row(NamedTuple):
+    """For each stream: an observation, the step taken from it, and the carry before that."""
+
+    observed: TeamObservation
+    record: StepRecord
+    carry: Nest
+    keep: Array = None  # The streams that get this row. None stands for all.
 
 
 class Recorder:
     """Each environment makes one stream of rows."""
 
-    def __init__(self, spec: RolloutSpec, num_streams: int) -> None:
-        data = spec.data
-        stride = None if spec.table.kind.spans_episodes else data.stride
-        self._writer = SequenceWriter(spec.layout, num_streams, stride, data.burn_in)
-        self._return_discount = data.return_discount
-        self._past_return = spec.environment.team.per_agent(num_streams, np.float32)
+    def __init__(self, spec: RolloutSpec, num_streams: int, xp: Any = np) -> None:
+        self.num_streams = num_streams
+        self._spec, self._xp = spec, xp
 
-    def add_step(
-        self, observed: TeamObservation, decision: Decision, version: int, step: Step
-    ) -> None:
-        record = _step_record(decision, version, step)
-        self._add(observed, record, decision.carry)
-        if step.final:
-            self._add_ending(step.final, record, decision.carry, step.last)
+    def initial_state(self) -> Nest:
+        tracks_returns = self._spec.data.return_discount is not None
+        team = self._spec.environment.team
+        return team.per_agent(self.num_streams, np.float32) if tracks_returns else {}
 
-    def flush(self, upcoming: TeamObservation) -> np.ndarray:
-        return self._writer.flush(upcoming)
+    def rows(
+        self, state: Nest, observed: TeamObservation, decision: Decision, version: Any, step: Step
+    ) -> tuple[Nest, list[Row]]:
+        row = Row(observed, self._record(decision, version, step), decision.carry)
+        endings = [self._ending(step.final, row, step.last)] if step.final else []
+        return self._with_past_returns(state, [row, *endings])
 
-    def _add(
-        self, observed: TeamObservation, record: StepRecord, carry: Nest, keep: Array = None
-    ) -> None:
-        if self._return_discount is not None:
-            for name, past in self._past_return.items():
-                now = self._return_discount * past + record.reward[name]
-                self._past_return[name] = _where(keep, now * record.valid[:, None], past)
-            record = record._replace(past_return=dict(self._past_return))
-        self._writer.add(observed, record, carry, keep)
+    def upcoming(self, state: Nest, observed: TeamObservation) -> TeamObservation:
+        """What each stream's next row will begin with, given what the environments show now."""
+        return observed
 
-    def _add_ending(
-        self, final: TeamObservation, like: StepRecord, carry: Nest, keep: np.ndarray
-    ) -> None:
-        self._add(final, tree.map_structure(np.zeros_like, like), carry, keep)
+    def _record(self, decision: Decision, version: Any, step: Step) -> StepRecord:
+        versions = self._xp.full(len(step.valid), version, np.int32)
+        outcome = step.reward, step.discount, step.acted
+        return StepRecord(decision.actions, *outcome, {}, decision.extras, step.valid, versions)
+
+    def _ending(self, final: TeamObservation, like: Row, keep: Array) -> Row:
+        return Row(final, tree.map_structure(self._xp.zeros_like, like.record), like.carry, keep)
+
+    def _with_past_returns(self, past: Nest, rows: list[Row]) -> tuple[Nest, list[Row]]:
+        discount = self._spec.data.return_discount
+        for index, row in enumerate(rows if discount is not None else []):
+            valid = row.record.valid[:, None]
+            now = {name: (discount * past[name] + row.record.reward[name]) * valid for name in past}
+            past = now if row.keep is None else select_rows(row.keep, now, past, self._xp)
+            rows[index] = row._replace(record=row.record._replace(past_return=past))
+        return past, rows
+
+
+class _Moves(NamedTuple):
+    past_returns: Nest
+    is_open: Array
+    row: tuple[TeamObservation, StepRecord, Nest]
 
 
 class TurnRecorder(Recorder):
@@ -55,68 +78,61 @@ class TurnRecorder(Recorder):
     system learns from turns as it does from steps.
     """
 
-    def __init__(self, spec: RolloutSpec, num_envs: int) -> None:
+    def __init__(self, spec: RolloutSpec, num_envs: int, xp: Any = np) -> None:
         team = spec.environment.team.spec
         self._agents = len(team.agents)
-        super().__init__(spec, num_envs * self._agents)
+        super().__init__(spec, num_envs * self._agents, xp)
         seats = np.tile(np.eye(self._agents, dtype=bool), (num_envs, 1))
         ends = np.cumsum([group.size for group in team.groups.values()])[:-1]
         # For each group, `[streams, N]`: the slot of the stream's own agent.
         self._own = dict(zip(team.groups, np.split(seats, ends, axis=1), strict=True))
-        self._is_open = np.zeros(len(seats), bool)
-        self._moves: tuple[TeamObservation, StepRecord, Nest] | None = None
 
-    def add_step(
-        self, observed: TeamObservation, decision: Decision, version: int, step: Step
-    ) -> None:
+    def initial_state(self) -> _Moves:
+        layout, count = self._spec.layout, self.num_streams
+        record = layout.record.zeros(count)._replace(past_return={})
+        row = layout.observed.zeros(count), record, layout.carry.zeros(count)
+        return _Moves(super().initial_state(), np.zeros(count, bool), row)
+
+    def rows(
+        self, state: _Moves, observed: TeamObservation, decision: Decision, version: Any, step: Step
+    ) -> tuple[_Moves, list[Row]]:
         assert step.final is not None and step.left is not None
-        moved, left = self._streams(step.acted), self._streams(step.left)
+        xp, moved, left = self._xp, self._streams(step.acted), self._streams(step.left)
         new = self._for_each_agent(
-            (observed, _step_record(decision, version, step), decision.carry)
+            (observed, self._record(decision, version, step), decision.carry)
         )
-        before = self._moves or new
-        observed, record, carry = _where(moved, new, before)
-        reward = {
-            name: np.where(moved[:, None], 0, before[1].reward[name]) + own * new[1].reward[name]
-            for name, own in self._own.items()
-        }
-        self._is_open |= moved
+        observed, record, carry = select_rows(moved, new, state.row, xp)
         final, upcoming = self._for_each_agent((step.final, step.observed))
-        for name, own in self._own.items():
-            final.observation[name].present[~own] = False
         goes_on = self._streams(_present(step.final)) | ~left
-        discount = {name: np.float32(own & goes_on[:, None]) for name, own in self._own.items()}
-        record = record._replace(reward=reward, discount=discount)
-        closing = self._is_open & (left | self._streams(_present(step.observed)))
-        self._add(observed, record, carry, closing)
-        if (closing & left).any():
-            self._add_ending(final, record, carry, closing & left)
-        self._is_open &= ~closing
-        self._moves = _where(closing & ~left, upcoming, observed), record, carry
+        reward, discount = {}, {}
+        for name, own in self._own.items():
+            earlier = xp.where(moved[:, None], np.float32(0), state.row[1].reward[name])
+            reward[name] = earlier + own * new[1].reward[name]
+            discount[name] = (own & goes_on[:, None]).astype(np.float32)
+            last_view = final.observation[name]
+            final.observation[name] = last_view._replace(present=last_view.present & own)
+        record, is_open = record._replace(reward=reward, discount=discount), state.is_open | moved
+        closing = is_open & (left | self._streams(_present(step.observed)))
+        rows = [Row(observed, record, carry, closing)]
+        if xp is not np or (closing & left).any():
+            rows.append(self._ending(final, rows[0], closing & left))
+        past_returns, rows = self._with_past_returns(state.past_returns, rows)
+        observed = select_rows(closing & ~left, upcoming, observed, xp)
+        return _Moves(past_returns, is_open & ~closing, (observed, record, carry)), rows
 
-    def flush(self, upcoming: TeamObservation) -> np.ndarray:
-        assert self._moves is not None
-        return super().flush(self._moves[0])
+    def upcoming(self, state: _Moves, observed: TeamObservation) -> TeamObservation:
+        return state.row[0]
 
-    def _streams(self, by_group: dict[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate(list(by_group.values()), axis=1).ravel()
+    def _streams(self, by_group: dict[str, Array]) -> Array:
+        return self._xp.concatenate(list(by_group.values()), axis=1).ravel()
 
     def _for_each_agent(self, nest: Nest) -> Nest:
-        return tree.map_structure(lambda leaf: np.repeat(leaf, self._agents, axis=0), nest)
+        return tree.map_structure(lambda leaf: self._xp.repeat(leaf, self._agents, axis=0), nest)
 
 
-def _step_record(decision: Decision, version: int, step: Step) -> StepRecord:
-    versions = np.full(len(step.valid), version, np.int32)
-    outcome = step.reward, step.discount, step.acted
-    return StepRecord(decision.actions, *outcome, {}, decision.extras, step.valid, versions)
+def make_recorder(spec: RolloutSpec, num_envs: int, xp: Any = np) -> Recorder:
+    return (TurnRecorder if spec.environment.team.spec.turn_based else Recorder)(spec, num_envs, xp)
 
 
-def _present(observed: TeamObservation) -> dict[str, np.ndarray]:
+def _present(observed: TeamObservation) -> dict[str, Array]:
     return {name: each.present for name, each in observed.observation.items()}
-
-
-def _where(mask: Array, chosen: Nest, other: Nest) -> Nest:
-    def pick(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.where(mask.reshape(-1, *[1] * (first.ndim - 1)), first, second)
-
-    return chosen if mask is None else tree.map_structure(pick, chosen, other)

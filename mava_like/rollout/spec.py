@@ -10,7 +10,11 @@ from mava_like.envs.adapters.base import Adapter
 from mava_like.graph import runtime
 from mava_like.replay.table import TableSpec
 from mava_like.rollout.layout import SequenceLayout
+from mava_like.rollout.writer import SequenceWriter
 from mava_like.system import DataSpec
+
+# Steps of all its environments that an executor collects for replay before it writes them.
+_REPLAY_BLOCK_STEPS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +28,16 @@ class RolloutSpec:
     layout: SequenceLayout
     carry: Nest  # Zeros like the recurrent state of a batch of one environment.
     seed: int
+
+    def block_length(self, num_envs: int) -> int:
+        """The steps that each environment takes before its executor writes."""
+        return (
+            self.data.length if self.table.kind.on_policy else -(-_REPLAY_BLOCK_STEPS // num_envs)
+        )
+
+    def make_writer(self, num_streams: int) -> SequenceWriter:
+        stride = None if self.table.kind.spans_episodes else self.data.stride
+        return SequenceWriter(self.layout, num_streams, stride, self.data.burn_in)
 
     def node_seed(self, *salt: float) -> int:
         """Returns a seed that no other node, restart or resumed launch of the run shares."""

@@ -19,6 +19,7 @@ from mava_like.runs.arrays import Arrays, from_bytes, to_bytes
 _LOG = logging.getLogger(__name__)
 
 STATE, POLICY, REPLAY = "state", "policy", "replay"
+DEVICE_REPLAY = "device-replay"  # That of the compiled loop.
 _MANIFEST = "checkpoint.json"
 _PARTIAL = ".partial"
 _BEST, _FORMER_BEST = "best-", "former-best-"

@@ -33,7 +33,11 @@ class Progress:
     def start(self, launcher: str) -> None:
         run = self._run
         executors = f"{run.num_executors}, with {run.envs_per_executor} environments each"
-        lines = [f"Training {run.name}. Executors: {executors}."]
+        compiled = f"in one compiled loop, with {run.envs_per_executor} environments"
+        lines = [
+            f"Training {run.name}"
+            + (f". Executors: {executors}." if run.num_executors else f" {compiled}.")
+        ]
         if size := run.replay_size:
             lines.append(f"Replay holds {size[0]:,} sequences in {size[1] / 1e6:,.0f} MB.")
         if run.resumed_at_step is not None:

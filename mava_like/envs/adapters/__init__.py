@@ -14,9 +14,15 @@ from mava_like.errors import EnvironmentFault, UsageError, install_hint
 
 # The first that recognises an environment takes it.
 _ADAPTERS = (
+    "gymnax:GymnaxAdapter",
+    "jaxmarl:JaxMarlAdapter",
+    "jumanji:JumanjiAdapter",
+    "pgx:PgxAdapter",
+    "brax:BraxAdapter",
     "turns:TurnAdapter",
     "parallel:ParallelAdapter",
     "envpool:EnvPoolAdapter",
+    "vector_teams:VectorTeamAdapter",
     "vector:VectorAdapter",
     "dm_env:DmEnvAdapter",
     "tuples:TupleAdapter",
@@ -38,6 +44,7 @@ def open_environment(
         adapter = _adapter_of(probe)
         make, probe = adapter.adapt(make, probe)
         agents, state_space = adapter.describe(probe, first_format)
+        turn_based = adapter.is_turn_based(probe)
         probe.close()
     except UsageError:
         raise
@@ -49,7 +56,7 @@ def open_environment(
             f"--env: making the environment{given} failed: {type(error).__name__}: {error}"
             + install_hint(error)
         ) from error
-    team = Team(agents, state_space, net_keys, shared_weights, adapter.turn_based, first_format)
+    team = Team(agents, state_space, net_keys, shared_weights, turn_based, first_format)
     return adapter(make, team)
 
 
@@ -58,7 +65,7 @@ def _adapter_of(env: Any) -> type[Adapter]:
         if (adapter := pkgutil.resolve_name(f"{__name__}.{name}")).recognises(env):
             return adapter
     raise UsageError(
-        f"--env: {type(env).__name__} is no Gymnasium, PettingZoo or dm_env environment. It has "
+        f"--env: {type(env).__name__} is no Gymnasium, PettingZoo, dm_env or JAX environment. It has "
         "no observation_space and action_space, possible_agents, or observation_spec()."
     )
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import tree
 from gymnasium.vector import AutoresetMode
 
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Factory
 from mava_like.envs.adapters.vector_answers import observe, read_step
 from mava_like.envs.random_play import random_actions
-from mava_like.envs.team import SINGLE_AGENT, Team
+from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault
 
 FINAL_KEYS = "final_obs", "final_observation"
@@ -118,21 +119,27 @@ def _repeats(make: Factory, team: Team, frames: list[_Frame]) -> bool:
 
 
 def _play(env: Any, team: Team, vary_after_last: bool = False) -> Iterator[_Frame]:
-    count, (group,) = env.num_envs, team.spec.groups
+    count = env.num_envs
     random, other_random = np.random.default_rng(0), np.random.default_rng(1)
     raw, info = conform.answer(conform.seeded_reset(env, 0), "reset")
-    info, reward, ended = conform.mapping(info, "info"), np.zeros(count), np.zeros(count, bool)
+    info, reward, ended = conform.mapping(info, "info"), np.zeros((count, 1)), np.zeros(count, bool)
+    done = np.zeros((count, len(team.agent_spaces)), bool)
     while True:
         observed = observe(team, count, raw, info)
-        features = observed.observation[group].features[:, 0]
+        features = np.concatenate(
+            [x.features.reshape(count, -1) for x in observed.observation.values()], 1
+        )
         # A sample of each observation tells them apart, and keeps the record of images small.
         sample = features[:, :: -(-features.shape[1] // 4096) or 1].copy()
-        yield _Frame(sample, (reward != 0) | ended, ended, any(key in info for key in FINAL_KEYS))
+        yield _Frame(
+            sample, reward.any(axis=1) | ended, ended, any(key in info for key in FINAL_KEYS)
+        )
         actions = random_actions(team.spec, observed.observation, random)
         if vary_after_last:
             others = random_actions(team.spec, observed.observation, other_random)
-            for part, other in zip(actions[group], others[group], strict=True):
+            for part, other in zip(tree.flatten(actions), tree.flatten(others), strict=True):
                 part[ended] = other[ended]
-        raw_actions = team.pick(team.decode(actions), slice(None), SINGLE_AGENT)
-        raw, reward, terminated, truncated, info = read_step(env, raw_actions)
-        ended = terminated | truncated
+        raw, reward, terminated, truncated, info = read_step(env, team, actions)
+        done |= terminated | truncated
+        ended = done.all(axis=1)
+        done[ended] = False

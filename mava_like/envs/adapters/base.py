@@ -25,7 +25,7 @@ class Adapter(abc.ABC):
     team: Team
     api: ClassVar[str]  # As `check` names it.
     wrapper: ClassVar[Any] = None  # Converts each environment to the API of a parent class.
-    turn_based: ClassVar[bool] = False
+    is_traceable: ClassVar[bool] = False  # It is written in JAX, and can be compiled.
 
     @staticmethod
     @abc.abstractmethod
@@ -43,6 +43,10 @@ class Adapter(abc.ABC):
     def describe(env: Any, first_format: int) -> Spaces:
         """A run keeps the spaces that were read in the format in which it began."""
         return {SINGLE_AGENT: AgentSpaces(env.observation_space, env.action_space)}, None
+
+    @staticmethod
+    def is_turn_based(env: Any) -> bool:
+        return False
 
     @abc.abstractmethod
     def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
@@ -65,6 +69,14 @@ class Adapter(abc.ABC):
     def join(self, by_agent: Mapping[Any, Any]) -> Any:
         """Undoes `split`."""
         return by_agent[SINGLE_AGENT]
+
+    def unpack(self, observation: Any, info: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+        """Splits what a saved policy is given."""
+        return self.split(observation), self.split_info(info)
+
+    def join_actions(self, by_agent: Mapping[Any, Any], observation: Any = None) -> Any:
+        """Returns what the environment's `step` takes, in answer to this observation."""
+        return self.join(by_agent)
 
 
 def _wrapped(wrapper: Callable[[Any], Any], make: Factory, **options: Any) -> Any:

@@ -23,7 +23,8 @@ class ParallelAdapter(Adapter):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        return hasattr(env, "possible_agents") or callable(getattr(env, "observation_space", None))
+        spaces_by_agent = callable(getattr(env, "observation_space", None))
+        return hasattr(env, "possible_agents") or (spaces_by_agent and not hasattr(env, "num_envs"))
 
     @staticmethod
     def describe(env: Any, first_format: int) -> Spaces:

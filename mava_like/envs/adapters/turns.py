@@ -13,11 +13,15 @@ from mava_like.envs.step import Step, TeamObservation
 class TurnAdapter(ParallelAdapter):
     """A team in a `pettingzoo.AECEnv`."""
 
-    api, turn_based = "PettingZoo turn-based", True
+    api = "PettingZoo turn-based"
 
     @staticmethod
     def recognises(env: Any) -> bool:
         return hasattr(env, "agent_iter")
+
+    @staticmethod
+    def is_turn_based(env: Any) -> bool:
+        return True
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> "TurnBatch":
         return TurnBatch(self, num_envs, with_state)

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import numpy as np
+import tree
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from mava_like.batch import Action
@@ -12,7 +13,7 @@ from mava_like.envs.adapters import autoreset
 from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.adapters.vector_answers import observe, read_step, row
 from mava_like.envs.spaces import MASK_KEY
-from mava_like.envs.step import Step, TeamObservation
+from mava_like.envs.step import Step, TeamObservation, agent_flags
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, Team
 from mava_like.errors import EnvironmentFault
 
@@ -37,7 +38,7 @@ class VectorAdapter(Adapter):
         return {SINGLE_AGENT: AgentSpaces(*both)}, None
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> "VectorBatch":
-        return VectorBatch(self.make(num_envs=num_envs), self.team)
+        return VectorBatch(self.make(num_envs=num_envs), self.team, with_state)
 
     def verify(self, seconds: float) -> list[str]:
         with contextlib.closing(self.make(num_envs=1)) as env:
@@ -47,77 +48,90 @@ class VectorAdapter(Adapter):
 
 
 class VectorBatch:
-    """The `EnvBatch` of a vector environment."""
+    """The `EnvBatch` of a vector environment, with one agent or a team in each copy."""
 
-    def __init__(self, env: Any, team: Team) -> None:
+    def __init__(self, env: Any, team: Team, with_state: bool = False) -> None:
         self.num_envs = env.num_envs
-        self._env = env
-        self._team = team
-        (self._group,) = team.spec.groups
+        self._env, self._team = env, team
+        self._state_codec = team.state if with_state else None
         self._declared = autoreset.declared_mode(env)
         self._mode = self._declared or AutoresetMode.NEXT_STEP
-        self._resetting = np.zeros(self.num_envs, bool)
+        self._alive = np.ones((self.num_envs, len(team.agent_spaces)), bool)
 
     def reset(self, seed: int) -> TeamObservation:
-        self._resetting = np.zeros(self.num_envs, bool)
-        return observe(
-            self._team,
-            self.num_envs,
-            *conform.answer(conform.seeded_reset(self._env, seed), "reset"),
-        )
+        self._alive = np.ones_like(self._alive)
+        return self._observe(*conform.answer(conform.seeded_reset(self._env, seed), "reset"))
 
     def step(self, actions: dict[str, Action]) -> Step:
-        raw_actions = self._team.pick(self._team.decode(actions), _ALL, SINGLE_AGENT)
-        raw, reward, terminated, truncated, info = read_step(self._env, raw_actions)
-        valid = ~self._resetting
-        if self._declared is None and np.any(~valid & ((reward != 0) | terminated | truncated)):
+        raw, reward, terminated, truncated, info = read_step(self._env, self._team, actions)
+        acted, valid = self._alive, self._alive.any(axis=1)
+        if self._declared is None and np.any(((reward != 0) | terminated | truncated)[~valid]):
             raise autoreset.undeclared("it paid or ended in the step after an episode's last")
-        last = (terminated | truncated) & valid
-        observed, first, final = observe(self._team, self.num_envs, raw, info), last, None
-        if self._mode is AutoresetMode.NEXT_STEP:
-            first, self._resetting = self._resetting, last
-        elif last.any() and self._mode is AutoresetMode.SAME_STEP:
-            final = self._final_observations(info, last, terminated)
-        elif last.any():
-            final, observed = observed, self._reset_some(last, observed)
-        alive = valid & ~terminated
-        (final or observed).observation[self._group].present[last & ~alive] = False
-        factor = alive.astype(np.float32)
+        present, alive = agent_flags(acted, terminated, truncated)
+        last, final = valid & ~alive.any(axis=1), None
+        first = ~valid if self._mode is AutoresetMode.NEXT_STEP else last
+        self._alive, shown = alive | first[:, None], present | first[:, None]
+        if self._mode is AutoresetMode.NEXT_STEP or not last.any():
+            observed = self._observe(raw, info, shown)
+        elif self._mode is AutoresetMode.SAME_STEP:
+            observed, final = self._observe(raw, info, shown), self._final(info, last, present)
+        else:
+            final = self._observe(raw, info, present)
+            observed = self._reset_some(last, final, shown)
+        factor = present.astype(np.float32)
         if DISCOUNT_KEY in info:
-            factor *= [1 if each is None else each for each in info[DISCOUNT_KEY]]
-        outcome = np.where(valid, reward, 0).astype(np.float32), factor, valid
-        rewards, discount, acted = ({self._group: each[:, None]} for each in outcome)
-        return Step(observed, first, rewards, discount, acted, valid, last, final)
+            factor[:, 0] *= [1 if each is None else each for each in info[DISCOUNT_KEY]]
+        outcome = np.where(valid[:, None], reward, 0).astype(np.float32, copy=False), factor, acted
+        rewards, discount, by_group = map(self._team.by_group, outcome)
+        return Step(observed, first, rewards, discount, by_group, valid, last, final)
 
     def close(self) -> None:
         self._env.close()
 
-    def _reset_some(self, last: np.ndarray, before: TeamObservation) -> TeamObservation:
-        answer = self._env.reset(options={"reset_mask": last.copy()})
-        observed = observe(self._team, self.num_envs, *conform.answer(answer, "reset"))
-        old, new = before.observation[self._group], observed.observation[self._group]
-        if not np.array_equal(old.features[~last], new.features[~last], equal_nan=True):
-            raise EnvironmentFault(
-                "The vector environment declares that it does not reset by itself, so reset() must "
-                "change only the copies in options['reset_mask']. It changed others."
-            )
-        new.legal[~last] = old.legal[~last]  # The info speaks only of those that were reset.
+    def _observe(self, raw: Any, info: Any, present: Any = None) -> TeamObservation:
+        observed = observe(self._team, self.num_envs, raw, info, present)
+        if self._state_codec is None:
+            return observed
+        state = self._state_codec.encode(self._env.state(), self.num_envs)
+        return observed._replace(state=state.copy())
+
+    def _reset_some(self, last: np.ndarray, before: TeamObservation, shown: Any) -> TeamObservation:
+        answer = conform.answer(self._env.reset(options={"reset_mask": last.copy()}), "reset")
+        observed = self._observe(answer[0], answer[1], shown)
+        for name, old in before.observation.items():
+            new = observed.observation[name]
+            if not np.array_equal(old.features[~last], new.features[~last], equal_nan=True):
+                raise EnvironmentFault(
+                    "The vector environment declares that it does not reset by itself, so reset() "
+                    "must change only the copies in options['reset_mask']. It changed others."
+                )
+            new.legal[~last] = old.legal[~last]  # The info speaks only of those that were reset.
         return observed
 
-    def _final_observations(self, info: Any, last: np.ndarray, terminated: Any) -> TeamObservation:
-        final = self._team.blank(self.num_envs, with_state=False)
+    def _final(self, info: Any, last: np.ndarray, present: np.ndarray) -> TeamObservation:
+        """Nothing bootstraps from a termination, so there the last observation may be missing."""
+        team, is_cut_off = self._team, present[last].any()
         key = next((key for key in autoreset.FINAL_KEYS if key in info), None)
-        final_info = info.get("final_info")
-        masks = final_info.get(MASK_KEY) if isinstance(final_info, dict) else None
-        if key is None and np.any(last & ~terminated):
+        if is_cut_off and (key is None or (self._state_codec and "final_state" not in info)):
+            missing = "final_state" if key else "final_obs"
             raise EnvironmentFault(
                 "The vector environment resets within an episode's last step, so at a time limit it "
-                f"must put the last observations in info['final_obs']. Its info has {list(info)}."
+                f"must put what ended in info['{missing}']. Its info has {list(info)}."
             )
-        # Nothing bootstraps from a termination, so there the observation may be missing.
-        for env in np.flatnonzero(last) if key else ():
-            env_info = {MASK_KEY: None if masks is None else row(masks, env)}
-            self._team.write(
-                final, slice(env, env + 1), SINGLE_AGENT, row(info[key], env), env_info
-            )
+        final = team.blank(self.num_envs, self._state_codec is not None)
+        if self._state_codec and is_cut_off:
+            final.state[last] = self._state_codec.encode(info["final_state"], self.num_envs)[last]
+        if key is None:
+            return final
+        raw, final_info, rows = info[key], info.get("final_info"), np.flatnonzero(last)
+        masks = final_info.get(MASK_KEY) if isinstance(final_info, dict) else None
+        if getattr(raw, "dtype", None) != np.object_ and not isinstance(raw, list):
+            stacked = observe(team, self.num_envs, raw, {MASK_KEY: masks}, present)
+            return final._replace(observation=stacked.observation)
+        # Gymnasium's own form has an entry for each copy, and None for those that go on.
+        masks = None if masks is None else conform.Rows(row(masks, env) for env in rows)
+        raws = conform.Rows(raw[env] for env in rows)
+        ended = observe(team, len(rows), raws, {MASK_KEY: masks}, present[rows]).observation
+        for into, values in zip(tree.flatten(final.observation), tree.flatten(ended), strict=True):
+            into[rows] = values
         return final

@@ -6,7 +6,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from mava_like.errors import UsageError, import_extra, suggestion
+from mava_like.errors import import_extra, require_known
 
 
 def load(task: str, /, num_envs: int, seed: int = 0, **options: Any) -> Any:
@@ -15,8 +15,7 @@ def load(task: str, /, num_envs: int, seed: int = 0, **options: Any) -> Any:
     if any(Version(each.version) < Version("0.9") for each in installed):
         sys.modules.setdefault("envpool.python.lax", None)  # type: ignore[arg-type]
     envpool = import_extra("envpool", "envpool")
-    if task not in (known := envpool.list_all_envs()):
-        raise UsageError(f"--env: EnvPool has no task '{task}'.{suggestion(task, known)}")
+    require_known(task, envpool.list_all_envs(), "EnvPool")
     return envpool.make_gymnasium(
         task, num_envs=num_envs, seed=seed, **{"num_threads": 1} | options
     )

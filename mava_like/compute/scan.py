@@ -1,0 +1,127 @@
+"""Acts in an environment in JAX for a whole block of steps, as one traced function."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mava_like.batch import Array, Nest
+from mava_like.compute.acting import blank_carry, decide
+from mava_like.envs.step import Step, TeamObservation, float_fields, not_finite
+from mava_like.envs.traced import NEXT_KEY, EnvState, TracedEnvs
+from mava_like.rollout.query import Decision, Query
+from mava_like.rollout.recorders import Row, make_recorder
+from mava_like.rollout.spec import RolloutSpec
+from mava_like.system import System
+
+_FIELDS = "reward", "observation", "global state"
+
+
+class Playing(NamedTuple):
+    """Environments in mid-play, with the policy's memory of them."""
+
+    envs: EnvState
+    observed: TeamObservation
+    first: Array
+    carry: Nest
+    returns: Array  # [E, agents]; of the running episodes.
+    key: Array  # The seed, and a count of policy calls.
+
+
+class Totals(NamedTuple):
+    """What some steps add up to."""
+
+    steps: Array
+    episodes: Array
+    returns: Array  # [agents]; summed over those episodes.
+    is_finite: Array  # For each of `_FIELDS`.
+
+    @classmethod
+    def zero(cls, agents: int) -> "Totals":
+        return cls(
+            np.int32(0), np.int32(0), np.zeros(agents, np.float32), np.ones(len(_FIELDS), bool)
+        )
+
+    def plus(self, other: "Totals") -> "Totals":
+        sums = (mine + theirs for mine, theirs in zip(self[:3], other[:3], strict=True))
+        return Totals(*sums, self.is_finite & other.is_finite)  # type: ignore[call-arg]
+
+    def require_finite(self) -> None:
+        for field, is_finite in zip(_FIELDS, self.is_finite, strict=True):
+            if not is_finite:
+                raise not_finite(field)
+
+
+class Player:
+    """A system's policy, and the environments that it acts in."""
+
+    def __init__(self, system: System, envs: TracedEnvs, evaluation: bool) -> None:
+        self._system, self._envs, self._evaluation = system, envs, evaluation
+
+    def start(self, seed: Array) -> Playing:
+        count, agents = self._envs.num_envs, len(self._system.spec.agents)
+        carry, key = blank_carry(self._system, count), jnp.uint32([1, 0]) * seed
+        fresh = jnp.ones(count, bool), carry, jnp.zeros((count, agents)), key
+        return Playing(*self._envs.reset(seed), *fresh)
+
+    def step(
+        self, params: Nest, playing: Playing, context: Array
+    ) -> tuple[Playing, Decision, Step]:
+        """The returns in the result still include those of the episodes that this step ended."""
+        key = playing.key + NEXT_KEY
+        query = Query(playing.carry, playing.observed.observation, playing.first, key, context)
+        decision = decide(self._system, self._evaluation, params, query)
+        envs, step = self._envs.step(playing.envs, decision.actions)
+        reward = jnp.concatenate(list(step.reward.values()), axis=1)
+        returns = jnp.where(playing.first[:, None], 0, playing.returns) + reward
+        carry = jax.tree.map(
+            lambda new, old: new.astype(old.dtype), decision.next_carry, playing.carry
+        )
+        return Playing(envs, step.observed, step.first, carry, returns, key), decision, step
+
+    def totals(self, step: Step, returns: Array) -> Totals:
+        """Takes one step or a block of them. A sum is finite only if all its terms are."""
+        fields = float_fields(step, self._system.spec)
+        is_finite = [jnp.isfinite(sum(jnp.sum(0 * x) for x in fields[name])) for name in _FIELDS]
+        ended = jnp.where(step.last[..., None], returns, 0).reshape(-1, returns.shape[-1])
+        return Totals(step.valid.sum(), step.last.sum(), ended.sum(axis=0), jnp.stack(is_finite))
+
+
+class Collector:
+    """Plays blocks, and records them as an executor would."""
+
+    def __init__(self, system: System, spec: RolloutSpec, num_envs: int, length: int) -> None:
+        environment: Any = spec.environment
+        self._player = Player(system, environment.traced(num_envs, spec.data.uses_state), False)
+        self._recorder = make_recorder(spec, num_envs, jnp)
+        self._length, self.num_streams = length, self._recorder.num_streams
+
+    def start(self, seed: Array) -> Nest:
+        return self._player.start(seed), self._recorder.initial_state()
+
+    def block(
+        self, state: Nest, params: Nest, context: Array, version: Array
+    ) -> tuple[Nest, Row, TeamObservation, Totals]:
+        """Returns the next state, `[rows, streams, ...]` rows, what the streams show next, and totals."""
+
+        def step(state: Nest, _: None) -> tuple[Nest, Nest]:
+            before, recording = state
+            playing, decision, step = self._player.step(params, before, context)
+            recording, rows = self._recorder.rows(
+                recording, before.observed, decision, version, step
+            )
+            if len(rows) == 1:  # Its row has all that the totals need, so nothing is kept twice.
+                return (playing, recording), (rows, step.last, playing.returns)
+            return (playing, recording), (rows, None, self._player.totals(step, playing.returns))
+
+        state, (rows, last, returns) = jax.lax.scan(step, state, None, self._length)
+        upcoming = self._recorder.upcoming(state[1], state[0].observed)
+        if last is None:
+            totals = Totals(*(x.sum(axis=0) for x in returns[:3]), returns.is_finite.all(axis=0))  # type: ignore[call-arg]
+            merged = jax.tree.map(lambda *each: jax.lax.collapse(jnp.stack(each, 1), 0, 2), *rows)
+            return state, merged, upcoming, totals
+        observed, record, *_ = rows[0]
+        outcome = record.reward, record.discount, record.acted, record.valid
+        steps = Step(observed, last, *outcome, last, final=upcoming)
+        return state, rows[0], upcoming, self._player.totals(steps, returns)

@@ -1,0 +1,79 @@
+"""Pgx's games. With more than one player, they are turn-based."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from gymnasium import spaces
+
+from mava_like.batch import Array, Nest
+from mava_like.envs.adapters.traceable import ByName, TraceableAdapter
+from mava_like.envs.functional import FunctionalEnv, Outcome, View
+from mava_like.envs.spaces import MASK_KEY
+
+
+class _FromPgx(FunctionalEnv):
+    def __init__(self, env: Any) -> None:
+        self._env, self._choices = env, int(env.num_actions)
+        if env.num_players > 1:
+            self.agents = tuple(f"player_{index}" for index in range(env.num_players))
+
+    def action_space(self, agent: str) -> Any:
+        return spaces.Discrete(self._choices)
+
+    def reset(self, key: Array) -> tuple[Nest, View]:
+        state = self._env.init(key)
+        return state, self._view(state)
+
+    def step(self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
+        state = self._env.step(state, actions[self.agents[0]], key)
+        return state, self._view(state), Outcome(state.rewards, state.terminated, state.truncated)
+
+    def last_view(self, state: Nest, view: View) -> View:
+        if not hasattr(
+            self._env, "_observe"
+        ):  # The public `observe` is deprecated for other players.
+            return view
+        own = {a: self._env._observe(state, jnp.int32(i)) for i, a in enumerate(self.agents)}
+        return view._replace(observations=own)
+
+    def _view(self, state: Nest) -> View:
+        observations = dict.fromkeys(self.agents, state.observation)
+        masks = dict.fromkeys(self.agents, state.legal_action_mask)
+        return View(observations, masks, None, state.current_player if len(masks) > 1 else None)
+
+
+class PgxAdapter(ByName):
+    """A `pgx.Env`. A saved policy also takes the game's whole state, and then returns the bare action."""
+
+    api, wrapper = "Pgx", _FromPgx
+
+    @staticmethod
+    def recognises(env: Any) -> bool:
+        return hasattr(env, "num_players") and hasattr(env, "init")
+
+    def split(self, observation: Any) -> dict[Any, Any]:
+        return self._form.split(self, observation)
+
+    def split_info(self, info: Any) -> dict[Any, Any]:
+        return self._form.split_info(self, info)
+
+    def join(self, by_agent: Mapping[Any, Any]) -> Any:
+        return self._form.join(self, by_agent)
+
+    def unpack(self, observation: Any, info: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+        if not _is_state(observation):
+            return super().unpack(observation, info)
+        mover = list(self.team.agent_spaces)[int(observation.current_player)]
+        return {mover: observation.observation}, {mover: {MASK_KEY: observation.legal_action_mask}}
+
+    def join_actions(self, by_agent: Mapping[Any, Any], observation: Any = None) -> Any:
+        return next(iter(by_agent.values())) if _is_state(observation) else self.join(by_agent)
+
+    @property
+    def _form(self) -> Any:
+        return ByName if self.team.spec.turn_based else TraceableAdapter
+
+
+def _is_state(value: Any) -> bool:
+    return hasattr(value, "legal_action_mask")

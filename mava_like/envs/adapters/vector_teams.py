@@ -1,0 +1,64 @@
+"""Gymnasium vector environments with a team in each copy, stepped with no loop over the copies."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from mava_like.batch import Action
+from mava_like.envs import conform
+from mava_like.envs.adapters.base import Spaces
+from mava_like.envs.adapters.tuples import TupleAdapter
+from mava_like.envs.adapters.vector import VectorAdapter
+from mava_like.envs.adapters.vector_answers import of_each_agent
+from mava_like.envs.spaces import ActionCodec
+from mava_like.envs.team import AgentSpaces
+
+
+class VectorTeamAdapter(VectorAdapter):
+    """Its spaces are tuples with an entry for each agent, and its rewards are `[envs, agents]`."""
+
+    api = "Gymnasium, batched, a tuple entry for each agent"
+    # A saved policy acts in one copy, as in a plain environment of that kind.
+    split, split_info, join = TupleAdapter.split, TupleAdapter.split_info, TupleAdapter.join
+
+    @staticmethod
+    def recognises(env: Any) -> bool:
+        """One agent may have tuples for spaces too. Only a team has a reward for each entry."""
+        both: Any = [getattr(env, f"single_{kind}_space", ()) for kind in ("observation", "action")]
+        if not all(isinstance(x, spaces.Tuple) for x in both) or not 1 < len(both[0]) == len(
+            both[1]
+        ):
+            return False
+        _, info = conform.answer(conform.seeded_reset(env, 0), "reset")
+        if conform.mapping(info, "info").get("action_mask") is None:
+            actions = batch_space(both[1], env.num_envs).sample()
+        else:
+            actions = _first_legal(info["action_mask"], both[1], env.num_envs)
+        reward = conform.answer(env.step(actions), "step")[1]
+        return conform.numbers(reward, "reward").size == env.num_envs * len(both[1])
+
+    @staticmethod
+    def describe(env: Any, first_format: int) -> Spaces:
+        both = zip(env.single_observation_space, env.single_action_space, strict=True)
+        agents = {f"agent_{index}": AgentSpaces(*each) for index, each in enumerate(both)}
+        if not callable(getattr(env, "state", None)):
+            return agents, None
+        state = conform.numbers(env.state(), "global state")
+        if state.dtype == np.uint8 and state.ndim > 2:
+            return agents, spaces.Box(0, 255, state.shape[1:], np.uint8)
+        return agents, spaces.Box(-np.inf, np.inf, state.shape[1:])
+
+
+def _first_legal(masks: Any, space: spaces.Tuple, count: int) -> tuple[Any, ...]:
+    actions = []
+    for own, mask in zip(
+        space, of_each_agent(masks, count, len(space), "action mask"), strict=True
+    ):
+        codec = ActionCodec(own)
+        legal = codec.read_mask(mask, count)
+        parts = np.split(legal, np.cumsum(codec.discrete_sizes)[:-1], axis=1)
+        discrete = np.stack([part.argmax(axis=1) for part in parts], axis=1)
+        actions.append(codec.decode(Action(discrete, np.zeros((count, codec.continuous_size)))))
+    return tuple(actions)

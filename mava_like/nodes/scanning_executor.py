@@ -1,0 +1,68 @@
+"""The executor of an environment in JAX, which plays a whole block in one compiled call."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from mava_like.compute.compilation import compiled
+from mava_like.compute.scan import Collector
+from mava_like.graph import runtime
+from mava_like.nodes.executor import Executor
+from mava_like.nodes.inference import LocalPolicy
+from mava_like.rollout.query import pack_context
+from mava_like.rollout.spec import RolloutSpec
+from mava_like.system import System
+
+
+class _ScannedLoop:
+    """Takes the place of an `EnvLoop`. The same writer cuts its rows into sequences."""
+
+    def __init__(self, system: System, spec: RolloutSpec, num_envs: int) -> None:
+        self.num_envs = num_envs
+        collector = Collector(system, spec, num_envs, spec.block_length(num_envs))
+        self._start, self._block = (
+            compiled(collector.start, "once"),
+            compiled(collector.block, "act"),
+        )
+        self._writer = spec.make_writer(collector.num_streams)
+
+    def reset(self, seed: int) -> None:
+        self._state = self._start(np.uint32(seed))
+
+    def play(self, params: Any, context: np.ndarray, version: int) -> None:
+        self._state, *outputs = self._block(self._state, params, context, np.int32(version))
+        rows, self._upcoming, self._totals = jax.device_get(outputs)
+        self._totals.require_finite()
+        leaves, structure = jax.tree.flatten(rows)
+        for row in zip(*leaves, strict=True):
+            self._writer.add(*jax.tree.unflatten(structure, row))
+
+    def flush(self) -> tuple[np.ndarray, int, int, np.ndarray]:
+        steps, episodes, returns, _ = self._totals
+        return self._writer.flush(self._upcoming), int(steps), int(episodes), returns
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+@dataclasses.dataclass(eq=False)
+class ScanningExecutor(Executor):
+    """An executor whose weights change only between blocks."""
+
+    make_policy: Callable[[], LocalPolicy]
+    system: System
+
+    def _make_loops(self) -> list[Any]:
+        return [_ScannedLoop(self.system, self.spec, self.num_envs)]
+
+    def _play(self, calls: int, is_recorded: bool = True) -> None:
+        if not is_recorded:  # A block has one length, so these executors do not start out of step.
+            return
+        runtime.current().check_stop()
+        assert isinstance(self._policy, LocalPolicy)
+        params, self._version = self._policy.weights_for(calls)
+        context = pack_context(self._counts, self.index, self.num_executors)
+        self._loops[0].play(params, context, self._version)

@@ -1,0 +1,88 @@
+"""What every trainer does besides updating: it restores, publishes, records and saves."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from mava_like.compute.compilation import node_devices
+from mava_like.compute.learner import Learner, named_arrays, require_finite
+from mava_like.graph import runtime
+from mava_like.graph.handle import with_deadline
+from mava_like.nodes import interfaces
+from mava_like.nodes.counter import CounterClient
+from mava_like.nodes.evaluation_schedule import EvaluationSchedule
+from mava_like.nodes.time_shares import TimeShares
+from mava_like.nodes.variables import Variable
+from mava_like.rollout.query import Counts
+from mava_like.rollout.spec import RolloutSpec, derive_seed
+from mava_like.system import System
+
+
+@dataclasses.dataclass(eq=False)
+class TrainingNode:
+    """Holds the learner. A subclass's `step` gets the data and updates."""
+
+    system: System
+    spec: RolloutSpec
+    counter: interfaces.CounterHandle
+    metrics: interfaces.MetricsHandle
+    variable_source: interfaces.VariableSourceHandle
+    checkpointer: interfaces.CheckpointerHandle
+    services: Mapping[str, object]
+    num_devices: int
+    log_interval: int
+    eval_interval: int | None
+    checkpoint_seconds: float
+    limits: dict[str, float]
+
+    def __post_init__(self) -> None:
+        # A large checkpoint takes as long as it takes. The checkpointer is watched for stalls.
+        self.checkpointer = with_deadline(self.checkpointer, math.inf)
+        services = self.variable_source, self.counter, self.metrics
+        self._schedule = EvaluationSchedule(self.eval_interval, *services)
+        self._counter_client = CounterClient(self.counter)
+        self._learner = Learner(self.system, derive_seed(self.spec.seed), self.num_devices)
+        runtime.show_status(device=node_devices()[0].device_kind)
+        self._learner.initialize(self.checkpointer.restored_state())
+        self._counts = self._counter_client.add()
+        self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
+        self._time_shares = TimeShares(self.services)
+        self._publish()
+
+    def close(self) -> None:
+        self.checkpointer.keep_for_last(*self._snapshot())
+        self._counts = self._counter_client.add()
+        self._publish()
+
+    def _save_if_due(self) -> None:
+        if time.monotonic() >= self._next_checkpoint:
+            self.checkpointer.save(*self._snapshot())
+            self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
+
+    def _publish(self) -> bool:
+        policy, version = self._learner.policy(), int(self._counts["trainer_steps"])
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
+            require_finite(named_arrays(policy), "The policy's")
+        due = self._schedule.steps_reached(self._counts)
+        runtime.show_status(policy_version=version)
+        return self.variable_source.publish(Variable(policy, version, self._counts), due)
+
+    def _records(
+        self, before: Counts, metrics: Mapping[str, np.ndarray], lag: float
+    ) -> Iterator[tuple[str, Counts, int, dict[str, Any]]]:
+        """Yields the records that are due of one call's updates, given the counts before them."""
+        for offset in range(self.spec.data.updates_per_call):
+            if (step := int(before["trainer_steps"]) + offset + 1) % self.log_interval == 0:
+                values = {name: float(series[offset].item()) for name, series in metrics.items()}
+                values["policy_lag"] = float(lag) + offset
+                yield "trainer", {**before, "trainer_steps": step}, step, values
+
+    def _snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], int]:
+        state = named_arrays(jax.device_get(self._learner.state))
+        require_finite(state, "The learner's")
+        return state, named_arrays(self._learner.policy()), int(self._counts["trainer_steps"])

@@ -1,0 +1,108 @@
+"""The compiled loop, a scanning executor and a Python executor record the same batches."""
+
+import jax
+import numpy as np
+import pytest
+from jax_toys import BatchedSquad, Duel, DuelTwin, Scripted, Squad, SquadTwin, Walk, WalkTwin
+from support import collect
+
+from mava_like.compute.device_tables import _draw, block_length, make_table
+from mava_like.compute.scan import Collector
+from mava_like.envs.step import select_rows
+from mava_like.rollout.query import pack_context
+
+QUEUE = {"kind": "queue", "length": 4, "stride": 4}
+REPLAY = {"kind": "uniform", "length": 3, "stride": 2, "burn_in": 2, "capacity": 24}
+TWINS = [
+    (Walk, WalkTwin, {}),
+    (Walk, WalkTwin, {"falls_at": 5}),
+    (Squad, SquadTwin, {}),
+    (Squad, SquadTwin, {"win": True}),
+    (Duel, DuelTwin, {}),
+    (Duel, DuelTwin, {"cut": True}),
+]
+
+
+def sequences(batch):
+    """Each as bytes. Nothing reads the observation after a last step that is not valid."""
+    is_read = np.ones(batch.state.shape[:2], bool)
+    is_read[:, -1] = batch.valid[:, -1]
+    observation = select_rows(
+        is_read, batch.observation, jax.tree.map(np.zeros_like, batch.observation)
+    )
+    batch = batch._replace(observation=observation)
+    batch = batch._replace(weight=0 * batch.weight, version=0 * batch.version)
+    leaves = [np.asarray(leaf, np.float32) + 0.0 for leaf in jax.tree.leaves(batch)]
+    return [b"".join(leaf[index].tobytes() for leaf in leaves) for index in range(len(batch.valid))]
+
+
+def from_the_device(plan, state, count, num_envs):
+    spec = plan.rollouts
+    collector = Collector(plan.system, spec, num_envs, block_length(spec, num_envs))
+    table = make_table(spec, num_envs)
+
+    @jax.jit
+    def play(playing, contents):
+        playing, rows, upcoming, _ = collector.block(playing, state, pack_context({}), 0)
+        return playing, table.add(contents, rows, upcoming)
+
+    sample, found = jax.jit(table.sample), []
+    playing, contents = jax.jit(collector.start)(np.uint32(0)), table.empty()
+    while len(found) < count:
+        if table.is_due(contents):
+            contents, batch, _ = sample(contents, np.uint32([0, len(found)]))
+            found += sequences(jax.device_get(batch))
+        else:
+            playing, contents = play(playing, contents)
+    return found
+
+
+@pytest.mark.parametrize("config", [QUEUE, REPLAY], ids=["queue", "replay"])
+@pytest.mark.parametrize(
+    ("env", "twin", "kwargs"), TWINS, ids=lambda x: getattr(x, "__name__", str(x))
+)
+def test_every_path_gives_the_same_batches(env, twin, kwargs, config):
+    settings = {"env_kwargs": kwargs, "system_config": config, "num_envs": 3}
+    expected = sequences(collect(Scripted, twin, 96, **settings)[2])
+    plan, state, scanned = collect(Scripted, env, 96, **settings)
+    assert sequences(scanned) == expected
+    # Far more than the table holds, so that its rings go round.
+    on_device = from_the_device(plan, state, 480, 3)
+    assert set(on_device) == set(expected) and len(set(expected)) > 2
+    if config is QUEUE and env is not Duel:
+        assert on_device[:96] == expected
+
+
+@pytest.mark.parametrize("win", [False, True])
+@pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP"])
+def test_a_batched_team_gives_the_batches_of_a_plain_one(mode, win):
+    def steps(batch):
+        """A mode that resets at once asks the policy nothing at a last observation."""
+        own = {"tank": "agent_1", "scout": "agent_0"}
+        found = set()
+        for name in batch.reward:
+            fields = batch.reward[name], batch.discount[name], batch.acted[name], batch.valid
+            shown = batch.observation[name]
+            state = (
+                batch.state
+                * np.any([x.present.any(-1) for x in batch.observation.values()], 0)[..., None]
+            )
+            found |= {
+                (own.get(name, name), *(x[i].tobytes() for x in (*shown, *fields, state)))
+                for i in range(24)
+            }
+        return found
+
+    plain = collect(Scripted, SquadTwin, 24, env_kwargs={"win": win}, system_config=REPLAY)[2]
+    kwargs = {"win": win, "mode": mode}
+    batched = collect(Scripted, BatchedSquad, 24, env_kwargs=kwargs, system_config=REPLAY)[2]
+    assert steps(batched) == steps(plain)
+
+
+def test_priorities_set_the_odds():
+    weights = np.zeros(2000, np.float32)
+    weights[[0, 31, 32, 1999]] = 1, 2, 3, 4
+    drawn = np.asarray(jax.jit(_draw)(weights, np.linspace(0, 1, 10_001, dtype=np.float32)))
+    places, counts = np.unique(drawn, return_counts=True)
+    assert places.tolist() == [0, 31, 32, 1999]
+    np.testing.assert_allclose(counts, [1000, 2000, 3000, 4000], atol=3)

@@ -1,0 +1,211 @@
+"""Runs without executors."""
+
+import signal
+import time
+
+import jax_toys
+import numpy as np
+import pytest
+from jax_toys import Blind, Duel, Squad, Walk
+from support import TOYS, records, status, toy_experiment
+from toys import Clock
+
+import mava_like
+from mava_like import Experiment, NodeError, UsageError, train
+from mava_like.envs.adapters import open_environment
+from mava_like.experiment.plan import make_plan
+from mava_like.nodes import compiled_trainer
+from mava_like.runs.checkpoints import CheckpointFolder
+from mava_like.runs.metrics import read_records
+from mava_like.systems import BUILT_IN
+
+WALK = f"{jax_toys.__file__}:Walk"
+
+
+def latest(run_dir):
+    return CheckpointFolder(run_dir / "checkpoints").latest()
+
+
+def without_times(run_dir):
+    timeless = (
+        {k: v for k, v in r.items() if k != "seconds" and "_share" not in k}
+        for r in read_records(run_dir)
+    )
+    return list(timeless)
+
+
+def test_it_records_what_executors_would(launcher, tmp_path):
+    settings = {"env": WALK, "max_steps": 3000, "eval_interval": 1000, "executor_log_interval": 500}
+    result = train(toy_experiment(tmp_path / "loop", launcher=launcher, **settings))
+    assert set(result.nodes) == {
+        "counter",
+        "metrics",
+        "variable_source",
+        "checkpointer",
+        "trainer",
+        "evaluator",
+    }
+    train(toy_experiment(tmp_path / "executor", num_executors=1, **settings))
+
+    def table(run, source, *fields):
+        return [[record.get(name) for name in fields] for record in records(tmp_path / run, source)]
+
+    for source, fields in {
+        "executor": ("executor_steps", "mean_return", "episodes"),
+        "trainer": ("trainer_steps", "loss", "ticks", "policy_lag"),
+        "evaluator": ("eval_step", "final", "mean_return", "episodes"),
+    }.items():
+        ours, theirs = table("loop", source, *fields), table("executor", source, *fields)
+        # With executors, the run may end before the last rollouts are trained on.
+        assert ours[: len(theirs)] == theirs and len(ours) - len(theirs) <= 1 and len(ours) > 3
+    for record in records(tmp_path / "loop", "evaluator")[:-1]:
+        assert 0 <= record["executor_steps"] - record["eval_step"] < 64
+    counts = status(tmp_path / "loop")["counts"]
+    assert latest(tmp_path / "loop").read("state")["ticks"] == counts["trainer_steps"]
+    assert 3000 <= counts["executor_steps"] < 3064
+
+
+def test_executors_scan_under_each_launcher(process_launcher, tmp_path):
+    train(
+        toy_experiment(
+            tmp_path, env=WALK, launcher=process_launcher, num_executors=2, max_steps=4000
+        )
+    )
+    assert {record["mean_return"] for record in records(tmp_path, "executor")} == {5}
+    assert records(tmp_path, "trainer")
+
+
+@pytest.mark.parametrize("kind", ["queue", "prioritized"])
+def test_inline_repeats_wherever_its_calls_end(kind, tmp_path, monkeypatch):
+    settings = {"env": Walk, "env_kwargs": {"tagged": True}, "max_steps": 6000, "log_interval": 1}
+    train(toy_experiment(tmp_path / "long", system_config={"kind": kind}, **settings))
+    monkeypatch.setattr(compiled_trainer, "_CALL_SECONDS", 0)
+    train(toy_experiment(tmp_path / "short", system_config={"kind": kind}, **settings))
+    assert without_times(tmp_path / "long") == without_times(tmp_path / "short")
+    assert len(records(tmp_path / "long", "evaluator")) > 2
+
+
+def test_every_copy_and_episode_has_its_own_seed():
+    envs = open_environment(Walk, {"tagged": True}).make_batch(4)
+    actions = {"agent": mava_like.Action(np.zeros((4, 1, 1), np.int32), np.zeros((4, 1, 0)))}
+    shown = [envs.reset(0), *(envs.step(actions).observed for _ in range(6)), envs.reset(4)]
+    tags = [shown[index].observation["agent"].features[:, 0, 1] for index in (0, 6, 7)]
+    assert len(set(np.concatenate(tags).tolist())) == 12
+
+
+def test_replay_and_counts_go_on_after_a_resume_also_with_executors(tmp_path, messages):
+    config = {"kind": "prioritized", "min_size": 100}
+    train(
+        toy_experiment(
+            tmp_path, env=WALK, system_config=config, max_steps=1000, checkpoint_replay=True
+        )
+    )
+    first = latest(tmp_path)
+    assert first.read("device-replay")["size"] > 100
+    train(Experiment.from_run(tmp_path, max_steps=1300))  # Too few to fill replay anew.
+    second = latest(tmp_path)
+    assert (
+        second.read("state")["ticks"]
+        == second.info["counts"]["trainer_steps"]
+        > first.read("state")["ticks"]
+    )
+    train(Experiment.from_run(tmp_path, max_steps=2500, envs_per_executor=4))
+    assert "does not fit" in messages.text
+    train(Experiment.from_run(tmp_path, max_steps=4000, num_executors=1))
+    assert latest(tmp_path).read("state")["ticks"] == status(tmp_path)["counts"]["trainer_steps"]
+
+
+def test_two_devices_give_the_same_run(tmp_path):
+    settings = {
+        "env": Squad,
+        "max_steps": 500,
+        "log_interval": 1,
+        "system_config": {"kind": "uniform"},
+    }
+    for devices in (1, 2):
+        train(toy_experiment(tmp_path / str(devices), trainer_devices=devices, **settings))
+    assert without_times(tmp_path / "1") == without_times(tmp_path / "2")
+    with pytest.raises(UsageError, match="does not divide --envs_per_executor=3"):
+        make_plan(toy_experiment(None, trainer_devices=2, envs_per_executor=3, **settings))
+
+
+def test_nan_ends_the_run_by_name_and_is_not_saved(tmp_path):
+    with pytest.raises(NodeError, match="reward holds NaN") as failure:
+        train(toy_experiment(tmp_path, env=Walk, env_kwargs={"nan_at": 3}))
+    assert failure.value.node == "trainer"
+    assert latest(tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env": Clock, "num_executors": 0}, "written in JAX"),
+        ({"env": Walk, "inference": "central"}, "central"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        make_plan(toy_experiment(tmp_path, **settings))
+
+
+def test_a_time_limit_is_not_the_end(tmp_path):
+    config = {
+        "discount": 0.9,
+        "hidden_sizes": [8],
+        "target_update_rate": 0.2,
+        "learning_rate": 0.01,
+        "min_replay_size": 100,
+        "normalize_observations": False,
+    }
+    train(
+        Experiment(
+            "madqn",
+            Blind,
+            system_config=config,
+            launcher="inline",
+            run_dir=tmp_path,
+            max_steps=20_000,
+        )
+    )
+    assert records(tmp_path, "trainer")[-1]["q_mean"] == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_system_trains(name, tmp_path):
+    env, kwargs = (Duel if name in ("appo", "r2d2") else Squad), {}
+    if name in ("sac", "flashsac", "dmpo"):
+        env, kwargs = Walk, {"continuous": True}
+    config = {"batch_size": 64, "rollout_length": 8, "minibatch_size": 64, "num_epochs": 1}
+    if not name.endswith("ppo"):
+        config = {
+            "batch_size": 8,
+            "min_replay_size": 64,
+            "samples_per_insert": 1,
+            "updates_per_call": 1,
+        }
+    settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 600, "log_interval": 1}
+    train(Experiment(name, env, kwargs, config | {"hidden_sizes": [8]}, **settings))
+    steps = [record["trainer_steps"] for record in records(tmp_path, "trainer")]
+    assert steps == list(range(1, len(steps) + 1)) and len(steps) > 3
+    assert records(tmp_path, "evaluator")[-1]["final"]
+
+
+@pytest.mark.slow
+def test_ctrl_c_saves_within_five_seconds_and_the_run_resumes(launcher, start, tmp_path):
+    run_dir = tmp_path / "run"
+    flags = (
+        f"--system={TOYS}:Ticker",
+        f"--env={WALK}",
+        f"--launcher={launcher}",
+        f"--run_dir={run_dir}",
+    )
+    command = start("train", *flags, "--max_steps=1e12", "--log_interval=100")
+    command.wait_for(lambda: status(run_dir)["counts"].get("trainer_steps", 0) > 100)
+    began = time.monotonic()
+    command.process.send_signal(signal.SIGINT)
+    assert command.process.wait(20) == 130 and time.monotonic() - began < 5
+    counts = status(run_dir)["counts"]
+    assert latest(run_dir).read("state")["ticks"] == counts["trainer_steps"]
+    train(Experiment.from_run(run_dir, launcher="inline", max_steps=counts["executor_steps"] + 500))
+    assert latest(run_dir).read("state")["ticks"] > counts["trainer_steps"]
