@@ -33,7 +33,7 @@ class _PolicyFlags:
             raise UsageError("--run_dir is needed.")
         changes = {name: getattr(self, name) for name in ("env", "env_kwargs", "system")}
         given = {name: value for name, value in changes.items() if value is not None}
-        return load_policy(self.run_dir, self.checkpoint.lower(), **given)
+        return load_policy(self.run_dir, self.checkpoint, **given)
 
 
 @dataclasses.dataclass(frozen=True)

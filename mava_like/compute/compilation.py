@@ -113,10 +113,22 @@ def _one_process_at_a_time(lowered: Any) -> Iterator[None]:
             name = hashlib.sha256(lowered.as_text().encode()).hexdigest()[:3]
             with contextlib.suppress(OSError, NotImplementedError):  # A timeout is an OSError too.
                 stack.enter_context(filelock.FileLock(folder / "locks" / name, _LOCK_SECONDS))
-            # However quickly it compiles. The user's own functions keep the threshold that they had.
-            stack.callback(jax.config.update, _THRESHOLD, getattr(jax.config, _THRESHOLD))
-            jax.config.update(_THRESHOLD, 0)
+            stack.enter_context(caching_everything())
         yield
+
+
+@contextlib.contextmanager
+def caching_everything() -> Iterator[None]:
+    """Keeps what is compiled meanwhile, however quickly. Outside, the user's own threshold holds.
+
+    Importing and making an environment in JAX compiles hundreds of single operations.
+    """
+    before = getattr(jax.config, _THRESHOLD)
+    jax.config.update(_THRESHOLD, 0 if _cache_folder() else before)
+    try:
+        yield
+    finally:
+        jax.config.update(_THRESHOLD, before)
 
 
 @functools.cache

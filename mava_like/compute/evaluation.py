@@ -14,7 +14,7 @@ import numpy as np
 from mava_like.batch import Nest
 from mava_like.compute.acting import Actor
 from mava_like.compute.compilation import compiled, to_device
-from mava_like.compute.scan import Player, Playing, Totals
+from mava_like.compute.scan import Player, Playing, Totals, traced
 from mava_like.envs.step import EnvBatch, ReturnTracker, check_finite
 from mava_like.envs.traced import TracedEnvs
 from mava_like.graph import runtime
@@ -147,7 +147,7 @@ def open_evaluation(
 ) -> EvaluationLoop | CompiledEvaluationLoop:
     """Returns the loop that suits the environment, with as many copies as the episodes can use."""
     if environment.is_traceable:
-        envs = environment.traced(min(episodes, _MAX_TRACED_ENVS))
+        envs = traced(environment, min(episodes, _MAX_TRACED_ENVS))
         return CompiledEvaluationLoop(system, envs, max_episode_steps)
     return EvaluationLoop(
         system, environment.make_batch(min(episodes, _MAX_ENVS)), max_episode_steps

@@ -8,6 +8,7 @@ import numpy as np
 
 from mava_like.batch import Array, Nest
 from mava_like.compute.acting import blank_carry, decide
+from mava_like.compute.compilation import caching_everything
 from mava_like.envs.step import Step, TeamObservation, float_fields, not_finite
 from mava_like.envs.traced import NEXT_KEY, EnvState, TracedEnvs
 from mava_like.rollout.query import Decision, Query
@@ -53,6 +54,11 @@ class Totals(NamedTuple):
                 raise not_finite(field)
 
 
+def traced(environment: Any, num_envs: int, with_state: bool = False) -> TracedEnvs:
+    with caching_everything():
+        return environment.traced(num_envs, with_state)
+
+
 class Player:
     """A system's policy, and the environments that it acts in."""
 
@@ -92,8 +98,9 @@ class Collector:
     """Plays blocks, and records them as an executor would."""
 
     def __init__(self, system: System, spec: RolloutSpec, num_envs: int, length: int) -> None:
-        environment: Any = spec.environment
-        self._player = Player(system, environment.traced(num_envs, spec.data.uses_state), False)
+        self._player = Player(
+            system, traced(spec.environment, num_envs, spec.data.uses_state), False
+        )
         self._recorder = make_recorder(spec, num_envs, jnp)
         self._length, self.num_streams = length, self._recorder.num_streams
 

@@ -88,6 +88,8 @@ def rows(value: Any, count: int, shape: tuple[int, ...], field: str, xp: Any = n
 
 def each(value: Any, count: int, field: str) -> np.ndarray:
     """Returns a number for each of `count` copies or agents. A single one stands for all."""
+    if type(value) is np.ndarray and value.shape == (count,) and value.dtype.kind in _NUMERIC:
+        return value
     if type(value) is not Rows and (value := numbers(value, field)).size == 1:
         return np.full(count, value.item())
     return rows(value, count, (), field)

@@ -42,7 +42,7 @@ class Team:
         places = {agent: index for index, agent in enumerate(agents)}
         columns = {name: [places[agent] for agent in group] for name, group in members.items()}
         self._columns = {name: _as_index(each) for name, each in columns.items()}
-        self.state = None
+        self._members, self.state = members, None
         if state_space is not None:
             self.state = ObservationCodec(state_space, "global state", first_format)
         self.observations, self.actions, groups = {}, {}, {}
@@ -115,10 +115,10 @@ class Team:
         """Makes the groups' observations of what `encode` gave for each agent. The absent are blank."""
         observation = {}
         for name, shown in self.by_group(present).items():
-            members = [encoded[agent] for agent, (group, _) in self.slots.items() if group == name]
+            members = [encoded[agent] for agent in self._members[name]]
             anything = xp.ones((len(shown), sum(self.actions[name].discrete_sizes)), bool)
-            features = xp.stack([features for features, _ in members], axis=1)
-            legal = xp.stack([anything if mask is None else mask for _, mask in members], axis=1)
+            features = _side_by_side([features for features, _ in members], xp)
+            legal = _side_by_side([anything if mask is None else mask for _, mask in members], xp)
             if len(self.slots) > 1:
                 features = xp.where(shown[..., None], features, xp.zeros((), features.dtype))
                 legal = legal | ~shown[..., None]
@@ -135,6 +135,11 @@ class Team:
         if hasattr(values, "shape"):
             return values[envs, index]
         return tree.map_structure(lambda leaf: leaf[envs, index], values)
+
+
+def _side_by_side(arrays: list[Any], xp: Any) -> Any:
+    """Always a copy, since an environment may reuse its arrays. `stack` costs far more for one."""
+    return arrays[0][:, None].copy() if len(arrays) == 1 else xp.stack(arrays, axis=1)
 
 
 def _as_index(columns: list[int]) -> Any:

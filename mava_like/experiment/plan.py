@@ -13,6 +13,7 @@ import jax
 from mava_like import settings
 from mava_like.batch import FORMAT_VERSION, Nest
 from mava_like.compute.acting import blank_carry
+from mava_like.compute.compilation import caching_everything
 from mava_like.compute.learner import provide_devices
 from mava_like.compute.shapes import sequence_layout, state_shapes
 from mava_like.envs import names
@@ -91,7 +92,8 @@ def make_plan(experiment: Experiment) -> Plan:
     if launcher == "inline":
         provide_devices(given.trainer_devices, given.trainer_device)
     # Making an environment in JAX starts its backend, which would take most of the trainer's GPU.
-    with with_variables({} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}):
+    variables = {} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    with with_variables(variables), caching_everything():
         system, environment = parts.assemble()
     eval_environment = environment
     if names.has_training_aids(given.env_kwargs):

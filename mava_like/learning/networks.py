@@ -42,11 +42,31 @@ def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
     with hk.name_scope(name):
         weights = hk.get_parameter("w", (flat.shape[-1], size), init=initializer)
         bias = hk.get_parameter("b", (size,), init=jnp.zeros)
-    if size <= _NARROW and tracing.is_for_cpu():
-        outputs = jnp.stack([flat @ weights[:, column] for column in range(size)], axis=-1)
-    else:
-        outputs = flat @ weights
-    return (outputs + bias).reshape(*inputs.shape[:-1], size)
+    is_tuned = tracing.is_for_cpu() and size and flat.dtype == weights.dtype
+    outputs = _affine_on_cpu(flat, weights, bias) if is_tuned else flat @ weights + bias
+    return outputs.reshape(*inputs.shape[:-1], size)
+
+
+@jax.custom_vjp
+def _affine_on_cpu(inputs: Array, weights: Array, bias: Array) -> Array:
+    if len(bias) <= _NARROW:
+        return jnp.stack([inputs @ column for column in weights.T], axis=-1) + bias
+    return inputs @ weights + bias
+
+
+def _affine_gradients(kept: Nest, cotangent: Array) -> tuple[Array, Array, Array]:
+    """Written with products, which XLA does far faster on a CPU than its own sums over rows."""
+    inputs, weights = kept
+    for_bias = jnp.ones(len(inputs), cotangent.dtype) @ cotangent
+    if weights.shape[1] <= _NARROW:
+        for_inputs = sum(c[:, None] * w for c, w in zip(cotangent.T, weights.T, strict=True))
+        return for_inputs, jnp.stack([column @ inputs for column in cotangent.T], -1), for_bias
+    for_weights = jax.lax.dot_general(inputs, cotangent, (((0,), (0,)), ((), ())))
+    # The barrier keeps the transpose out of the product, where it would be slower.
+    return cotangent @ jax.lax.optimization_barrier(weights.T), for_weights, for_bias
+
+
+_affine_on_cpu.defvjp(lambda *x: (_affine_on_cpu(*x), x[:2]), _affine_gradients)
 
 
 def mlp(

@@ -69,8 +69,8 @@ class CheckpointFolder:
 
     def named(self, name: str) -> Checkpoint | None:
         """Returns `latest`, `best`, or the entry whose folder has this name."""
-        if name in ("latest", "best"):
-            return self.latest() if name == "latest" else self.best()
+        if name.lower() in ("latest", "best"):
+            return self.latest() if name.lower() == "latest" else self.best()
         names = sorted(path.parent.name for path in self._path.glob(f"[!.]*/{_MANIFEST}"))
         if name not in names:
             known = ", ".join(["latest", "best", *names])

@@ -185,6 +185,7 @@ def test_every_system_trains(name, tmp_path):
             "updates_per_call": 1,
         }
     settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 600, "log_interval": 1}
+    settings["envs_per_executor"] = 8
     train(Experiment(name, env, kwargs, config | {"hidden_sizes": [8]}, **settings))
     steps = [record["trainer_steps"] for record in records(tmp_path, "trainer")]
     assert steps == list(range(1, len(steps) + 1)) and len(steps) > 3

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
-from mava_like.envs.adapters.traceable import TraceableAdapter
+from mava_like.envs.adapters.traceable import TraceableAdapter, without_auto_reset
 from mava_like.envs.functional import FunctionalEnv, Outcome, View
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.errors import EnvironmentFault
@@ -14,9 +14,7 @@ from mava_like.errors import EnvironmentFault
 
 class _FromBrax(FunctionalEnv):
     def __init__(self, env: Any) -> None:
-        # It would lose the last observation, and begin every episode from the same state.
-        while type(env).__name__ == "AutoResetWrapper":
-            env = env.env
+        env = without_auto_reset(env, "env")
         if getattr(env, "batch_size", None):
             raise EnvironmentFault(
                 "Make a Brax environment without `batch_size`: the run batches it."

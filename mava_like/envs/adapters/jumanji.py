@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
-from mava_like.envs.adapters.traceable import TraceableAdapter
+from mava_like.envs.adapters.traceable import TraceableAdapter, without_auto_reset
 from mava_like.envs.functional import FunctionalEnv, Outcome, View, box
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import SINGLE_AGENT
@@ -20,9 +20,7 @@ class _FromJumanji(FunctionalEnv):
     """An observation becomes a dict of its fields. An agent gets its row of those that have one each."""
 
     def __init__(self, env: Any) -> None:
-        while type(env).__name__ == "AutoResetWrapper":
-            env = env._env
-        self._env = env
+        self._env = env = without_auto_reset(env, "_env")
         specs = env.observation_spec, env.action_spec
         self._observation_spec, self._action = (x() if callable(x) else x for x in specs)
         count = getattr(env, "num_agents", None)
@@ -87,6 +85,8 @@ class _FromJumanji(FunctionalEnv):
         if not isinstance(stacked, dict):
             return stacked
         whole = _as_dicts(jax.eval_shape(self._observation_spec.generate_value))
+        if "mask" in stacked and "mask" not in whole:
+            stacked[MASK_KEY] = stacked.pop("mask")
         return jax.tree.map(lambda x, spec: x if self._has_rows(spec) else x[0], stacked, whole)
 
     def _view(self, observation: Any) -> View:

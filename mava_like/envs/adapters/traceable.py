@@ -77,3 +77,17 @@ def hidden_last_observation(env: Any) -> EnvironmentFault:
         "loses an episode's last observation. Give the environment without its wrappers, or write "
         "the wrapper's change in a step_env()."
     )
+
+
+def without_auto_reset(env: Any, inner: str) -> Any:
+    """That wrapper would lose an episode's last observation. `inner` names a wrapper's environment."""
+    while type(env).__name__ == "AutoResetWrapper":
+        env = getattr(env, inner)
+    layer = env
+    while layer := vars(layer).get(inner):
+        if "AutoReset" in type(layer).__name__:
+            raise EnvironmentFault(
+                f"Its {type(layer).__name__} loses an episode's last observation. Leave it out: "
+                "the run resets the environment."
+            )
+    return env
