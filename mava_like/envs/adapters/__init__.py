@@ -65,8 +65,9 @@ def _adapter_of(env: Any) -> type[Adapter]:
         if (adapter := pkgutil.resolve_name(f"{__name__}.{name}")).recognises(env):
             return adapter
     raise UsageError(
-        f"--env: {type(env).__name__} is no Gymnasium, PettingZoo, dm_env or JAX environment. It has "
-        "no observation_space and action_space, possible_agents, or observation_spec()."
+        f"--env: {type(env).__name__} is no Gymnasium, PettingZoo or dm_env environment, "
+        "nor one in JAX. It has no observation_space and action_space, possible_agents, "
+        "or observation_spec()."
     )
 
 
