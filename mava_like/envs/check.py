@@ -13,14 +13,14 @@ from gymnasium import spaces
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.random_play import opposed_agents, random_steps
-from mava_like.envs.spaces import NO_BOUND, leaves
+from mava_like.envs.spaces import bound_warnings, leaves
 from mava_like.envs.step import ReturnTracker
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault, FatalError
 
 # With several copies, a fault in the axis that counts them shows too.
 _COPIES, _EPISODES, _STEPS, _SECONDS = 3, 20, 1500, 5.0
-_LARGE_REWARD, _WIDE_BOUND = 1e6, 1e4
+_LARGE_REWARD = 1e6
 
 
 @dataclasses.dataclass
@@ -37,10 +37,9 @@ class Findings:
 
 def examine(environment: Adapter) -> Findings:
     findings = Findings()
-    _check_action_bounds(environment.team, findings)
     watched = dataclasses.replace(environment, team=_WatchingTeam(environment.team, findings))
     try:
-        findings.warnings |= {text: text for text in environment.verify(_SECONDS)}
+        findings.warnings |= {text: text for text in environment_warnings(environment, _SECONDS)}
         _check_seeding(watched, findings)
         _play(watched, findings)
     except FatalError as error:
@@ -54,19 +53,12 @@ def examine(environment: Adapter) -> Findings:
     return findings
 
 
-def _check_action_bounds(team: Team, findings: Findings) -> None:
-    actions = (leaf for each in team.agent_spaces.values() for _, leaf in leaves(each.action))
-    for box in (leaf for leaf in actions if isinstance(leaf, spaces.Box)):
-        reach = np.abs([box.low, box.high], dtype=float).max(axis=0)
-        if np.any((reach >= NO_BOUND) & np.isfinite(reach)):
-            findings.warnings["no bound"] = (
-                f"The action space {box} has a bound of {NO_BOUND:g} or more, which is taken for "
-                "none: those actions are not scaled. Give the real bounds if there are any."
-            )
-        if np.any((reach >= _WIDE_BOUND) & (reach < NO_BOUND)):
-            findings.warnings["wide bound"] = (
-                f"Actions are scaled to the wide bounds of {box}. If they stand for none, use np.inf."
-            )
+def environment_warnings(environment: Adapter, seconds: float) -> list[str]:
+    """What both `check` and `train` say before anything is played in earnest."""
+    team = environment.team
+    bounds = [text for each in team.agent_spaces.values() for text in bound_warnings(each.action)]
+    is_format_1 = any(group.first_format == 1 for group in team.spec.groups.values())
+    return list(dict.fromkeys([] if is_format_1 else bounds)) + environment.verify(seconds)
 
 
 def _check_seeding(environment: Adapter, findings: Findings) -> None:
@@ -83,7 +75,7 @@ def _check_seeding(environment: Adapter, findings: Findings) -> None:
 
 def _play(environment: Adapter, findings: Findings) -> None:
     spec, rewards, began = environment.team.spec, list[np.ndarray](), time.monotonic()
-    enough_steps = _STEPS if len(spec.agents) > 1 else 0  # Opposed rewards can be rare.
+    enough_steps = _STEPS if len(spec.agents) > 1 else _STEPS // 10  # Opposed rewards can be rare.
     for step in random_steps(environment, _COPIES, _SECONDS):
         if not rewards:
             tracker = ReturnTracker(len(step.valid), len(spec.agents))

@@ -1,7 +1,8 @@
 """Tells which spaces are images, and lays their pixels out for the convolutions."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,17 +13,20 @@ from mava_like.errors import EnvironmentFault
 
 # Anything smaller is left to dense layers.
 _MIN_SIDE = 16
+_MAX_DIM_FRAMES = 32  # Fewer may be a fade from black.
 
 
 def is_bytes(space: Any) -> bool:
     return space.dtype == np.uint8 and bool(np.all(getattr(space, "high", 0) == 255))
 
 
-class ImageSpace(NamedTuple):
+@dataclasses.dataclass
+class ImageSpace:
     """A Box that holds a picture: grey, or with its channels at one end, and perhaps stacked."""
 
     box: spaces.Box
     image: Image
+    _dim_frames: float = 0  # How many could have been scaled to 0..1, until one is brighter.
 
     @classmethod
     def of(cls, space: Any, begin: int, first_format: int) -> "ImageSpace | None":
@@ -47,12 +51,25 @@ class ImageSpace(NamedTuple):
         """Returns `[count, size]` bytes, or floats from 0 to 1."""
         value = conform.rows(value, count, self.box.shape, field, xp)
         if xp is np and is_bytes(self.box) and value.dtype != np.uint8:
-            _check_range(value, field)
+            self._check_range(value, field)
         if value.ndim == 5 and not self.image.channels_first:
             value = xp.moveaxis(value, 1, 3)
         if as_bytes:
             return value.astype(xp.uint8, copy=False).reshape(count, -1)
         return (value / float(self.box.high.max())).astype(xp.float32).reshape(count, -1)
+
+    def _check_range(self, value: np.ndarray, field: str) -> None:
+        low, high = value.min(), value.max()
+        # As bytes, a picture that was scaled to 0..1 would be black.
+        if high > 1:
+            self._dim_frames = -math.inf
+        elif value.dtype.kind == "f":
+            self._dim_frames += bool(np.any(value % 1))
+        if self._dim_frames > _MAX_DIM_FRAMES or not 0 <= low <= high < 256:
+            raise EnvironmentFault(
+                f"The {field} is {value.dtype} from {low:.3g} to {high:.3g}, "
+                "but its space has uint8 from 0 to 255."
+            )
 
 
 def _has_a_pictures_range(space: Any) -> bool:
@@ -61,14 +78,3 @@ def _has_a_pictures_range(space: Any) -> bool:
     return bool(
         np.all(space.high == 255) or (space.high.dtype.kind == "f" and np.all(space.high == 1))
     )
-
-
-def _check_range(value: np.ndarray, field: str) -> None:
-    low, high = value.min(), value.max()
-    # As bytes, a picture that was scaled to 0..1 would be black.
-    is_scaled = value.dtype.kind == "f" and high <= 1 and np.any(value % 1)
-    if is_scaled or not 0 <= low <= high < 256:
-        raise EnvironmentFault(
-            f"The {field} is {value.dtype} from {low:.3g} to {high:.3g}, "
-            "but its space has uint8 from 0 to 255."
-        )

@@ -47,6 +47,9 @@ def factory(env: Any, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
     """Returns what makes the environment with `kwargs`, in any process."""
     if env is None:
         raise UsageError("--env is needed, for example --env=CartPole-v1.")
+    # Gymnasium's way to import the suite first changes nothing, unless the plain game's options are set.
+    if isinstance(env, str) and env.startswith("ale_py:ALE/") and atari.takes(kwargs):
+        env = env.removeprefix("ale_py:")
     found = _find(env) if isinstance(env, str) else env
     if isinstance(found, EnvSpec):
         return _from_registry(found, kwargs)
@@ -56,12 +59,12 @@ def factory(env: Any, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
 
 
 def has_training_aids(kwargs: Mapping[str, Any]) -> bool:
-    return any(kwargs.get(name) for name in _TRAINING_AIDS)
+    return any(kwargs.get(name) is True for name in _TRAINING_AIDS)
 
 
 def for_evaluation(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Turns off the aids to training under which a return would not be the game's score."""
-    return {name: False if name in _TRAINING_AIDS else value for name, value in kwargs.items()}
+    return {**kwargs, **{name: False for name in _TRAINING_AIDS if kwargs.get(name) is True}}
 
 
 def _from_registry(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
@@ -107,6 +110,5 @@ def _find(name: str) -> Any:
 
 
 def _suite_and_task(name: str) -> tuple[str, str]:
-    # Gymnasium's way to import the suite first, as in `ale_py:ALE/Pong-v5`, changes nothing.
-    suite, _, task = name.removeprefix("ale_py:").partition("/")
+    suite, _, task = name.partition("/")
     return suite.lower() if task else "", task

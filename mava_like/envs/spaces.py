@@ -208,14 +208,32 @@ class _DiscreteDecoder:
         return values.reshape(values.shape[:-1] + self._space.shape)
 
 
+def bound_warnings(action_space: Any) -> Iterator[str]:
+    """Says how bounds are read where the user may have meant the other thing."""
+    for box in (leaf for _, leaf in leaves(action_space) if isinstance(leaf, spaces.Box)):
+        is_finite, is_none = box.bounded_below & box.bounded_above, _stands_for_none(box, NO_BOUND)
+        if np.any(is_finite & is_none):
+            yield (
+                f"The action space {box} has a bound of {NO_BOUND:g} or more, which is taken for "
+                "none: those actions are not scaled. If it is real, rescale it in the environment."
+            )
+        if np.any(_stands_for_none(box, NO_BOUND / 100) & ~is_none):
+            yield f"Actions are scaled to the wide bounds of {box}. If they stand for none, use np.inf."
+
+
+def _stands_for_none(space: spaces.Box, limit: float) -> np.ndarray:
+    """A range that lies wholly outside -1..1 must be scaled to, however large its bounds are."""
+    low, high = space.low.astype(float), space.high.astype(float)
+    return (np.maximum(-low, high) >= limit) & (low <= 1) & (high >= -1)
+
+
 class _BoxDecoder:
     """Maps -1..1 onto the bounds. A dimension that lacks a bound is only clipped."""
 
     def __init__(self, space: spaces.Box, begin: int, no_bound: float) -> None:
         self._space = space
         self._span = slice(begin, begin + math.prod(space.shape))
-        reach = np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float)))
-        bounded = space.bounded_below & space.bounded_above & (reach < no_bound)
+        bounded = space.bounded_below & space.bounded_above & ~_stands_for_none(space, no_bound)
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
         self._middle = low.astype(float) / 2 + high.astype(float) / 2
         self._half = high.astype(float) / 2 - low.astype(float) / 2

@@ -11,6 +11,7 @@ from mava_like.batch import Nest
 from mava_like.compute.device_tables import make_table
 from mava_like.compute.learner import named_arrays
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.check import environment_warnings
 from mava_like.envs.random_play import opposed_agents, random_steps
 from mava_like.errors import EnvironmentFault, UsageError
 from mava_like.experiment.config import Experiment
@@ -69,7 +70,7 @@ def check_placement(experiment: Experiment, environment: Adapter) -> None:
 def check_environment(environment: Adapter, data: DataSpec) -> None:
     """Looks for the faults that would raise no error while training."""
     try:
-        for warning in environment.verify(_PROBE_SECONDS):
+        for warning in environment_warnings(environment, _PROBE_SECONDS):
             _LOG.warning("%s", warning)
         if data.team_reward and len(environment.team.spec.agents) > 1:
             _warn_of_opposed_rewards(environment)

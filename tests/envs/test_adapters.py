@@ -112,3 +112,18 @@ def test_dm_control_is_seeded_and_ends_by_time_limit():
     steps = [envs.step(action) for _ in range(2)]
     assert [step.last[0] for step in steps] == [False, True]
     assert steps[-1].discount["agent"].all()
+
+
+def test_attributes_that_other_apis_have_too_mislead_nothing():
+    class Tuned(Clock):
+        default_params, num_players, num_actions, init = None, 1, 2, None
+
+    class Helper(Shifts):
+        step_env = None
+
+        def state(self):
+            return "between shifts"
+
+    assert open_environment(Tuned).api == "Gymnasium"
+    team = open_environment(Helper)
+    assert (team.api, team.team.spec.state_size) == ("PettingZoo parallel", 0)

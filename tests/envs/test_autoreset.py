@@ -1,5 +1,6 @@
 """A vector environment that resets otherwise than it declares is never trained on."""
 
+import numpy as np
 import pytest
 from cases import Countdown
 from support import toy_experiment
@@ -52,3 +53,22 @@ def test_a_false_or_missing_mode_is_found_by_check_and_refused_by_train(
 def test_what_the_probe_did_not_reach_ends_the_run(kwargs, message):
     with pytest.raises(EnvironmentFault, match=message):
         list(random_steps(open_environment(Countdown, {"real": "SAME_STEP", **kwargs}), 2, 5))
+
+
+def test_episodes_may_begin_otherwise_than_the_first():
+    class Levels(Countdown):
+        level = 0
+
+        def _first(self):
+            self.level += 1
+            return np.full(self.num_envs, self.level / 100)
+
+    assert not examine(
+        open_environment(Levels, {"real": "NEXT_STEP", "declared": "NEXT_STEP"})
+    ).errors
+
+
+def test_a_reset_step_among_random_starts_gets_a_warning():
+    kwargs = {"real": "NEXT_STEP", "declared": "SAME_STEP", "dense": True, "shuffled": True}
+    (warning,) = examine(open_environment(Countdown, kwargs)).warnings.values()
+    assert "it may be a reset" in warning

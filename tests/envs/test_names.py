@@ -60,3 +60,14 @@ def test_atari_by_its_module_and_evaluated_on_the_real_game():
 
     life, game = map(first_episode, (plan.rollouts.environment, plan.rollouts.eval_environment))
     assert max(life) == 1 and max(game) >= 5 and len(game) > len(life)
+
+
+def test_only_switches_are_turned_off_for_evaluation():
+    given = {"reward_clip": 10, "episodic_life": True, "reward_clipping": None}
+    assert names.for_evaluation(given) == given | {"episodic_life": False}
+
+
+def test_options_of_the_plain_atari_game_still_reach_it():
+    needs("ale_py")
+    spec = open_environment("ale_py:ALE/Pong-v5", {"obs_type": "ram"}).team.spec
+    assert spec.groups["agent"].feature_size == 128

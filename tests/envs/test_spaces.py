@@ -74,7 +74,9 @@ def test_a_bound_that_stands_for_none_scales_nothing(low, high):
     codec = ActionCodec(Knob(low, high).action_space)
     assert codec.decode(Action(np.zeros(0, np.int32), np.float32([0.5]))) == 0.5
     findings = examine(open_environment(Knob, {"low": low, "high": high}))
-    assert not findings.errors and ("no bound" in findings.warnings) == np.isfinite(high)
+    assert not findings.errors and any(
+        "taken for none" in text for text in findings.warnings.values()
+    ) == np.isfinite(high)
 
 
 @pytest.mark.parametrize(
@@ -97,3 +99,14 @@ def test_what_counts_as_an_image(shape, high, dtype, image):
     if image and image[-1] < 32 and len(shape) == 4:
         pixels = codec.encode(raw, 1).reshape(image) * (1 if dtype == np.uint8 else high)
         np.testing.assert_allclose(pixels, np.concatenate(list(raw), axis=-1), rtol=1e-5)
+
+
+def test_a_large_range_far_from_zero_is_scaled_to():
+    codec = ActionCodec(spaces.Box(1e6, 2e6, (1,)))
+    assert codec.decode(Action(np.zeros(0, np.int32), np.float32([0]))) == 1.5e6
+
+
+def test_a_dark_frame_is_no_picture_that_was_scaled_down():
+    codec = ObservationCodec(spaces.Box(0, 255, (16, 16), np.uint8))
+    for level in [0.5] * 5 + [200.5] + [0.5] * 50:
+        assert codec.encode(np.full((16, 16), level), 1).max() == int(level)

@@ -6,6 +6,9 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
+from gymnasium.vector import VectorEnv
+
 from mava_like.batch import FORMAT_VERSION
 from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter, Factory
@@ -62,7 +65,10 @@ def open_environment(
 
 def _adapter_of(env: Any) -> type[Adapter]:
     for name in _ADAPTERS:
-        if (adapter := pkgutil.resolve_name(f"{__name__}.{name}")).recognises(env):
+        adapter = pkgutil.resolve_name(f"{__name__}.{name}")
+        # The APIs in JAX are known by their attributes, which such an environment may have by chance.
+        is_in_python = isinstance(env, gymnasium.Env | VectorEnv) or "possible_agents" in dir(env)
+        if not (adapter.is_traceable and is_in_python) and adapter.recognises(env):
             return adapter
     raise UsageError(
         f"--env: {type(env).__name__} is no Gymnasium, PettingZoo or dm_env environment, "

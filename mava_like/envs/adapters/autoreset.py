@@ -74,12 +74,17 @@ def verify(make: Factory, team: Team, seconds: float) -> list[str]:
     if mode is AutoresetMode.SAME_STEP:
         if begins_alike and after_last.all() and not at_last.any() and not acts_after_last:
             raise _contradiction(mode, "an episode's first observation comes a step after its last")
+        others = active[2:][~ended[1:-1]]
+        if not (has_final.any() or acts_after_last) and others.size and others.mean() > 0.9:
+            return [
+                f"Nearly every step pays, but none after an episode's last: it may be a reset. {_ADVICE}"
+            ]
         return []
     evidence = None
     if has_final.any():
         evidence = "its info holds final observations"
-    elif begins_alike and not after_last.all() and (at_last.all() or not after_last.any()):
-        evidence = "the step after an episode's last does not give a first observation"
+    elif begins_alike and at_last.all() and not after_last.all():
+        evidence = "an episode's last step gives the first observation"
     elif _heeds_actions(make, team, frames):
         evidence = "the action after an episode's last step changes the observation"
     elif acts_after_last and mode is None:

@@ -64,7 +64,11 @@ class GymnaxAdapter(TraceableAdapter):
     def recognises(env: Any) -> bool:
         if isinstance(env, tuple) and len(env) == 2:
             return callable(getattr(env[0], "action_space", None))
-        return hasattr(env, "default_params") and not hasattr(env, "agents")
+        return (
+            hasattr(env, "default_params")
+            and callable(getattr(env, "action_space", None))
+            and not hasattr(env, "agents")
+        )
 
 
 def _view(observation: Nest) -> View:

@@ -69,10 +69,11 @@ def _state_space(env: Any, first_format: int) -> Any:
         return spaces.Box(-np.inf, np.inf, np.shape(state)) if is_measured else declared
     if state is None or (declared is not None and not isinstance(declared, spaces.Box)):
         return None if state is None else declared
-    if isinstance(state, Mapping):
-        return None
     # Arrays are measured, because many environments declare no `state_space`, or a wrong one.
-    array = conform.numbers(state, "global state")
+    try:
+        array = conform.numbers(state, "global state")
+    except EnvironmentFault:  # Its `state` is something else than a critic's input.
+        return declared
     if declared is not None and declared.shape == array.shape:
         return declared
     if array.dtype == np.uint8 and array.ndim > 1:

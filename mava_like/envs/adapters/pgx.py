@@ -50,7 +50,9 @@ class PgxAdapter(ByName):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        return hasattr(env, "num_players") and hasattr(env, "init")
+        return {"num_players", "num_actions", "init"} <= {*dir(env)} and not hasattr(
+            env, "action_space"
+        )
 
     def split(self, observation: Any) -> dict[Any, Any]:
         return self._form.split(self, observation)

@@ -55,6 +55,11 @@ def of_each_agent(value: Any, count: int, agents: int, field: str) -> list[Any]:
     """Takes a tuple with an entry for each agent, or one `[envs, agents, ...]` array."""
     if type(value) is conform.Rows:
         return [conform.Rows(x if x is None else x[i] for x in value) for i in range(agents)]
+    if isinstance(value, list) and len(value) == agents == count:
+        raise EnvironmentFault(
+            f"The {field} is a list of {count}, which could be by copy or by agent. Return a tuple by "
+            "agent, or an array of [envs, agents, ...]."
+        )
     if isinstance(value, tuple | list) and len(value) == agents:
         return list(value)
     array = conform.numbers(value, field)

@@ -1,6 +1,8 @@
 """Atari games, batched in C++ by ale-py."""
 
+import inspect
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from mava_like.errors import UsageError, import_extra, suggestion
@@ -17,3 +19,8 @@ def load(game: str, /, num_envs: int, **options: Any) -> Any:
         raise UsageError(f"--env: Atari has no game '{game}'.{suggestion(name, by_name.values())}")
     defaults = {"num_threads": 1, "reward_clipping": False, "repeat_action_probability": 0.25}
     return ale_py.AtariVectorEnv(by_name[name], num_envs, **defaults | options)
+
+
+def takes(options: Iterable[str]) -> bool:
+    known = inspect.signature(import_extra("ale_py", "atari").AtariVectorEnv.__init__).parameters
+    return all(name in known for name in options)
