@@ -1,6 +1,8 @@
 # PYTHON is `launchpad` (3.10 where it can be had), `newest`, or the path of an interpreter.
 PYTHON ?= launchpad
 VENV ?= .venv
+# Files or folders of tests, in place of all.
+TESTS ?=
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
@@ -13,10 +15,12 @@ run: $(READY)
 	@$(BIN)/mava-like train --system=mappo --env=mpe2.simple_spread_v3 --num_executors=2 --max_seconds=120
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 -m "not slow"
+	$(BIN)/python -m pytest -q -n 2 -m "not slow" $(TESTS)
 
+# Tests that time a stop get the machine to themselves.
 test-slow: $(READY)
-	$(BIN)/python -m pytest -q -m slow
+	$(BIN)/python -m pytest -q -m slow tests/launchers
+	$(BIN)/python -m pytest -q -n 2 -m slow --ignore=tests/launchers
 
 # mypy and import-linter do not follow setup.py's mapping of systems/, so they get a tree as installed.
 lint: $(READY)

@@ -1,13 +1,10 @@
 """Runs without executors."""
 
-import signal
-import time
-
 import jax_toys
 import numpy as np
 import pytest
 from jax_toys import Blind, Duel, Squad, Walk
-from support import TOYS, records, status, toy_experiment
+from support import records, status, toy_experiment
 from toys import Clock
 
 import mava_like
@@ -190,23 +187,3 @@ def test_every_system_trains(name, tmp_path):
     steps = [record["trainer_steps"] for record in records(tmp_path, "trainer")]
     assert steps == list(range(1, len(steps) + 1)) and len(steps) > 3
     assert records(tmp_path, "evaluator")[-1]["final"]
-
-
-@pytest.mark.slow
-def test_ctrl_c_saves_within_five_seconds_and_the_run_resumes(launcher, start, tmp_path):
-    run_dir = tmp_path / "run"
-    flags = (
-        f"--system={TOYS}:Ticker",
-        f"--env={WALK}",
-        f"--launcher={launcher}",
-        f"--run_dir={run_dir}",
-    )
-    command = start("train", *flags, "--max_steps=1e12", "--log_interval=100")
-    command.wait_for(lambda: status(run_dir)["counts"].get("trainer_steps", 0) > 100)
-    began = time.monotonic()
-    command.process.send_signal(signal.SIGINT)
-    assert command.process.wait(20) == 130 and time.monotonic() - began < 5
-    counts = status(run_dir)["counts"]
-    assert latest(run_dir).read("state")["ticks"] == counts["trainer_steps"]
-    train(Experiment.from_run(run_dir, launcher="inline", max_steps=counts["executor_steps"] + 500))
-    assert latest(run_dir).read("state")["ticks"] > counts["trainer_steps"]
