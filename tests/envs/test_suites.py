@@ -31,7 +31,7 @@ def test_it_trains_as_it_is(env, tmp_path):
     kwargs, kind, agents, module = ENVS[env]
     needs(module)
     source = open_environment(env, kwargs)
-    assert kind in source.kind.value and len(source.team.spec.agents) == agents
+    assert kind in source.api and len(source.team.spec.agents) == agents
     findings = examine(source)
     assert findings.returns and not findings.errors
 
