@@ -67,6 +67,10 @@ def to_device(nest: Any) -> Any:
 def _cpu_options(use: Use) -> dict[str, Any]:
     # Higher levels compile for much longer, and run no faster.
     options: dict[str, Any] = {"xla_backend_optimization_level": 0 if use == "once" else 1}
+    options["xla_cpu_prefer_vector_width"] = 512  # Where the processor has it.
+    if jax.__version_info__[:2] == (0, 10):
+        # There, YNNPACK's products and sums make an update up to 30% slower. Later they are faster.
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
     if use == "act" and jax.__version_info__ < (0, 7):
         # There, the older runtime is faster on one thread. One of its passes can abort the process.
         options["xla_cpu_use_thunk_runtime"] = False
