@@ -36,8 +36,11 @@ EXTRAS = {
     ],
     "jumanji": ["jumanji>=1.1"],
     "mujoco": ["gymnasium[mujoco]"],
+    # Later versions of onnx need a protobuf that Launchpad cannot use.
+    "onnx": ["onnx>=1.17", f"onnx<1.18; {LAUNCHPAD}", "onnxruntime>=1.17"],
     "pgx": ["pgx>=2.5"],
     "ray": [RAY],
+    "search": ["optuna>=4"],
     "video": ["imageio-ffmpeg>=0.5"],
     "vizdoom": [
         "vizdoom>=1.3; python_version > '3.10'",
@@ -55,6 +58,7 @@ setup(
     install_requires=[
         "absl-py>=2.0",
         "chex>=0.1.87",
+        "choix>=0.4",
         "cloudpickle>=3.0",
         "dm-haiku>=0.0.17",
         "dm-tree>=0.1.8",
@@ -70,10 +74,12 @@ setup(
         "numpy>=1.26",
         "optax>=0.2.5",
         "packaging>=22",
+        "pandas>=2.0",
         "pettingzoo>=1.25",
         "psutil>=6.0",
         "rich>=13.0",
         "safetensors>=0.4",
+        "scipy>=1.11",
         "tensorboardX>=2.6",
         # The README's example. Later versions drop simple_spread_v3.
         "mpe2>=1.1,<1.2",
@@ -84,6 +90,8 @@ setup(
         **EXTRAS,
         "dev": [
             RAY,
+            *EXTRAS["onnx"],
+            *EXTRAS["search"],
             *EXTRAS["video"],
             "dm-env",
             "hypothesis",
