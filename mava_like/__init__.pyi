@@ -14,6 +14,8 @@ from .graph.runtime import stop_program as stop_program
 from .graph.status import LaunchResult as LaunchResult
 from .launchers import launch as launch
 from .launchers.launchpad import to_launchpad as to_launchpad
+from .learning.encoders import encode as encode
+from .learning.encoders import encode_state as encode_state
 from .nodes.counter import Counter as Counter
 from .nodes.variables import VariableClient as VariableClient
 from .nodes.variables import VariableSource as VariableSource

@@ -28,6 +28,15 @@ class Image:
 
 
 @dataclasses.dataclass(frozen=True)
+class Part:
+    """Where one array of an observation lies among the features, and the shape that it had."""
+
+    begin: int
+    shape: tuple[int, ...]
+    frames_are_channels: bool = False  # A stack of pictures lies there with its first axis third.
+
+
+@dataclasses.dataclass(frozen=True)
 class GroupSpec:
     """What a system needs to know about the agents of one group."""
 
@@ -37,6 +46,8 @@ class GroupSpec:
     continuous_size: int
     images: tuple[Image, ...] = ()  # They come first among the features, scaled to 0..1.
     first_format: int = FORMAT_VERSION  # That of the run when it began. It keeps those networks.
+    parts: Nest = dataclasses.field(default=(), compare=False)  # The observation's, as it nests.
+    encoder: Any = "auto"  # A built-in one's name, or the user's function.
 
     @property
     def num_pixels(self) -> int:
@@ -60,6 +71,8 @@ class TeamSpec:
     state_size: int  # Of the environment's own global state; 0 if it has none.
     turn_based: bool = False  # Then one agent is present at a time, and a sequence has its moves.
     state_images: tuple[Image, ...] = ()  # As a group's `images`, within the global state.
+    state_parts: Nest = dataclasses.field(default=(), compare=False)
+    state_encoder: Any = "auto"
 
     @property
     def agents(self) -> tuple[str, ...]:

@@ -5,8 +5,9 @@ import difflib
 import importlib
 import io
 import itertools
+import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,15 @@ class NodeError(RuntimeError):
         return f"Node '{self.node}' failed:\n{self.details.rstrip()}"
 
 
+@contextlib.contextmanager
+def blaming(flag: str) -> Iterator[None]:
+    """Puts an error down to the flag whose value led to it, in place of the one that it names."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{flag}: " + re.sub(r"^--(\w+: )?", "", str(error))) from error
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Returns a sentence that offers the closest known word, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
@@ -94,6 +104,12 @@ def environment_trace(error: BaseException) -> str | None:
         return None
     trace = traceback.format_list(foreign_frames(error)) + traceback.format_exception_only(error)
     return "".join(["The environment failed:\n", *trace])
+
+
+def users_line(error: BaseException) -> str:
+    """Names the last line outside any package that an error passed through, to begin a sentence."""
+    frames = [frame for frame in foreign_frames(error) if "site-packages" not in frame.filename]
+    return f" In {frames[-1].filename}, line {frames[-1].lineno}:" if frames else ""
 
 
 def foreign_frames(error: BaseException) -> list[traceback.FrameSummary]:

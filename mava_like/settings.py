@@ -25,6 +25,53 @@ _UNIONS = typing.Union, types.UnionType
 _SEQUENCES = tuple, list, Sequence
 
 
+SCHEDULED = "learning_rate", "entropy_cost", "clip_epsilon"  # In any system's config.
+
+
+class Schedule(float):
+    """A setting that moves with the executor steps, as `linear:FROM:TO[:STEPS]` or `cosine:...`.
+
+    As a number it is its larger end, so code that only sets things up need not know of it.
+    """
+
+    text: str
+    ends: tuple[float, float]
+    steps: int | None  # None stands for --max_steps.
+
+    def __new__(cls, text: str) -> "Schedule":
+        shape, *values = (part.strip() for part in str(text).lower().split(":"))
+        try:
+            ends = tuple(_to_number(float, value) for value in values[:2])
+            steps = int(_to_number(int, values[2])) if len(values) == 3 else None
+        except ValueError:
+            ends = ()
+        if shape not in ("linear", "cosine") or len(ends) != 2 or len(values) > 3:
+            raise ValueError(
+                "takes a schedule as linear:FROM:TO or cosine:FROM:TO, then maybe :STEPS"
+            )
+        if steps is not None and steps < 1:
+            raise ValueError("takes a schedule of at least 1 step")
+        schedule = super().__new__(cls, max(ends))
+        schedule.text, schedule.ends, schedule.steps = ":".join([shape, *values]), ends, steps
+        return schedule
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schedule, (self.text,)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def at(self, executor_steps: Any, max_steps: int | None, xp: Any) -> Any:
+        share = xp.minimum(executor_steps / float(self.steps or max_steps or math.inf), 1)
+        if self.text.startswith("cosine"):
+            share = (1 - xp.cos(math.pi * share)) / 2
+        return (1 - share) * self.ends[0] + share * self.ends[1]
+
+
+def schedules_in(config: Any) -> dict[str, Schedule]:
+    return {name: x for name, x in values_of(config).items() if isinstance(x, Schedule)}
+
+
 def setting(
     default: Any,
     help: str,
@@ -75,11 +122,19 @@ def values_of(config: Any) -> dict[str, Any]:
 
 
 def _checked(field: "dataclasses.Field[Any]", hint: Any, given: Any) -> Any:
+    is_schedule = isinstance(given, Schedule) or (isinstance(given, str) and ":" in given)
+    is_schedule &= field.name in SCHEDULED and float in (hint, *typing.get_args(hint))
     try:
-        value = _convert(hint, given)
+        value = (
+            Schedule(given)
+            if is_schedule and str not in typing.get_args(hint)
+            else _convert(hint, given)
+        )
     except ValueError as error:
         raise UsageError(f"--{field.name} {error}, but got {given!r}.") from None
     minimum, above, maximum = (field.metadata.get(key) for key in ("minimum", "above", "maximum"))
+    if isinstance(value, Schedule) and min(value.ends) < (lowest := minimum or above or 0):
+        raise UsageError(f"--{field.name} must not fall below {lowest:,}, but got {given!r}.")
     for number in _numbers_in(value):
         if minimum is not None and number < minimum:
             raise UsageError(f"--{field.name} must be at least {minimum:,}, but got {given!r}.")

@@ -7,6 +7,7 @@ from mava_like import settings
 from mava_like.batch import TeamSpec
 from mava_like.errors import UsageError, suggestion
 from mava_like.host import references
+from mava_like.learning.encoders import ON_FEATURES
 from mava_like.system import System
 
 BUILT_IN = {
@@ -48,5 +49,11 @@ def find_system(system: Any) -> type[System]:
 
 def build_system(system_class: type[System], given: dict[str, Any], spec: TeamSpec) -> System:
     """The settings that are not given take the system's defaults for this kind of team."""
-    config: Any = settings.build(system_class.Config, system_class.defaults_for(spec) | given)
+    defaults = system_class.defaults_for(spec)
+    encoders = [spec.state_encoder, *(group.encoder for group in spec.groups.values())]
+    has_normalizer = "normalize_observations" in system_class.Config.__dataclass_fields__  # type: ignore[attr-defined]
+    # A scale for each feature would spoil one-hot parts, and what a grid's cells have in common.
+    if has_normalizer and any(encoder not in ON_FEATURES for encoder in encoders):
+        defaults = defaults | {"normalize_observations": False}
+    config: Any = settings.build(system_class.Config, defaults | given)
     return system_class(config, spec)

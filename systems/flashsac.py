@@ -82,7 +82,9 @@ class FlashSAC(IndependentLearners):
         super().__init__(config, spec, tracks_returns=True)
         if len(set(config.hidden_sizes)) != 1:
             raise UsageError("--hidden_sizes must be equal for flashsac: they are residual blocks.")
-        rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, 0.5)
+        # A rate on the user's own schedule is traced, and takes the place of the paper's decay.
+        floor = 0.5 if isinstance(config.learning_rate, float) else 1.0
+        rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, floor)
         self._critic_optimizer = config.optimizer(rate)
         self._actor_optimizer = config.optimizer(
             lambda steps: rate(steps * config.actor_update_period)

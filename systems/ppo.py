@@ -39,15 +39,19 @@ _MAX_LOG_RATIO = 3.0
 class PPOConfig:
     """PPO's settings."""
 
-    learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
+    learning_rate: float = setting(1e-3, "Adam's step size, or a schedule: linear:3e-4:0.", above=0)
     discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
     gae_lambda: float = setting(0.95, "0 trusts the critic, 1 the rewards.", minimum=0, maximum=1)
     rollout_length: int = setting(32, "Steps of one environment in a rollout.", minimum=1)
     batch_size: int = setting(2048, "Steps in one update.", minimum=1)
     minibatch_size: int = setting(256, "Steps in one gradient step.", minimum=1)
     num_epochs: int = setting(4, "Passes over each batch.", minimum=1, maximum=1024)
-    clip_epsilon: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
-    entropy_cost: float = setting(0.003, "The weight of the entropy bonus.", minimum=0)
+    clip_epsilon: float = setting(
+        0.2, "How far the probability ratio may move from 1, or a schedule.", above=0
+    )
+    entropy_cost: float = setting(
+        0.003, "The weight of the entropy bonus, or a schedule.", minimum=0
+    )
     value_cost: float = setting(0.5, "The weight of the critic's loss.", minimum=0)
     max_gradient_norm: float = setting(1.0, "Larger gradients are scaled down to this.", above=0)
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)

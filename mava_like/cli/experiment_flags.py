@@ -10,7 +10,7 @@ from absl import flags
 from mava_like import settings
 from mava_like.cli.flags import HELP_FLAGS, expand_flag_files, help_text, parse
 from mava_like.errors import HelpRequested
-from mava_like.experiment.config import Experiment
+from mava_like.experiment.config import CODE, Experiment
 from mava_like.runs.folder import read_config
 from mava_like.runs.saved_values import with_originals
 from mava_like.systems import find_system
@@ -29,9 +29,9 @@ def read_experiment(
     run_dir = given.get("run_dir", base.get("run_dir"))
     if run_dir and read_config(Path(run_dir).expanduser()):
         saved = Experiment.from_run(run_dir, ray_address=given.get("ray_address"))
-        nameless = {n: base[n] for n in ("system", "env") if not isinstance(base.get(n, ""), str)}
+        nameless = {n: base[n] for n in CODE if not isinstance(base.get(n, ""), str)}
         nameless["sinks"] = base.get("sinks") or saved.sinks
-        for name in ("env_kwargs", "system_config"):
+        for name in ("env_kwargs", "eval_env_kwargs", "system_config"):
             originals = getattr(settings.build(Experiment, {name: base.get(name, {})}), name)
             nameless[name] = with_originals(getattr(saved, name), originals)
         base = settings.values_of(saved) | nameless

@@ -5,34 +5,44 @@ import dataclasses
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import jax
 
 from mava_like.cli import flags
 from mava_like.errors import UsageError
+from mava_like.host.console import figure
+from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.export import export_policy
+from mava_like.policies.onnx_export import export_onnx
 from mava_like.policies.saved import Policy, load_policy
 from mava_like.policies.video import prefer_offscreen_rendering
 from mava_like.runs.outputs import refuse_suffixes, replacing
 from mava_like.settings import setting
 
-_OTHER_FORMATS = ".onnx .pt .pth .tflite .pb .h5 .keras .npz .pkl .safetensors .zip .json"
+_OTHER_FORMATS = ".pt .pth .tflite .pb .h5 .keras .npz .pkl .safetensors .zip .json"
 
 
 @dataclasses.dataclass(frozen=True)
 class _PolicyFlags:
     run_dir: str | None = setting(None, "The run's folder.")
-    checkpoint: str = setting("latest", "latest, best, or a folder's name in checkpoints/.")
+    checkpoint: str = setting(
+        "latest", "latest, best, or a name in checkpoints/, such as step-5000."
+    )
     env: str | None = setting(None, "Replaces the run's environment, for example a moved file.")
     env_kwargs: dict[str, Any] | None = setting(None, "Replaces the run's environment arguments.")
     system: str | None = setting(None, "The run's own system file, if it has moved.")
+    encoder: str | None = setting(None, "The run's own encoder, if its file has moved.")
+    state_encoder: str | None = setting(None, "The same for the global state's.")
 
     def load(self) -> Policy:
         if self.run_dir is None:
             raise UsageError("--run_dir is needed.")
-        changes = {name: getattr(self, name) for name in ("env", "env_kwargs", "system")}
-        given = {name: value for name, value in changes.items() if value is not None}
+        changes = {n: v for n, v in vars(self).items() if n in PolicySettings.__annotations__}
+        given = {
+            name: value for name, value in changes.items() if value is not None and name != "seed"
+        }
         return load_policy(self.run_dir, self.checkpoint, **given)
 
 
@@ -44,13 +54,17 @@ class _EvaluateFlags(_PolicyFlags):
     seed: int = setting(0, "Seeds the environments.", minimum=0, maximum=2**30)
     json: bool = setting(False, "Prints one JSON object.")
     video: str | None = setting(None, "Records the episodes to this .mp4, .webm or .gif file.")
+    eval_mode: Literal["greedy", "sample"] | None = setting(
+        None, "greedy or sample; else the run's."
+    )
+    log_info: tuple[str, ...] | None = setting(None, "Keys of info, in place of the run's.")
 
 
 @dataclasses.dataclass(frozen=True)
 class _ExportFlags(_PolicyFlags):
     """Which saved policy to export, and where to."""
 
-    out: str | None = setting(None, "The file to write, for example policy.jax.")
+    out: str | None = setting(None, "The file to write, as policy.onnx or policy.jax.")
 
 
 def evaluate(arguments: Sequence[str]) -> int:
@@ -60,15 +74,19 @@ def evaluate(arguments: Sequence[str]) -> int:
     # Environments may print, and standard output is for the result alone.
     with contextlib.redirect_stdout(sys.stderr):
         result = options.load().evaluate(options.episodes, options.seed, options.video)
+    shown = {*vars(result), *(f"return/{agent}" for agent in result.agent_returns)}
+    others = {name: value for name, value in result.metrics.items() if name not in shown}
     if options.json:
-        print(json.dumps({k: v for k, v in dataclasses.asdict(result).items() if k != "steps"}))
+        fields = {k: v for k, v in vars(result).items() if k not in ("steps", "metrics")}
+        print(json.dumps(fields | others))
         return 0
-    print(
-        f"Return {result.mean_return:.2f} +- {result.std_return:.2f} over {result.episodes} episodes"
-    )
+    mean, deviation = figure(result.mean_return, 2), figure(result.std_return, 2)
+    print(f"Return {mean} +- {deviation} over {result.episodes} episodes")
     if len(result.agent_returns) > 1:
         for agent, value in result.agent_returns.items():
-            print(f"  {agent}: {value:.2f}")
+            print(f"  {agent}: {figure(value, 2)}")
+    for name, value in others.items():
+        print(f"{name}: {figure(value, 2)}")
     if options.video:
         print(f"Wrote {options.video}")
     return 0
@@ -77,8 +95,14 @@ def evaluate(arguments: Sequence[str]) -> int:
 def export(arguments: Sequence[str]) -> int:
     options = flags.read(_ExportFlags, arguments)
     if options.out is None:
-        raise UsageError("--out is needed, for example --out=policy.jax.")
-    refuse_suffixes(options.out, _OTHER_FORMATS, "JAX's own format, as in --out=policy.jax")
+        raise UsageError("--out is needed, for example --out=policy.onnx.")
+    refuse_suffixes(options.out, _OTHER_FORMATS, "ONNX as policy.onnx, or JAX's own as policy.jax")
+    if Path(options.out).suffix.lower() == ".onnx":
+        with replacing(options.out, "out") as path, contextlib.redirect_stdout(sys.stderr):
+            data, signature = export_onnx(options.load())
+            path.write_bytes(data)
+        print(f"Wrote {options.out}, which onnxruntime can run:\n{signature}")
+        return 0
     with replacing(options.out, "out") as path:
         path.write_bytes(export_policy(options.load()))
     print(f"Wrote {options.out}. With jax and flatbuffers installed:\n{_USE.format(options.out)}")

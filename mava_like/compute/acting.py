@@ -8,6 +8,7 @@ import numpy as np
 
 from mava_like.batch import Action, Array, Image, Nest, Observations, TeamSpec
 from mava_like.compute.compilation import compiled
+from mava_like.envs.step import select_rows
 from mava_like.rollout.query import ActorState, Decision, Query
 from mava_like.system import Context, System
 
@@ -46,7 +47,8 @@ def decide(system: System, evaluation: bool, params: Nest, query: Query) -> Deci
     observation = as_floats(system.spec, query.observation)
     actions, next_carry, extras = system.act(params, carry, observation, query.key_data, context)
     if system.spec.turn_based:
-        next_carry = jax.tree.map(lambda x, new: x.at[movers].set(new), of_all, next_carry)
+        moved = jax.tree.map(lambda x: x[:, None], next_carry)
+        next_carry = jax.tree.map(lambda *x: select_rows(present, x[0], x[1], jnp), moved, of_all)
     return Decision(actions, carry, extras, next_carry)
 
 

@@ -1,6 +1,7 @@
 """Runs a system's updates: compiled, several to a call, with each batch split over devices."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,15 +17,19 @@ from mava_like.errors import FatalError, UsageError
 from mava_like.host import gpus
 from mava_like.replay.table import TABLE_KINDS, TableKind
 from mava_like.rollout.query import pack_context
+from mava_like.settings import schedules_in
 from mava_like.system import Context, DataSpec, System
 
 
 class Learner:
     """Holds a system's state on the trainer's devices, and updates it."""
 
-    def __init__(self, system: System, seed: int, num_devices: int = 1) -> None:
+    def __init__(
+        self, system: System, seed: int, num_devices: int = 1, max_steps: int | None = None
+    ) -> None:
         self._system = system
         self._seed = seed
+        self._max_steps = max_steps
         devices = node_devices()
         if len(devices) < num_devices:
             raise FatalError(f"--trainer_devices={num_devices}, but JAX sees only {devices}.")
@@ -34,11 +39,16 @@ class Learner:
         self._update = compiled(self.run_updates)
         self.state: Nest = None
 
-    def initialize(self, saved: Mapping[str, np.ndarray] | None = None) -> None:
-        """Starts from fresh state, or from arrays that `named_arrays` gave."""
+    def initialize(
+        self,
+        saved: Mapping[str, np.ndarray] | None = None,
+        warm_start: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """Starts from arrays that `named_arrays` gave, or else from fresh state with some replaced."""
         key = np.array([self._seed, 0], np.uint32)
         if saved is None:
             state = compiled(self._system.init, "once")(key)
+            state = from_named_arrays(state, {**named_arrays(state), **(warm_start or {})})
         else:
             state = from_named_arrays(jax.eval_shape(self._system.init, key), saved)
         # By way of NumPy, which drops weak types. With them, the update would compile twice.
@@ -84,9 +94,10 @@ class Learner:
             batch, about_lag = _without_stale_steps(
                 batch, context, self._system.data.max_policy_lag
             )
-            answer = self._system.update(state, batch, key, context)
+            system, in_force = at_step(self._system, context.executor_steps, self._max_steps)
+            answer = system.update(state, batch, key, context)
             state, metrics, priorities = _checked(answer, state, self._system.data)
-            return state, (metrics | about_lag, priorities)
+            return state, (metrics | about_lag | in_force, priorities)
 
         inputs = batches, jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
         if self._system.data.updates_per_call > 1:
@@ -95,6 +106,18 @@ class Learner:
             state, outputs = update(state, jax.tree.map(lambda x: x[0], inputs))
             outputs = jax.tree.map(lambda x: jnp.asarray(x)[None], outputs)
         return jax.lax.with_sharding_constraint(state, self.everywhere), outputs
+
+
+def at_step(system: System, steps: Array, max_steps: int | None) -> tuple[System, dict[str, Array]]:
+    """Returns the system as its schedules have it at these traced steps, and their values.
+
+    It is constructed anew, so any system takes schedules, and its state has no step count to restore.
+    """
+    schedules = schedules_in(system.config)
+    values = {name: each.at(steps, max_steps, jnp) for name, each in schedules.items()}
+    if values:
+        system = type(system)(dataclasses.replace(system.config, **values), system.spec)
+    return system, values
 
 
 def importance_weights(probabilities: Array, data: DataSpec) -> Array:
@@ -179,13 +202,18 @@ def named_arrays(nest: Nest) -> dict[str, Any]:
 def from_named_arrays(template: Nest, arrays: Mapping[str, np.ndarray]) -> Nest:
     """Undoes `named_arrays`, given a nest of the same shapes."""
     wanted = named_arrays(template)
-    for name in sorted({*wanted, *arrays}):
+    require_fit(wanted, arrays)
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
+
+
+def require_fit(wanted: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    # An array that both have says more, since it has two shapes to show.
+    for name in [*sorted(wanted.keys() & arrays), *sorted(wanted.keys() ^ arrays)]:
         need, have = (str(d[name].shape) if name in d else "nothing" for d in (wanted, arrays))
         if need != have:
             raise UsageError(
                 f"For '{name}' the checkpoint has {have}, but the system needs {need}."
             )
-    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
 
 
 def _path_part(entry: Any) -> str:

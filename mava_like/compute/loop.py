@@ -127,14 +127,15 @@ class CompiledLoop:
         self._table = make_table(spec, num_envs)
         self._by_env = NamedSharding(learner.everywhere.mesh, PartitionSpec("batch"))
         self._is_on_one_device = learner.everywhere.mesh.size == 1
-        self._unrecorded = Totals.zero(len(system.spec.agents))
+        self._unrecorded = Totals.zero(spec.environment.scoring)
         self._call = compiled(self._run, donate_argnums=(1, 2))
 
-    def start(self, seed: int) -> None:
-        def fresh(seed: Array) -> Nest:
-            return self._placed(self._collector.start(seed), self._table.empty())
+    def start(self, seed: int, run_steps: float) -> None:
+        def fresh(*arguments: Array) -> Nest:
+            return self._placed(self._collector.start(*arguments), self._table.empty())
 
-        self._playing, self._contents = compiled(fresh, "once")(np.uint32(seed))
+        start = compiled(fresh, "once")
+        self._playing, self._contents = start(np.uint32(seed), np.float32(run_steps))
 
     def export_replay(self) -> dict[str, np.ndarray]:
         return named_arrays(jax.device_get(self._contents))
@@ -247,13 +248,13 @@ class CompiledLoop:
     def _counted(self, call: _Call, block: Totals, orders: Orders) -> _Call:
         """Adds a block, and makes a record of returns if it passed a multiple of the interval."""
         steps, episodes, samples = call.progress
-        progress = Progress(steps + block.steps, episodes + block.episodes, samples)
+        progress = Progress(steps + block.steps, episodes + block.scores.episodes, samples)
         unrecorded = call.unrecorded.plus(block)
         has_passed = (progress.steps - orders.first_record_step) % self._interval < block.steps
-        is_recorded = has_passed & (unrecorded.episodes > 0)
+        is_recorded = has_passed & (unrecorded.scores.episodes > 0)
         returns = call.returns.plus(Returns(progress, unrecorded), is_recorded)
-        sums = (jnp.where(is_recorded, 0, each) for each in unrecorded[:3])
-        unrecorded = Totals(*sums, unrecorded.is_finite)  # type: ignore[call-arg]
+        sums = jax.tree.map(lambda x: jnp.where(is_recorded, 0, x), unrecorded[:2])
+        unrecorded = Totals(sums[0], sums[1], unrecorded.is_finite)
         return _Call(progress, call.work + 1, call.is_round_over, unrecorded, returns)
 
     def _learn(self, state: Nest, contents: Nest, progress: Progress, orders: Orders) -> Any:

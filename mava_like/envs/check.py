@@ -1,7 +1,9 @@
 """Plays an environment at random, and notes what is wrong with it."""
 
+import collections
 import contextlib
 import dataclasses
+import itertools
 import time
 import traceback
 from typing import Any
@@ -12,14 +14,15 @@ from gymnasium import spaces
 
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.episodes import EpisodeTracker
 from mava_like.envs.random_play import opposed_agents, random_steps
 from mava_like.envs.spaces import bound_warnings, leaves
-from mava_like.envs.step import ReturnTracker
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault, FatalError
 
 # With several copies, a fault in the axis that counts them shows too.
 _COPIES, _EPISODES, _STEPS, _SECONDS = 3, 20, 1500, 5.0
+_PATIENCE = 6  # Times as long, for a slow environment whose first episode is still to end.
 _LARGE_REWARD = 1e6
 
 
@@ -53,6 +56,14 @@ def examine(environment: Adapter) -> Findings:
     return findings
 
 
+def agents_with_masks(environment: Adapter) -> set[str]:
+    """Plays for a moment, since a mask in `info` is declared nowhere."""
+    findings = Findings()
+    watched = dataclasses.replace(environment, team=_WatchingTeam(environment.team, findings))
+    collections.deque(itertools.islice(random_steps(watched, 1, _SECONDS / 5), _STEPS), 0)
+    return findings.masked_agents
+
+
 def environment_warnings(environment: Adapter, seconds: float) -> list[str]:
     """What both `check` and `train` say before anything is played in earnest."""
     team = environment.team
@@ -76,14 +87,18 @@ def _check_seeding(environment: Adapter, findings: Findings) -> None:
 def _play(environment: Adapter, findings: Findings) -> None:
     spec, rewards, began = environment.team.spec, list[np.ndarray](), time.monotonic()
     enough_steps = _STEPS if len(spec.agents) > 1 else _STEPS // 10  # Opposed rewards can be rare.
-    for step in random_steps(environment, _COPIES, _SECONDS):
+    for step in random_steps(environment, _COPIES, _PATIENCE * _SECONDS):
         if not rewards:
-            tracker = ReturnTracker(len(step.valid), len(spec.agents))
+            tracker = EpisodeTracker(environment.scoring, len(step.valid))
         rewards.append(np.concatenate(list(step.reward.values()), axis=1))
         findings.steps += int(step.valid.sum())
         findings.seconds = time.monotonic() - began
-        findings.returns += list(tracker.add(step))
+        tracker.add(step)
+        if step.last.any():
+            findings.returns += list(environment.scoring.agent_returns(tracker.take()))
         if len(findings.returns) >= _EPISODES and findings.steps >= enough_steps:
+            break
+        if findings.seconds > _SECONDS and (findings.returns or len(rewards) > _STEPS):
             break
     if not findings.returns:
         findings.warnings["endless"] = (

@@ -12,8 +12,9 @@ from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
 from mava_like.envs import conform
+from mava_like.envs.curriculum import changed_copy
 from mava_like.envs.team import SINGLE_AGENT
-from mava_like.errors import EnvironmentFault, foreign_frames
+from mava_like.errors import EnvironmentFault, users_line
 
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
@@ -28,11 +29,12 @@ class View(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What came of a step. Each has an entry for each agent, or one for all."""
+    """What came of a step. Each array has an entry for each agent, or one for all."""
 
     reward: Array
     terminated: Array
     truncated: Array
+    info: Nest = None
 
 
 class FunctionalEnv(abc.ABC):
@@ -64,15 +66,19 @@ class FunctionalEnv(abc.ABC):
 
     @functools.cached_property
     def pure_reset(self) -> Any:
-        """As a compiled function, it is traced only once however often it is used."""
-        return jax.jit(lambda key: _as_arrays(self.reset(key)))
+        """As a compiled function, it is traced only once however often it is used.
+
+        This and `pure_step` also take the values of the attributes that a curriculum sets.
+        """
+        return jax.jit(lambda key, values: _as_arrays(self._with(values).reset(key)))
 
     @functools.cached_property
     def pure_step(self) -> Any:
-        def step(key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
-            state, view, outcome = self.step(key, state, actions, steps)
-            reward, *ends = (self._for_each_agent(x, n) for n, x in outcome._asdict().items())
-            outcome = Outcome(reward.astype(jnp.float32), *(end != 0 for end in ends))
+        def step(key: Array, values: Nest, *arguments: Any) -> Any:
+            state, view, outcome = self._with(values).step(key, *arguments)
+            reward, *ends = map(self._for_each_agent, outcome[:3], Outcome._fields)
+            flags = (end != 0 for end in ends)
+            outcome = Outcome(reward.astype(jnp.float32), *flags, _numbers_in(outcome.info))  # type: ignore[call-arg]
             return *_as_arrays((state, view)), outcome
 
         return jax.jit(step)
@@ -82,9 +88,9 @@ class FunctionalEnv(abc.ABC):
         """Those of the state after a step, and of a view. Finding them shows that all can be traced."""
 
         def first_step(key: Array) -> tuple[Nest, View]:
-            state, view = self.pure_reset(key)
+            state, view = self.pure_reset(key, {})
             actions = {agent: _blank_action(self.action_space(agent)) for agent in self.agents}
-            later = self.pure_step(key, state, actions, jnp.int32(1))[0]
+            later = self.pure_step(key, {}, state, actions, jnp.int32(1))[0]
             before: Any = jax.tree.structure(state)
             if before != (after := jax.tree.structure(later)):
                 raise EnvironmentFault(
@@ -96,16 +102,17 @@ class FunctionalEnv(abc.ABC):
         try:
             return jax.eval_shape(first_step, KEY)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            frames = [f for f in foreign_frames(error) if "site-packages" not in f.filename]
-            place = f" In {frames[-1].filename}, line {frames[-1].lineno}:" if frames else ""
             raise EnvironmentFault(
                 "The environment has a JAX API, but cannot be traced. Its reset and step must be pure "
                 "functions of arrays, with jnp.where or jax.lax.cond in place of Python's `if`, and no "
-                f"NumPy on what they are given.{place} {str(error).splitlines()[0]}"
+                f"NumPy on what they are given.{users_line(error)} {str(error).splitlines()[0]}"
             ) from None
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return measured(self.shapes[1].observations[agent], self.declared_observation_space(agent))
+
+    def _with(self, values: Mapping[str, Array]) -> "FunctionalEnv":
+        return changed_copy(self, values) if values else self
 
     def _for_each_agent(self, value: Any, field: str) -> Array:
         value, count = jnp.asarray(value), len(self.agents)
@@ -161,6 +168,17 @@ def _blank_action(space: Any) -> Nest:
     if isinstance(space, spaces.Tuple):
         return tuple(map(_blank_action, space))
     return jnp.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
+
+
+def _numbers_in(info: Any) -> dict[str, Any]:
+    """Nothing else can leave a compiled function."""
+    entries = info.items() if isinstance(info, Mapping) else ()
+    kinds = Mapping, jax.Array, np.ndarray, np.generic, int, float
+    return {
+        str(key): _numbers_in(value) if isinstance(value, Mapping) else value
+        for key, value in entries
+        if isinstance(value, kinds)
+    }
 
 
 def _as_arrays(nest: Nest) -> Nest:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from mava_like.batch import FORMAT_VERSION, Action
+from mava_like.batch import FORMAT_VERSION, Action, Nest, Part
 from mava_like.envs import conform
 from mava_like.envs.images import ImageSpace, is_bytes
 from mava_like.errors import EnvironmentFault, UsageError
@@ -46,7 +46,7 @@ def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.ravel(sizes).astype(int), np.ravel(space.start).astype(int)
 
 
-class _Part(NamedTuple):
+class _Leaf(NamedTuple):
     path: tuple[Any, ...]
     field: str
     space: Any
@@ -69,7 +69,7 @@ class ObservationCodec:
         self, space: Any, name: str = "observation", first_format: int = FORMAT_VERSION
     ) -> None:
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self._parts: list[_Part] = []
+        self._leaves: list[_Leaf] = []
         self._pixels = floats = 0
         finds_images = first_format > 1 or name == "observation"
         for path, leaf in leaves(space):
@@ -87,35 +87,58 @@ class ObservationCodec:
             else:
                 floats += math.prod(leaf.shape)
             field = name + "".join(f"[{key!r}]" for key in path)
-            self._parts.append(_Part(path, field, leaf, image, one_hot, is_bytes(leaf)))
-        self._parts.sort(key=lambda part: part.image is None)
+            self._leaves.append(_Leaf(path, field, leaf, image, one_hot, is_bytes(leaf)))
+        self._leaves.sort(key=lambda part: part.image is None)
         self._name, self.size = name, self._pixels + floats
-        self.images = tuple(part.image.image for part in self._parts if part.image)
-        self._as_bytes = bool(self.images) and all(p.is_bytes for p in self._parts if p.image)
+        self.images = tuple(part.image.image for part in self._leaves if part.image)
+        self.as_bytes = bool(self.images) and all(p.is_bytes for p in self._leaves if p.image)
+        self.parts = _nested(space, (), dict(_places(self._leaves)))
 
     def zeros(self, *leading: int) -> np.ndarray:
-        if self._as_bytes:
+        if self.as_bytes:
             return np.zeros((*leading, self._pixels + 4 * (self.size - self._pixels)), np.uint8)
         return np.zeros((*leading, self.size), np.float32)
 
     def encode(self, observation: Any, count: int, xp: Any = np) -> Any:
         """Returns `count` observations, or one, as an array like `zeros(count)`."""
         blocks = []
-        for part in self._parts:
+        for part in self._leaves:
             value = observation
             for key in part.path:
                 value = conform.entry(value, key, self._name)
             if part.image:
-                blocks.append(part.image.pixels(value, count, self._as_bytes, part.field, xp))
+                blocks.append(part.image.pixels(value, count, self.as_bytes, part.field, xp))
                 continue
             value = _floats(part, value, count, xp)
-            if self._as_bytes:
+            if self.as_bytes:
                 value = value.ravel().view(xp.uint8).reshape(count, -1)
             blocks.append(value)
         return blocks[0] if len(blocks) == 1 else xp.concatenate(blocks or [self.zeros(count)], 1)
 
 
-def _floats(part: _Part, value: Any, count: int, xp: Any) -> Any:
+def _places(in_order: list[_Leaf]) -> Iterator[tuple[tuple[Any, ...], Part]]:
+    begin = 0
+    for leaf in in_order:
+        shape = leaf.space.shape
+        if leaf.one_hot:
+            sizes = _choices(leaf.space)[0]
+            is_grid = len(shape) > 1 and len(set(sizes)) == 1
+            shape = (*shape, int(sizes[0])) if is_grid else (int(sizes.sum()),)
+        is_folded = bool(leaf.image and len(shape) == 4 and not leaf.image.image.channels_first)
+        yield leaf.path, Part(begin, shape, is_folded)
+        begin += math.prod(shape)
+
+
+def _nested(space: Any, path: tuple[Any, ...], by_path: Mapping[tuple[Any, ...], Part]) -> Nest:
+    if isinstance(space, spaces.Dict):
+        keys = [key for key in space.spaces if (*path, key) != (MASK_KEY,)]
+        return {key: _nested(space[key], (*path, key), by_path) for key in keys}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(part, (*path, index), by_path) for index, part in enumerate(space))
+    return by_path[path]
+
+
+def _floats(part: _Leaf, value: Any, count: int, xp: Any) -> Any:
     given = value = conform.rows(value, count, part.space.shape, part.field, xp).reshape(count, -1)
     if part.one_hot:
         value = given[:, part.one_hot[0]] == part.one_hot[1]

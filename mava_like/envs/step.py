@@ -1,12 +1,12 @@
 """The one interface that every environment API is adapted to."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tree
 
 from mava_like.batch import Action, Array, Image, Nest, Observations, TeamSpec
+from mava_like.envs.infos import InfoReader
 from mava_like.errors import EnvironmentFault
 
 
@@ -34,12 +34,14 @@ class Step(NamedTuple):
     last: np.ndarray  # [E]; this step ended an episode.
     final: TeamObservation | None = None
     left: dict[str, np.ndarray] | None = None  # In a turn-based game, agents whose episode ended.
+    info: Array = None  # [E, agents, keys], with `--log_info`. See `InfoReader`.
 
 
 class EnvBatch(Protocol):
     """Copies of an environment, stepped together. What it returns is never changed afterwards."""
 
     num_envs: int
+    infos: InfoReader
 
     def reset(self, seed: int) -> TeamObservation: ...
 
@@ -87,26 +89,3 @@ def not_finite(field: str) -> EnvironmentFault:
 def _floats(features: Array, images: tuple[Image, ...]) -> Array:
     is_packed = features.dtype == np.uint8
     return features[..., images[-1].span.stop :].view(np.float32) if is_packed else features
-
-
-def return_fields(agent_returns: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """The fields that a record has for each agent of a team."""
-    fields = {f"return/{agent}": float(value) for agent, value in agent_returns}
-    return fields if len(fields) > 1 else {}
-
-
-class ReturnTracker:
-    """Adds up each agent's reward over the running episodes."""
-
-    def __init__(self, num_envs: int, num_agents: int) -> None:
-        self._sums = np.zeros((num_envs, num_agents))
-
-    def add(self, step: Step) -> np.ndarray:
-        """Returns `[episodes, agents]` returns of the episodes that this step ended."""
-        self._sums += np.concatenate(list(step.reward.values()), axis=1)
-        return self.take(step.last)
-
-    def take(self, ended: np.ndarray) -> np.ndarray:
-        finished = self._sums[ended]
-        self._sums[ended] = 0
-        return finished

@@ -1,5 +1,6 @@
 """An environment's agents, sorted into the groups that systems see."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -52,9 +53,18 @@ class Team:
             outputs = ActionCodec(shared.action, first_format)
             self.observations[name], self.actions[name] = inputs, outputs
             sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
-            groups[name] = GroupSpec(tuple(map(str, group)), *sizes, inputs.images, first_format)
-        state_size, state_images = (self.state.size, self.state.images) if self.state else (0, ())
-        self.spec = TeamSpec(groups, state_size, turn_based, state_images)
+            layout = inputs.images, first_format, inputs.parts
+            groups[name] = GroupSpec(tuple(map(str, group)), *sizes, *layout)
+        self.spec = TeamSpec(groups, 0, turn_based)
+        if state := self.state:
+            self.spec = TeamSpec(groups, state.size, turn_based, state.images, state.parts)
+
+    def with_float_features(self) -> "Team":
+        """Returns a copy that never packs observations as bytes."""
+        team = copy.deepcopy(self)
+        for codec in team.observations.values():
+            codec.as_bytes = False
+        return team
 
     def slot(self, agent: Any) -> tuple[str, int]:
         """Returns an agent's group, and its place in that."""

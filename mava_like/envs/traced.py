@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Action, Array, Nest
-from mava_like.envs.functional import FunctionalEnv, View
+from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.functional import FunctionalEnv, Outcome, View
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
-from mava_like.envs.team import Team
 
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
 _FOR_STEPS, _FOR_RESETS = np.array([[2**30, 0], [2**31, 0]], np.uint32)
@@ -24,31 +24,31 @@ class EnvState(NamedTuple):
     alive: Array  # [E, agents]; these act next. Where there are none, the next step resets.
     steps: Array  # [E]; of the episode.
     keys: Array  # [E, 2]; each copy's seed, and a count of its steps.
+    values: dict[str, Array]  # [E] each; those that a curriculum set when the episode began.
 
 
 class TracedEnvs:
-    """The counterpart of an `EnvBatch`, as pure functions."""
+    """The counterpart of an `EnvBatch`, as pure functions. `run_steps` is for a curriculum."""
 
-    def __init__(self, env: FunctionalEnv, team: Team, num_envs: int, with_state: bool) -> None:
-        self.num_envs = num_envs
-        self._env, self._team = env, team
-        self._with_state = with_state and team.state is not None
+    def __init__(self, adapter: Adapter, num_envs: int, with_state: bool) -> None:
+        self.num_envs, self.infos, self.scoring = num_envs, adapter.info_reader(), adapter.scoring
+        self.curriculum = adapter.curriculum
+        self._env: FunctionalEnv = adapter.make()
+        self._team = adapter.team
+        self._with_state = with_state and adapter.team.state is not None
 
-    def reset(self, seed: Array) -> tuple[EnvState, TeamObservation]:
+    def reset(self, seed: Array, run_steps: Array = 0) -> tuple[EnvState, TeamObservation]:
         seeds = jnp.asarray(seed, jnp.uint32) + jnp.arange(self.num_envs, dtype=jnp.uint32)
-        keys = jnp.stack([seeds, jnp.zeros_like(seeds)], axis=1)
-        inner, view = self._reset(keys)
-        alive = self._at_start(view)
-        state = EnvState(inner, alive, jnp.zeros(self.num_envs, jnp.int32), keys)
-        return state, self._observe(view, alive)
+        state, view = self._fresh(jnp.stack([seeds, jnp.zeros_like(seeds)], axis=1), run_steps)
+        return state, self._observe(view, state.alive)
 
-    def step(self, state: EnvState, actions: dict[str, Action]) -> tuple[EnvState, Step]:
+    def step(
+        self, state: EnvState, actions: dict[str, Action], run_steps: Array = 0
+    ) -> tuple[EnvState, Step]:
         team, keys = self._team, state.keys + NEXT_KEY
         decoded = team.decode(actions)
         by_agent = {agent: team.pick(decoded, slice(None), agent) for agent in self._env.agents}
-        if (
-            team.spec.turn_based
-        ):  # Whichever agent's action the environment reads, it is the mover's.
+        if team.spec.turn_based:  # Whichever action the environment reads, it is the mover's.
             mover = jnp.argmax(state.alive, axis=1)
             action = jax.tree.map(
                 lambda *x: jnp.stack(x)[mover, jnp.arange(len(mover))], *by_agent.values()
@@ -56,42 +56,49 @@ class TracedEnvs:
             by_agent = dict.fromkeys(by_agent, action)
         step_keys, steps = keys + _FOR_STEPS, state.steps + 1
         inner, view, outcome = jax.vmap(self._env.pure_step)(
-            step_keys, state.inner, by_agent, steps
+            step_keys, state.values, state.inner, by_agent, steps
         )
-        stepped = EnvState(inner, state.alive, steps, keys)
-        return (self._turn if team.spec.turn_based else self._together)(stepped, view, *outcome)
+        stepped = state._replace(inner=inner, steps=steps, keys=keys)
+        finish = self._turn if team.spec.turn_based else self._together
+        state, step = finish(stepped, view, outcome, run_steps)
+        if self.infos:
+            step = step._replace(info=self.infos.read(outcome.info, self.num_envs, jnp))
+        return state, step
 
     def _together(
-        self, state: EnvState, view: View, reward: Array, terminated: Array, truncated: Array
+        self, state: EnvState, view: View, outcome: Outcome, run_steps: Array
     ) -> tuple[EnvState, Step]:
         """A copy shows its last observation, and spends its next step on the reset."""
         acted, valid = state.alive, state.alive.any(axis=1)
-        present, alive = agent_flags(acted, terminated, truncated)
-        state, view = self._restart(state._replace(alive=alive), view, ~valid)
-        outcome = jnp.where(valid[:, None], reward, 0), present.astype(jnp.float32), acted
-        reward, discount, acted = map(self._team.by_group, outcome)
+        present, alive = agent_flags(acted, outcome.terminated, outcome.truncated)
+        state, view = self._restart(state._replace(alive=alive), view, ~valid, run_steps)
+        by_agent = jnp.where(valid[:, None], outcome.reward, 0), present.astype(jnp.float32), acted
+        reward, discount, acted = map(self._team.by_group, by_agent)
         observed = self._observe(view, present | ~valid[:, None])
         return state, Step(
             observed, ~valid, reward, discount, acted, valid, valid & ~alive.any(axis=1)
         )
 
     def _turn(
-        self, state: EnvState, view: View, reward: Array, terminated: Array, truncated: Array
+        self, state: EnvState, view: View, outcome: Outcome, run_steps: Array
     ) -> tuple[EnvState, Step]:
         """A copy whose game has ended shows the next one's first position at once."""
+        reward, terminated, truncated, _ = outcome
         acted, last = state.alive, (terminated | truncated).all(axis=1)
         left: Any = jnp.broadcast_to(last[:, None], acted.shape)
         final = self._observe(jax.vmap(self._env.last_view)(state.inner, view), left & ~terminated)
-        state, view = self._restart(state._replace(alive=self._at_start(view)), view, last)
+        state, view = self._restart(
+            state._replace(alive=self._at_start(view)), view, last, run_steps
+        )
         reward, discount, acted, left = map(self._team.by_group, (reward, 0 * reward, acted, left))
         observed, valid = self._observe(view, state.alive), last | True
         return state, Step(observed, last, reward, discount, acted, valid, last, final, left)
 
-    def _restart(self, state: EnvState, view: View, due: Array) -> tuple[EnvState, View]:
+    def _restart(
+        self, state: EnvState, view: View, due: Array, run_steps: Array
+    ) -> tuple[EnvState, View]:
         def restarted() -> tuple[EnvState, View]:
-            inner, first = self._reset(state.keys)
-            fresh = EnvState(inner, self._at_start(first), jnp.zeros_like(state.steps), state.keys)
-            return jax.tree.map(pick, (fresh, first), (state, view))
+            return jax.tree.map(pick, self._fresh(state.keys, run_steps), (state, view))
 
         def pick(new: Array, old: Array) -> Array:
             return jnp.where(due.reshape(-1, *[1] * (old.ndim - 1)), _like(new, old), old)
@@ -99,12 +106,17 @@ class TracedEnvs:
         # Often no copy is due, and a reset can cost as much as a step.
         return jax.lax.cond(due.any(), restarted, lambda: (state, view))
 
-    def _reset(self, keys: Array) -> tuple[Nest, View]:
-        def reset(key: Array) -> tuple[Nest, View]:
-            inner, view = self._env.pure_reset(key)
-            return jax.tree.map(_like, inner, self._env.shapes[0]), view
+    def _fresh(self, keys: Array, run_steps: Array) -> tuple[EnvState, View]:
+        def reset(key: Array) -> tuple[Nest, View, Nest]:
+            inner, view = self._env.pure_reset(key, values)
+            return jax.tree.map(_like, inner, self._env.shapes[0]), view, values
 
-        return jax.vmap(reset)(keys + _FOR_RESETS)
+        values = (
+            self.curriculum.at(jnp.asarray(run_steps, "float32"), jnp) if self.curriculum else {}
+        )
+        inner, view, each = jax.vmap(reset)(keys + _FOR_RESETS)
+        steps = jnp.zeros(self.num_envs, jnp.int32)
+        return EnvState(inner, self._at_start(view), steps, keys, each), view
 
     def _at_start(self, view: View) -> Array:
         agents = len(self._env.agents)
@@ -129,19 +141,22 @@ class SteppedFromPython:
     """The `EnvBatch` of an environment in JAX, for `check` and the probes before a run."""
 
     def __init__(self, envs: TracedEnvs) -> None:
-        self.num_envs = envs.num_envs
+        self.num_envs, self.infos, self._curriculum = envs.num_envs, envs.infos, envs.curriculum
         self._reset, self._step = jax.jit(envs.reset), jax.jit(envs.step)
 
     def reset(self, seed: int) -> TeamObservation:
-        self._state, observed = self._reset(np.uint32(seed))
+        self._state, observed = self._reset(np.uint32(seed), self._run_steps())
         return jax.device_get(observed)
 
     def step(self, actions: dict[str, Action]) -> Step:
-        self._state, step = self._step(self._state, actions)
+        self._state, step = self._step(self._state, actions, self._run_steps())
         return jax.device_get(step)
 
     def close(self) -> None:
         """It holds nothing."""
+
+    def _run_steps(self) -> np.float32:
+        return np.float32(self._curriculum.steps if self._curriculum else 0)
 
 
 def _like(array: Array, model: Any) -> Array:

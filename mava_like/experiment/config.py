@@ -13,6 +13,8 @@ MAX_EXECUTORS = 1024
 DEFAULT_MAX_STEPS = 1_000_000
 # Where the user does not give one of these, each launch derives it anew.
 DERIVED = "launcher", "num_executors", "envs_per_executor", "max_steps", "log_interval"
+# Each is a name, or from Python the class or function itself.
+CODE = "system", "env", "encoder", "state_encoder"
 _ENV_HELP = """A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, vizdoom/SCENARIO, ALE/GAME,
 envpool/TASK, gymnax/ID, jaxmarl/ID, jaxmarl/smax/MAP, jumanji/ID, pgx/ID, brax/ID, a built-in task,
 or a class or factory as file.py:name or module:name."""
@@ -61,7 +63,9 @@ class Experiment:
         None, f"Executor steps of the whole run; {DEFAULT_MAX_STEPS:,} with no limit.", minimum=1
     )
     max_seconds: float | None = setting(None, "Seconds of this launch.", above=0)
-    stop_at_return: float | None = setting(None, "Ends the run at this evaluation return.")
+    stop_at_return: float | None = setting(
+        None, "Ends the run at this evaluation return, or at this value of --best_by."
+    )
     limits: dict[str, float] = setting({}, "Counts that end the run.", has_flag=False)
 
     eval_interval: int | None = setting(
@@ -81,14 +85,46 @@ class Experiment:
     max_restarts: int = setting(3, "Restarts of one node before the run fails.", minimum=0)
     stall_seconds: float = setting(120.0, "Silence after which a node counts as dead.", minimum=1)
 
+    encoder: Any = setting(
+        "auto",
+        "What an observation goes through first: auto (convolutions on images), none, cnn, impala, "
+        "attention, or your own Haiku function as file.py:name.",
+        fixed=True,
+    )
+    state_encoder: Any = setting(
+        "auto", "The same for the global state, in centralised critics and mixers.", fixed=True
+    )
+    env_schedule: dict[str, Any] = setting(
+        {}, 'A curriculum: JSON from an attribute to its schedule, as {"gap": "linear:1:9"}.'
+    )
+    init_from: str | None = setting(
+        None, "RUN[:CHECKPOINT], whose weights and normalisers a new run starts from.", fixed=True
+    )
+    log_info: tuple[str, ...] = setting(
+        (), "Keys of info to record, as won,hits:sum: an episode's last value, or sum, mean or max."
+    )
+    best_by: str = setting(
+        "mean_return",
+        "The evaluator's field that picks the best. With a leading -, lower is better.",
+    )
+    eval_env_kwargs: dict[str, Any] = setting({}, "JSON, laid over --env_kwargs for evaluation.")
+    eval_mode: Literal["greedy", "sample"] = setting(
+        "greedy", "greedy, or sample to let the evaluator act as the executors do."
+    )
+    snapshot_interval: int | None = setting(
+        None, "Executor steps between policies that are kept for good.", minimum=1
+    )
+
     _TOPICS: ClassVar = {
         "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
         "num_executors launcher",
         "Teams": "shared_weights agent_net_keys",
-        "Evaluation": "eval_interval eval_episodes eval_episode_steps",
-        "Records": "log_interval executor_log_interval sinks",
+        "Networks and curricula": "encoder state_encoder init_from env_schedule",
+        "Evaluation": "eval_interval eval_episodes eval_episode_steps eval_env_kwargs eval_mode "
+        "best_by",
+        "Records": "log_info log_interval executor_log_interval sinks",
         "Checkpoints and faults": "checkpoint_seconds keep_checkpoints checkpoint_replay "
-        "max_restarts stall_seconds",
+        "snapshot_interval max_restarts stall_seconds",
         "Speed and hardware": "envs_per_executor variable_update_period inference trainer_device "
         "trainer_devices trainer_threads ray_address",
     }

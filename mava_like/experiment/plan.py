@@ -17,17 +17,19 @@ from mava_like.compute.compilation import caching_everything
 from mava_like.compute.learner import provide_devices
 from mava_like.compute.shapes import sequence_layout, state_shapes
 from mava_like.envs import names
-from mava_like.errors import UsageError
-from mava_like.experiment import preflight
-from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
+from mava_like.errors import UsageError, blaming
+from mava_like.experiment import own_choices, preflight
+from mava_like.experiment.config import CODE, DEFAULT_MAX_STEPS, Experiment
 from mava_like.host import machine, references
 from mava_like.launchers import choose_launcher
 from mava_like.launchers.process_variables import with_variables
+from mava_like.learning.encoders import recording_uses
 from mava_like.policies.assembly import PolicySettings
 from mava_like.replay.table import TABLE_KINDS, TableKind, TableSpec
 from mava_like.rollout.spec import RolloutSpec
 from mava_like.runs import saved_values
-from mava_like.runs.folder import read_config
+from mava_like.runs.checkpoints import split_reference
+from mava_like.runs.folder import read_config, saved_settings
 from mava_like.system import DataSpec, System
 
 
@@ -76,7 +78,7 @@ def as_saved(experiment: Experiment) -> dict[str, Any]:
     values = settings.values_of(experiment)
     del values["run_dir"]
     values["sinks"] = [name_of(sink) for sink in values["sinks"] if isinstance(sink, str)]
-    return saved_values.as_json(values | {n: name_of(values[n]) for n in ("system", "env")})
+    return saved_values.as_json(values | {n: name_of(values[n]) for n in CODE})
 
 
 def name_of(target: Any) -> str:
@@ -86,8 +88,10 @@ def name_of(target: Any) -> str:
 
 def make_plan(experiment: Experiment) -> Plan:
     given = settings.build(Experiment, settings.values_of(experiment))
+    if given.init_from:
+        given = dataclasses.replace(given, init_from=absolute_run(given.init_from))
     launcher = choose_launcher(given.launcher, given.ray_address)
-    first_format = _first_format(given.run_dir)
+    first_format = _first_format(given)
     parts = PolicySettings.among(vars(given) | {"first_format": first_format})
     if launcher == "inline":
         provide_devices(given.trainer_devices, given.trainer_device)
@@ -96,32 +100,48 @@ def make_plan(experiment: Experiment) -> Plan:
     with with_variables(variables), caching_everything():
         system, environment = parts.assemble()
     eval_environment = environment
-    if names.has_training_aids(given.env_kwargs):
-        eval_environment = parts.for_evaluation().open_environment()
+    if names.has_training_aids(given.env_kwargs) or given.eval_env_kwargs:
+        with blaming("--eval_env_kwargs"):
+            eval_environment = parts.for_evaluation().open_environment()
+            own_choices.check_same_team(environment.team, eval_environment.team)
+    own_choices.check_best_by(given.best_by, eval_environment.scoring)
     preflight.check_data(system, given)
     preflight.check_environment(environment, system.data)
     kind = TABLE_KINDS[system.data.kind]
     experiment = _fill_in(given, system, kind, launcher, environment.is_traceable)
     preflight.check_placement(experiment, environment)
-    shapes = state_shapes(system)
+    own_choices.check_schedules(system, experiment.max_steps)
+    environment = own_choices.with_curriculum(environment, experiment)
+    with recording_uses() as uses:
+        shapes = state_shapes(system)
+    own_choices.check_encoders_are_used(experiment, uses)
     policy = jax.eval_shape(system.policy, shapes)
     preflight.check_types(shapes, policy)
     preflight.check_weights(shapes, policy, system)
     layout = sequence_layout(system, environment.team, policy)
     table = _table(system.data, kind, layout.item_bytes, experiment)
     environments, carry = (environment, eval_environment), blank_carry(system, 1)
-    rollouts = RolloutSpec(*environments, system.data, table, layout, carry, experiment.seed)
+    of_run = experiment.seed, experiment.max_steps
+    rollouts = RolloutSpec(*environments, system.data, table, layout, carry, *of_run)
     preflight.check_messages(table, experiment, system)
     preflight.check_executors(experiment)
     replay_bytes = preflight.replay_bytes(rollouts, experiment, system)
     return Plan(experiment, system, rollouts, shapes, replay_bytes, given, first_format)
 
 
-def _first_format(run_dir: str | None) -> int:
-    """A run keeps the networks of the format in which it began, once it has trained them."""
-    path = Path(run_dir or "").expanduser()
-    if run_dir and (saved := read_config(path)) and any(path.glob("checkpoints/[0-9]*")):
+def absolute_run(reference: str) -> str:
+    run_dir, name = split_reference(reference)
+    return str(Path(run_dir).expanduser().resolve()) + ("" if name == "latest" else f":{name}")
+
+
+def _first_format(experiment: Experiment) -> int:
+    """A run keeps the networks of the format in which its weights began, once it has any."""
+    path = Path(experiment.run_dir or "").expanduser()
+    if experiment.run_dir and (saved := read_config(path)) and any(path.glob("checkpoints/[0-9]*")):
         return int(saved["first_format"])
+    if experiment.init_from:
+        with blaming("--init_from"):
+            return saved_settings(split_reference(experiment.init_from)[0], {})["first_format"]
     return FORMAT_VERSION
 
 

@@ -1,6 +1,8 @@
 """Refuses, before anything starts, a run that could not work or would not fit."""
 
+import collections
 import dataclasses
+import itertools
 import logging
 
 import jax
@@ -72,6 +74,9 @@ def check_environment(environment: Adapter, data: DataSpec) -> None:
     try:
         for warning in environment_warnings(environment, _PROBE_SECONDS):
             _LOG.warning("%s", warning)
+        if environment.info_keys:  # Their values may be no numbers.
+            steps = random_steps(environment, 1, _PROBE_SECONDS / 2)
+            collections.deque(itertools.islice(steps, _PROBE_STEPS), 0)
         if data.team_reward and len(environment.team.spec.agents) > 1:
             _warn_of_opposed_rewards(environment)
     except EnvironmentFault as fault:

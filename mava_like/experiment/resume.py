@@ -7,21 +7,24 @@ from typing import Any
 
 from mava_like.compute.learner import from_named_arrays
 from mava_like.envs import names
+from mava_like.envs.infos import InfoKey, parse_info_keys
 from mava_like.errors import UsageError
 from mava_like.experiment.config import DERIVED, Experiment
 from mava_like.experiment.plan import Plan, as_saved
 from mava_like.graph.status import LaunchResult, NodeStatus
 from mava_like.host import references
+from mava_like.nodes.checkpointer import best_result
 from mava_like.nodes.counter import reached_limit
 from mava_like.runs import history
 from mava_like.runs.checkpoints import STATE, CheckpointFolder
-from mava_like.runs.events import TargetReached
 from mava_like.runs.folder import read_config, read_status
+from mava_like.runs.ranking import Ranking
 
 _LOG = logging.getLogger(__name__)
 
 # With another value of one of these, a return means something else.
-_EVALUATION = "system", "env", "env_kwargs", "eval_episodes", "eval_episode_steps"
+_EVALUATION = {"system", "env", "env_kwargs", "eval_episodes", "eval_episode_steps"}
+_EVALUATION |= {"eval_env_kwargs", "eval_mode", "best_by"}
 _OF_SYSTEM = "system_config."
 
 
@@ -59,15 +62,20 @@ def find_start(plan: Plan) -> Start:
     is_other_evaluation |= saved["format_version"] == 1 and names.has_training_aids(
         saved["env_kwargs"]
     )
+    is_other_evaluation |= _ranked_key(saved) != _ranked_key(config)
     best = folder.best()
-    best_return = best.info["mean_return"] if best else None
     is_same_target = not is_other_evaluation and "stop_at_return" not in changes
-    finished = _outcome(plan, counts, best_return, is_same_target)
+    finished = _outcome(plan, counts, best.info if best else None, is_same_target)
     if finished and (unused := [text for n, text in changes.items() if n not in DERIVED]):
         _LOG.warning(
             "The run takes no more steps, so it keeps its settings: %s.", "; ".join(unused)
         )
     return Start(config, counts, is_other_evaluation, finished)
+
+
+def _ranked_key(config: dict[str, Any]) -> list[InfoKey]:
+    field = Ranking(config["best_by"]).field
+    return [key for key in parse_info_keys(config["log_info"]) if field == f"info/{key.name}"]
 
 
 def _given(plan: Plan, config: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
@@ -95,17 +103,17 @@ def _check_fixed(plan: Plan, changes: dict[str, str]) -> None:
 
 
 def _outcome(
-    plan: Plan, counts: dict[str, float], best_return: float | None, is_same_target: bool
+    plan: Plan, counts: dict[str, float], best: dict[str, Any] | None, is_same_target: bool
 ) -> LaunchResult | None:
     status, target = read_status(plan.run_dir), plan.experiment.stop_at_return
-    reason = reached_limit(counts, plan.limits)
-    if is_same_target and target is not None and best_return is not None and best_return >= target:
-        reason = TargetReached(f"the evaluation return reached {target:g}")
+    reason, ranking = reached_limit(counts, plan.limits), Ranking(plan.experiment.best_by)
+    if is_same_target and best:
+        reason = ranking.reached(ranking.score_of(best), target) or reason
     if not reason or status.get("state") != "finished":
         return None
     nodes = {node["name"]: NodeStatus(node["name"], None, None, 0, {}) for node in status["nodes"]}
     nodes["counter"] = NodeStatus("counter", None, None, 0, {"counts": status["counts"]})
-    results = {} if best_return is None else {"checkpointer": {"best_return": best_return}}
+    results = {"checkpointer": best_result(best)} if best else {}
     return LaunchResult("finished", reason, plan.experiment.launcher, 0.0, nodes, results)
 
 

@@ -11,6 +11,7 @@ from mava_like.experiment.advice import advice_by_node
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.plan import Plan, make_plan, name_of
 from mava_like.experiment.resume import find_start
+from mava_like.experiment.warm_start import warm_start
 from mava_like.graph.program import ByLauncher, Program
 from mava_like.graph.status import LaunchResult
 from mava_like.host.console import show_log_messages
@@ -28,10 +29,12 @@ from mava_like.nodes.variables import VariableClient, VariableSource
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay, reverb_store
 from mava_like.rollout.spec import derive_seed
+from mava_like.runs.arrays import Arrays
 from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.events import RunStarted
 from mava_like.runs.folder import RunFolder
 from mava_like.runs.progress import Progress, show_already_finished
+from mava_like.runs.ranking import Ranking
 from mava_like.runs.sinks import find_sink
 
 
@@ -56,7 +59,7 @@ def build_program(experiment: Experiment) -> Program:
         log_dir=plan.run_dir / "logs",
     )
     _add_services(program, plan, int(counts.get("trainer_steps", 0)))
-    _add_workers(program, plan, _add_policy(program, plan))
+    _add_workers(program, plan, _add_policy(program, plan), {} if counts else warm_start(plan))
     started = RunStarted(
         program.name,
         settings.num_executors or 0,
@@ -65,6 +68,7 @@ def build_program(experiment: Experiment) -> Program:
         counts.get("executor_steps"),
         settings.max_steps,
         settings.max_seconds,
+        Ranking(settings.best_by).field,
     )
     counts = dict.fromkeys(COUNT_NAMES, 0) | counts
     if start.finished:
@@ -97,6 +101,8 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
         keep=settings.keep_checkpoints,
         replay=replay if settings.checkpoint_replay else None,
         item_bytes=plan.table.item_bytes,
+        snapshot_interval=settings.snapshot_interval,
+        best_by=settings.best_by,
     )
     # These hold state that the others rely on, so all go back to the last checkpoint together.
     for name in program.nodes:
@@ -123,7 +129,9 @@ def _add_policy(program: Program, plan: Plan) -> Callable[[], PolicyClient]:
     return functools.partial(CentralPolicy, inference)
 
 
-def _add_workers(program: Program, plan: Plan, make_policy: Callable[[], PolicyClient]) -> None:
+def _add_workers(
+    program: Program, plan: Plan, make_policy: Callable[[], PolicyClient], first_arrays: Arrays
+) -> None:
     settings = plan.experiment
     services = {name: program.handle(name) for name in program.nodes}
 
@@ -134,7 +142,7 @@ def _add_workers(program: Program, plan: Plan, make_policy: Callable[[], PolicyC
         program.add(name, node, *args, **{field.name: known[field.name] for field in fields})
 
     both = plan.system, plan.rollouts
-    own: dict[str, Any] = {"num_envs": settings.envs_per_executor}
+    own: dict[str, Any] = {"num_envs": settings.envs_per_executor, "warm_start": first_arrays}
     trainer = CompiledTrainer if plan.is_compiled_loop else Trainer
     add("trainer", trainer, *both, services=services, num_devices=settings.trainer_devices, **own)
     episodes, steps = settings.eval_episodes, settings.eval_episode_steps

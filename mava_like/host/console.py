@@ -13,6 +13,13 @@ def show(text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
 
 
+def figure(value: float, decimals: int = 1) -> str:
+    """Spells a score with at least three significant digits."""
+    if 0 < abs(value) < 0.1:
+        return f"{value:#.3g}"
+    return f"{value:.{max(decimals, 3 if abs(value) < 1 else 2 if abs(value) < 10 else 1)}f}"
+
+
 def drop_unwritten() -> None:
     """For the end of a command, whose exit status Python would otherwise turn into 120."""
     try:

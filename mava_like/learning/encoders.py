@@ -1,32 +1,133 @@
 """The step that every network begins with: from features to an embedding."""
 
+import contextlib
+import contextvars
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import haiku as hk
 import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Array, GroupSpec, TeamSpec
+from mava_like.batch import Array, GroupSpec, Nest, Part, TeamSpec
+from mava_like.learning.built_in_encoders import attention, cnn, impala
+from mava_like.learning.convolutions import with_fast_gradients
 from mava_like.learning.images import encode_images
+
+BY_NAME = {"cnn": cnn, "impala": impala, "attention": attention}
+ON_FEATURES = "auto", "none"  # These need nothing of an observation's structure.
+SCOPE = "encoder"  # It ends the name under which the other encoders keep their weights.
+
+_USES = contextvars.ContextVar[set[str]]("mava_like_encoder_uses")
 
 
 def encode(features: Array, group: GroupSpec, since_format: int = 1, name: str = "image") -> Array:
-    """Encodes `[..., D]` features. Columns past the observation, such as an agent's id, pass through.
+    """Applies `--encoder` to `[..., D]` features, inside a function that Haiku transforms.
+
+    Columns past the observation, such as an agent's id, pass through.
 
     Args:
         since_format: In a run that began before it, this network takes pixels as a vector.
         name: Keeps apart the weights of several encoders in one network.
     """
-    return encode_images(features, group.images if group.first_format >= since_format else (), name)
+    _USES.get(set()).add("encoder")
+    if group.encoder in ON_FEATURES:
+        has_layers = group.encoder == "auto" and group.first_format >= since_format
+        return encode_images(features, group.images if has_layers else (), name)
+    embedding = _apply(group.encoder, features, group.parts, name)
+    return jnp.concatenate([embedding, features[..., group.feature_size :]], axis=-1)
 
 
 def encode_state(state: Array, spec: TeamSpec) -> Array:
-    """Encodes what `teams.global_state` gives. An empty state stays empty."""
-    if spec.state_size or not spec.has_images or not state.shape[-1]:
-        return encode_images(state, spec.state_images if state.shape[-1] else (), "state_image")
+    """Applies `--state_encoder` to the global state, or to all observations side by side."""
+    if not state.shape[-1]:
+        return state
+    _USES.get(set()).add("state_encoder")
+    chosen = spec.state_encoder
+    if chosen == "none":
+        return state
+    if spec.state_size and chosen == "auto":
+        return encode_images(state, spec.state_images, "state_image")
+    if spec.state_size or chosen not in ("auto", "cnn", "impala"):
+        return _apply(chosen, state, state_parts(spec), "state_image")
+    if chosen == "auto" and all(g.encoder == "auto" and not g.images for g in spec.groups.values()):
+        return state
+    return _encode_each_agent(state, spec)
+
+
+def state_parts(spec: TeamSpec) -> Nest:
+    """Without a state of its own, an environment's is a dict of its agents' observations."""
+    if spec.state_size:
+        return spec.state_parts
+    parts, begin = {}, 0
+    for name, group in spec.groups.items():
+        if spec.state_encoder == "attention":  # The agents are its entities.
+            parts[name] = Part(begin, (group.size, group.feature_size))
+        else:
+            for index, agent in enumerate(group.agents):
+                parts[agent] = _shifted(group.parts, begin + index * group.feature_size)
+        begin += group.size * group.feature_size
+    return parts
+
+
+def map_parts(function: Callable[[Part], Any], parts: Nest) -> Nest:
+    """Unlike JAX's and dm-tree's maps, it keeps the order of a dict whose keys may not sort."""
+    if isinstance(parts, dict):
+        return {key: map_parts(function, part) for key, part in parts.items()}
+    if isinstance(parts, tuple):
+        return tuple(map_parts(function, part) for part in parts)
+    return function(parts)
+
+
+def as_function(encoder: Any) -> Callable[[Nest], Array]:
+    if isinstance(encoder, type):  # Such as a subclass of `hk.Module`.
+        return lambda observation: encoder()(observation)
+    return BY_NAME[encoder] if isinstance(encoder, str) else encoder
+
+
+@contextlib.contextmanager
+def recording_uses() -> Iterator[set[str]]:
+    """Collects the names of the settings that the networks traced meanwhile make use of."""
+    token = _USES.set(set())
+    try:
+        yield _USES.get()
+    finally:
+        _USES.reset(token)
+
+
+def _apply(encoder: Any, features: Array, parts: Nest, name: str) -> Array:
+    leading = features.shape[:-1]
+    rows = features.reshape(math.prod(leading), features.shape[-1])
+
+    def cut(part: Part) -> Array:
+        values = rows[:, part.begin : part.begin + math.prod(part.shape)]
+        if not part.frames_are_channels:
+            return values.reshape(len(rows), *part.shape)
+        frames, height, width, channels = part.shape
+        return jnp.moveaxis(values.reshape(-1, height, width, frames, channels), 3, 1)
+
+    with (
+        hk.name_scope(name.removesuffix("image") + SCOPE),
+        hk.intercept_methods(with_fast_gradients),
+    ):
+        embedding = as_function(encoder)(map_parts(cut, parts))
+    return embedding.astype(jnp.float32).reshape(*leading, embedding.shape[-1])
+
+
+def _encode_each_agent(state: Array, spec: TeamSpec) -> Array:
     ends = np.cumsum([group.size * group.feature_size for group in spec.groups.values()])
     embeddings, leading = [], state.shape[:-1]
-    for index, (group, joint) in enumerate(
-        zip(spec.groups.values(), jnp.split(state, ends[:-1], -1), strict=True)
-    ):
+    by_group = zip(spec.groups.values(), jnp.split(state, ends[:-1], -1), strict=True)
+    for index, (group, joint) in enumerate(by_group):
+        if spec.state_encoder != "auto":
+            group = dataclasses.replace(group, encoder=spec.state_encoder)
         features = joint.reshape(*leading, group.size, group.feature_size)
         embedding = encode(features, group, since_format=2, name=f"state_{index}_image")
         embeddings.append(embedding.reshape(*leading, -1))
     return jnp.concatenate(embeddings, axis=-1)
+
+
+def _shifted(parts: Nest, offset: int) -> Nest:
+    return map_parts(lambda part: dataclasses.replace(part, begin=part.begin + offset), parts)

@@ -1,9 +1,7 @@
 """The convolutional encoder of Sample Factory (Petrenko et al. 2020)."""
 
 import functools
-import itertools
 import math
-from typing import Any
 
 import haiku as hk
 import jax
@@ -11,6 +9,7 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Image, Nest
 from mava_like.learning import tracing
+from mava_like.learning.convolutions import input_gradient, kernel_gradient, plain_convolution
 
 # Channels, kernel size and stride.
 _LAYERS = (32, 8, 4), (64, 4, 2), (128, 3, 2)
@@ -51,7 +50,7 @@ def activations(layers: Nest, hidden: Array) -> list[Array]:
     """Returns each layer's output for `[B, height, width, channels]` images."""
     outputs = []
     for (weights, bias), (_, _, stride) in zip(layers, _LAYERS, strict=False):
-        hidden = bias + _convolve(hidden, weights, stride)
+        hidden = bias + plain_convolution(hidden, weights, stride)
         hidden = jnp.where(hidden > 0, hidden, jnp.exp(jnp.minimum(hidden, 0)) - 1)  # ELU
         outputs.append(hidden)
     return outputs
@@ -59,11 +58,7 @@ def activations(layers: Nest, hidden: Array) -> list[Array]:
 
 @jax.custom_vjp
 def encode_in_chunks(layers: Nest, chunks: Array) -> Array:
-    """The last of `activations`, for a CPU. No gradient reaches the pixels.
-
-    Inside a loop, XLA computes a convolution's gradient some thirty times more slowly than it can.
-    So the gradient is written here with operations that are fast anywhere.
-    """
+    """The last of `activations`, for a CPU. No gradient reaches the pixels."""
     return jax.lax.map(lambda chunk: activations(layers, chunk)[-1], chunks)
 
 
@@ -83,9 +78,9 @@ def _backward(kept: Nest, cotangents: Array) -> tuple[Nest, None]:
             cotangent = cotangent * (jnp.minimum(values[index + 1], 0) + 1)  # ELU's slope.
             rows = cotangent.reshape(-1, cotangent.shape[-1])
             for_bias = jnp.ones(len(rows)) @ rows  # XLA's own sum over rows is far slower.
-            gradients.insert(0, (_kernel_gradient(inputs, cotangent, size, stride), for_bias))
+            gradients.insert(0, (kernel_gradient(inputs, cotangent, size, stride), for_bias))
             if index:
-                cotangent = _input_gradient(inputs, cotangent, weights, stride)
+                cotangent = input_gradient(inputs, cotangent, weights, stride)
         return jax.tree.map(jnp.add, total, gradients), None
 
     zeros = jax.tree.map(jnp.zeros_like, layers)
@@ -93,38 +88,3 @@ def _backward(kept: Nest, cotangents: Array) -> tuple[Nest, None]:
 
 
 encode_in_chunks.defvjp(_forward, _backward)
-
-
-def _convolve(images: Array, kernel: Array, stride: int = 1, **options: Any) -> Array:
-    order = "NHWC", "HWIO", "NHWC"
-    options = {"padding": "VALID", "dimension_numbers": order, **options}
-    return jax.lax.conv_general_dilated(images, kernel, (stride, stride), **options)
-
-
-def _kernel_gradient(inputs: Array, cotangent: Array, size: int, stride: int) -> Array:
-    """Images take the place of channels, and the cotangent that of a spread-out kernel."""
-    rows, columns = ((side - 1) * stride + size for side in cotangent.shape[1:3])
-    count, channels = len(inputs), inputs.shape[-1]
-    # With its channels side by side in each row, the input needs only a plain matrix transpose.
-    wide = inputs[:, :rows, :columns].reshape(count, -1).T.reshape(1, rows, -1, count)
-    # Without the barrier, XLA would merge the transposes into a convolution of the slow kind.
-    images, kernel = jax.lax.optimization_barrier((wide, cotangent.transpose(1, 2, 0, 3)))
-    gradient = _convolve(images, kernel, rhs_dilation=(stride, stride * channels))
-    return gradient.reshape(size, size, channels, -1)
-
-
-def _input_gradient(inputs: Array, cotangent: Array, weights: Array, stride: int) -> Array:
-    """Finds each patch's gradient, and adds up their overlaps in cells of `stride` by `stride`."""
-    size, _, channels, width = weights.shape
-    count, rows, columns, _ = cotangent.shape
-    patches = cotangent.reshape(-1, width) @ weights.reshape(-1, width).T
-    patches = patches.reshape(count, rows, columns, size, size * channels)
-    tall, wide = (-(-side // stride) for side in inputs.shape[1:3])
-    cells = jnp.zeros((count, tall, stride, wide, stride * channels))
-    for top, left in itertools.product(range(0, size, stride), repeat=2):
-        part = patches[..., top : top + stride, left * channels : (left + stride) * channels]
-        part, before = part.swapaxes(2, 3), (0, top // stride, 0, left // stride, 0)
-        sizes = zip(before, part.shape, cells.shape, strict=True)
-        cells += jnp.pad(part, [(first, whole - own - first) for first, own, whole in sizes])
-    pixels = cells.reshape(count, tall * stride, wide * stride, channels)
-    return pixels[:, : inputs.shape[1], : inputs.shape[2]]

@@ -23,7 +23,7 @@ MAX_COUNT = 2**31 - 1  # JAX counts in 32 bits.
 class ReplayConfig:
     """The settings of every system that learns from replay."""
 
-    learning_rate: float = setting(1e-3, "Adam's step size.", above=0)
+    learning_rate: float = setting(1e-3, "Adam's step size, or a schedule: linear:3e-4:0.", above=0)
     discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
     n_step: int = setting(3, "Rewards in a target before it bootstraps.", minimum=1, maximum=1024)
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)

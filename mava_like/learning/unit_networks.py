@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
+from mava_like.learning.encoders import SCOPE
 from mava_like.learning.networks import as_matrix
 
 _MOMENTUM = 0.01
@@ -68,4 +69,5 @@ def to_unit_norm(weights: Nest) -> Nest:
         factor = jax.lax.rsqrt(sum(jnp.mean(x**2) for x in layer.values()) + 1e-8)
         return {name: x * factor for name, x in layer.items()}
 
-    return {name: project(layer) for name, layer in weights.items()}
+    # An encoder that the user chose has layers of any kind, which this could break.
+    return {name: x if SCOPE in name else project(x) for name, x in weights.items()}

@@ -2,9 +2,9 @@
 
 import dataclasses
 import logging
-import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from mava_like.errors import FatalError
 from mava_like.graph import runtime
@@ -18,7 +18,9 @@ from mava_like.runs.checkpoints import (
     STATE,
     Checkpoint,
     CheckpointFolder,
+    next_multiple,
 )
+from mava_like.runs.ranking import Ranking
 
 _LOG = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class Checkpointer:
     keep: int
     replay: ReplayHandle | None = None  # Given only when replay is to be saved too.
     item_bytes: int = 1
+    snapshot_interval: int | None = None
+    best_by: str = "mean_return"
 
     def __post_init__(self) -> None:
         self._folder = CheckpointFolder(self.directory)
@@ -48,10 +52,12 @@ class Checkpointer:
         self._restored = self._folder.latest()
         self._folder.set_aside_after(self._restored)
         best = self._folder.best()
-        self._best_return = best.info["mean_return"] if best else -math.inf
+        self._ranking, self._best = Ranking(self.best_by), best.info if best else None
         self._best_has_failed = False
         info = self._restored.info if self._restored else {}
         self._saved_work = _work(info["counts"]) if info else None
+        steps = info["counts"]["executor_steps"] if info else 0
+        self._next_snapshot = next_multiple(steps, self.snapshot_interval)
         self.metrics.rewind(info.get("metrics_bytes", 0), info.get("seconds", 0.0))
         if self._restored:
             if self.replay:
@@ -81,12 +87,27 @@ class Checkpointer:
         """Holds the trainer's final state until `close`, when the counts are final too."""
         self._last = state, policy, trainer_steps
 
-    def offer_best(self, policy: Arrays, counts: Counts, mean_return: float) -> None:
-        if mean_return < self._best_return:
+    def keep_snapshot(self, policy: Arrays, counts: Counts) -> None:
+        """Keeps the policy for good, for each multiple of the interval that these counts passed."""
+        while (step := self._next_snapshot) <= counts["executor_steps"]:
+            self._next_snapshot = next_multiple(step, self.snapshot_interval)
+            try:
+                self._folder.write_snapshot(int(step), policy, {"counts": dict(counts)})
+            except OSError as error:
+                _LOG.warning("Could not write the snapshot of step %d: %s", step, error)
+
+    def offer_best(
+        self, policy: Arrays, counts: Counts, mean_return: float, score: float | None = None
+    ) -> None:
+        """`score` is the field of `best_by`, if that is not the return."""
+        info: dict[str, Any] = {"counts": dict(counts), "mean_return": mean_return}
+        info |= {} if score is None else {"score": score}
+        merit, score_of = self._ranking.merit, self._ranking.score_of
+        if self._best and merit(score_of(info)) < merit(score_of(self._best)):
             return
         try:
-            self._folder.write_best(policy, {"counts": dict(counts), "mean_return": mean_return})
-            self._best_return, self._best_has_failed = mean_return, False
+            self._folder.write_best(policy, info)
+            self._best, self._best_has_failed = info, False
         except OSError as error:
             if not self._best_has_failed:  # Evaluations can come many times a second.
                 _LOG.warning("Could not write the best checkpoint: %s", error)
@@ -98,12 +119,13 @@ class Checkpointer:
                 self._write(*self._last)
         except OSError as error:
             raise FatalError(f"Could not write the last checkpoint: {error}") from error
-        return {"best_return": self._best_return} if math.isfinite(self._best_return) else None
+        return best_result(self._best) if self._best else None
 
     def _write(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
         # The metrics come first, so that no record before this point has higher counts.
         metrics_bytes, seconds = self.metrics.position()
         counts = {**self.counter.get_counts(), "trainer_steps": trainer_steps}
+        self.keep_snapshot(policy, counts)  # After a resume, these steps would not come again.
         if _work(counts) == self._saved_work:
             return
         info = {"counts": counts, "metrics_bytes": metrics_bytes, "seconds": seconds}
@@ -132,6 +154,13 @@ class Checkpointer:
                 _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
                 return
             replay.restore(**arrays)
+
+
+def best_result(info: dict[str, Any]) -> dict[str, float]:
+    """What a launch's result says of the best checkpoint."""
+    return {"best_return": info["mean_return"]} | (
+        {"best_score": info["score"]} if "score" in info else {}
+    )
 
 
 def _work(counts: Counts) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from mava_like.compute.loop import MAX_SAMPLES, CompiledLoop, Orders, Progress, 
 from mava_like.errors import UsageError
 from mava_like.graph import runtime
 from mava_like.nodes.counter import rest_at_limit
-from mava_like.nodes.executor import return_record
+from mava_like.nodes.executor import executor_record
 from mava_like.nodes.training_node import TrainingNode
 from mava_like.rollout.query import Counts
 
@@ -62,7 +62,8 @@ class CompiledTrainer(TrainingNode):
     def _start_loop(self) -> CompiledLoop:
         sizes = self.num_envs, self.executor_log_interval
         loop = CompiledLoop(self.system, self.spec, self._learner, *sizes)
-        loop.start(self.spec.node_seed(self._counts["executor_steps"]))
+        steps = self._counts["executor_steps"]
+        loop.start(self.spec.node_seed(steps), steps)
         if self.checkpoint_replay and (saved := self.checkpointer.restored_device_replay()):
             try:
                 loop.restore_replay(saved)
@@ -81,7 +82,7 @@ class CompiledTrainer(TrainingNode):
         samples = min(max(_ROUND_WORK // max(weights * rows, 1), 1), MAX_SAMPLES)
         samples = min(samples, left("trainer_steps") / data.updates_per_call)
         limits = Progress(left("executor_steps"), left("executor_episodes"), samples)
-        due = self._schedule.next_step() - counts["executor_steps"]
+        due = min(self._schedule.next_step(), self._next_snapshot) - counts["executor_steps"]
         return counts, loop.orders(counts, limits, due), Progress()
 
     def _write_records(self, start: Counts, report: Report) -> None:
@@ -94,10 +95,8 @@ class CompiledTrainer(TrainingNode):
 
         records: list[Any] = []
         for progress, totals in report.returns:
-            counts, episodes = counts_at(progress), int(totals.episodes)
-            values = return_record(
-                self.system.spec.agents, totals.returns / episodes, episodes, 0, 0
-            )
+            counts = counts_at(progress)
+            values = executor_record(self.spec.environment, totals.scores, counts, 0, 0)
             records.append(("executor", counts, int(counts["trainer_steps"]), values))
         for update in report.updates:
             records += self._records(counts_at(update.progress), update.metrics, update.lag)
@@ -110,7 +109,7 @@ class CompiledTrainer(TrainingNode):
                 values |= {"batch_wait_share": 0.0} if source == "trainer" else {}
             self.metrics.write_many(records)
 
-    def _snapshot(self) -> Any:
+    def _to_save(self) -> Any:
         if self.checkpoint_replay and self._loop:
             self.checkpointer.hold_device_replay(self._loop.export_replay())
-        return super()._snapshot()
+        return super()._to_save()

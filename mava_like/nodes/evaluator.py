@@ -5,7 +5,6 @@ from typing import Any
 
 from mava_like.compute.evaluation import Evaluation, open_evaluation
 from mava_like.compute.learner import named_arrays
-from mava_like.envs.step import return_fields
 from mava_like.graph import runtime
 from mava_like.nodes import interfaces
 from mava_like.nodes.counter import CounterClient
@@ -13,13 +12,13 @@ from mava_like.nodes.evaluation_schedule import EvaluationSchedule
 from mava_like.nodes.time_shares import TimeShares
 from mava_like.nodes.variables import Variable
 from mava_like.rollout.spec import RolloutSpec
-from mava_like.runs.events import TargetReached
+from mava_like.runs.ranking import Ranking
 from mava_like.system import System
 
 
 @dataclasses.dataclass(eq=False)
 class Evaluator:
-    """Plays published weights without exploration, records their score, and offers them as the best."""
+    """Plays published weights, records their score, and offers them as the best."""
 
     system: System
     spec: RolloutSpec
@@ -31,13 +30,16 @@ class Evaluator:
     max_episode_steps: int
     eval_interval: int | None
     stop_at_return: float | None
+    best_by: str = "mean_return"
+    eval_mode: str = "greedy"
 
     def __post_init__(self) -> None:
         services = self.variable_source, self.counter, self.metrics
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
         self._counter_client = CounterClient(self.counter)
-        sizes = self.episodes, self.max_episode_steps
-        self._loop = open_evaluation(self.system, self.spec.eval_environment, *sizes)
+        how = self.episodes, self.max_episode_steps, self.eval_mode
+        self._loop = open_evaluation(self.system, self.spec.eval_environment, *how)
+        self._ranking = Ranking(self.best_by)
         self._scored: tuple[int, Evaluation] | None = None
         self._time_shares = TimeShares()
 
@@ -56,18 +58,11 @@ class Evaluator:
         """Plays the policy, unless it was the last one played, and writes a record for each label."""
         if self._scored is None or self._scored[0] != policy.version:
             self._scored = policy.version, self._play(policy)
-        result = self._scored[1]
-        values = {
-            "mean_return": result.mean_return,
-            "std_return": result.std_return,
-            "episodes": result.episodes,
-            **return_fields(result.agent_returns.items()),
-            **self._time_shares.since_last(),
-        }
+        values = self._scored[1].metrics | self._time_shares.since_last()
         for label in labels:
             self.metrics.write("evaluator", policy.counts, policy.version, values | label)
-        if (target := self.stop_at_return) is not None and result.mean_return >= target:
-            runtime.stop_program(TargetReached(f"the evaluation return reached {target:g}"))
+        if reason := self._ranking.reached(values.get(self._ranking.field), self.stop_at_return):
+            runtime.stop_program(reason)
 
     def _play(self, policy: Variable) -> Evaluation:
         runtime.show_status(policy_version=policy.version)
@@ -75,5 +70,9 @@ class Evaluator:
         result = self._loop.play(policy.value, policy.counts, self.episodes, seed)
         self._schedule.note_played(policy, result.steps)
         self._counter_client.add(evaluator_steps=result.steps, evaluator_episodes=result.episodes)
-        self.checkpointer.offer_best(named_arrays(policy.value), policy.counts, result.mean_return)
+        offer = named_arrays(policy.value), policy.counts, result.mean_return
+        if self._ranking == Ranking():
+            self.checkpointer.offer_best(*offer)
+        elif self._ranking.field in result.metrics:
+            self.checkpointer.offer_best(*offer, result.metrics[self._ranking.field])
         return result

@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
 import numpy as np
 
-from mava_like.envs.step import return_fields
+from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.counter import CounterClient, rest_at_limit
 from mava_like.nodes.interfaces import CounterHandle, InferenceHandle, MetricsHandle, ReplayHandle
 from mava_like.nodes.time_shares import TimeShares
 from mava_like.rollout.env_loop import EnvLoop
-from mava_like.rollout.query import Decision, Query, pack_context
+from mava_like.rollout.query import Counts, Decision, Query, pack_context
 from mava_like.rollout.spec import RolloutSpec
 
 # Waits for a decision, and returns it with the version of the weights that made it.
@@ -72,7 +74,7 @@ class Executor:
         self._block_calls = self.spec.block_length(sum(loop.num_envs for loop in self._loops))
         self._version = 0
         self._time_shares = TimeShares()
-        self._unlogged_returns, self._unlogged_episodes = np.zeros(1), 0
+        self._unlogged = self.spec.environment.scoring.no_episodes()
         self._counts: dict[str, float] = {}
         self._insertion: Future[None] | None = None
 
@@ -84,14 +86,12 @@ class Executor:
             runtime.wait_until(self.replay.wants_rollouts)
             self._policy.catch_up()
         self._play(self._block_calls)
-        blocks, steps, episodes, returns = zip(*(loop.flush() for loop in self._loops), strict=True)
-        self._unlogged_returns = self._unlogged_returns + sum(returns)
-        self._unlogged_episodes += sum(episodes)
+        blocks, steps, scores = zip(*(loop.flush() for loop in self._loops), strict=True)
+        ended = functools.reduce(ScoreSums.plus, scores)
+        self._unlogged = self._unlogged.plus(ended)
         self._finish_insertion()
         # Counted first, so that weights trained on these steps never carry a lower count.
-        self._counts = self._counter_client.add(
-            executor_steps=sum(steps), executor_episodes=sum(episodes)
-        )
+        self._count(executor_steps=sum(steps), executor_episodes=int(ended.episodes))
         self._log(sum(steps))
         items = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
         if self._on_policy:  # Whether another rollout is wanted depends on this one.
@@ -104,6 +104,11 @@ class Executor:
             self._finish_insertion()
         for loop in self._loops:
             loop.close()
+
+    def _count(self, **amounts: float) -> None:
+        self._counts = self._counter_client.add(**amounts)
+        if curriculum := self.spec.environment.curriculum:
+            curriculum.steps = self._counts["executor_steps"]
 
     def _make_loops(self) -> list[Any]:
         size = self.num_envs // self.num_splits
@@ -127,7 +132,7 @@ class Executor:
 
     def _begin(self) -> None:
         self._policy.catch_up()  # Weights come after a restore, so the counts are there too.
-        self._counts = self._counter_client.add()
+        self._count()
         for number, loop in enumerate(self._loops):
             loop.reset(self.spec.node_seed(self._counts["executor_steps"], number))
         if self.spec.data.max_policy_lag:
@@ -151,27 +156,18 @@ class Executor:
         """The executor whose block passes a multiple writes, so more executors log no more."""
         if self._counts["executor_steps"] % self.log_interval >= steps:
             return
-        if episodes := self._unlogged_episodes:
-            agents, lag = (
-                self.spec.environment.team.spec.agents,
-                self._counts["trainer_steps"] - self._version,
-            )
-            values = return_record(
-                agents, self._unlogged_returns / episodes, episodes, lag, self.index
-            )
+        if self._unlogged.episodes:
+            environment, lag = self.spec.environment, self._counts["trainer_steps"] - self._version
+            values = executor_record(environment, self._unlogged, self._counts, lag, self.index)
             values |= self._time_shares.since_last()
             self.metrics.write("executor", self._counts, self._version, values)
-            self._unlogged_returns, self._unlogged_episodes = np.zeros(1), 0
+            self._unlogged = environment.scoring.no_episodes()
 
 
-def return_record(
-    agents: Sequence[str], mean_returns: np.ndarray, episodes: int, lag: float, executor: int
+def executor_record(
+    environment: Adapter, scores: ScoreSums, counts: Counts, lag: float, executor: int
 ) -> dict[str, Any]:
-    """The fields of an executor's record, given each agent's mean return."""
-    return {
-        "mean_return": float(np.mean(mean_returns)),
-        "episodes": episodes,
-        "policy_lag": max(lag, 0),
-        **return_fields(zip(agents, mean_returns, strict=True)),
-        "executor": executor,
-    }
+    values = environment.scoring.record(scores) | {"policy_lag": max(lag, 0), "executor": executor}
+    if curriculum := environment.curriculum:
+        values |= {f"env/{n}": x for n, x in curriculum.at(counts["executor_steps"], np).items()}
+    return values

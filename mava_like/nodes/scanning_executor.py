@@ -9,6 +9,7 @@ import numpy as np
 
 from mava_like.compute.compilation import compiled
 from mava_like.compute.scan import Collector
+from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.executor import Executor
 from mava_like.nodes.inference import LocalPolicy
@@ -21,7 +22,7 @@ class _ScannedLoop:
     """Takes the place of an `EnvLoop`. The same writer cuts its rows into sequences."""
 
     def __init__(self, system: System, spec: RolloutSpec, num_envs: int) -> None:
-        self.num_envs = num_envs
+        self.num_envs, self._curriculum = num_envs, spec.environment.curriculum
         collector = Collector(system, spec, num_envs, spec.block_length(num_envs))
         self._start, self._block = (
             compiled(collector.start, "once"),
@@ -30,7 +31,8 @@ class _ScannedLoop:
         self._writer = spec.make_writer(collector.num_streams)
 
     def reset(self, seed: int) -> None:
-        self._state = self._start(np.uint32(seed))
+        run_steps = self._curriculum.steps if self._curriculum else 0
+        self._state = self._start(np.uint32(seed), np.float32(run_steps))
 
     def play(self, params: Any, context: np.ndarray, version: int) -> None:
         self._state, *outputs = self._block(self._state, params, context, np.int32(version))
@@ -40,9 +42,8 @@ class _ScannedLoop:
         for row in zip(*leaves, strict=True):
             self._writer.add(*jax.tree.unflatten(structure, row))
 
-    def flush(self) -> tuple[np.ndarray, int, int, np.ndarray]:
-        steps, episodes, returns, _ = self._totals
-        return self._writer.flush(self._upcoming), int(steps), int(episodes), returns
+    def flush(self) -> tuple[np.ndarray, int, ScoreSums]:
+        return self._writer.flush(self._upcoming), int(self._totals.steps), self._totals.scores
 
     def close(self) -> None:
         """It holds nothing."""

@@ -17,6 +17,7 @@ from mava_like.nodes.counter import rest_at_limit
 from mava_like.nodes.interfaces import ReplayHandle
 from mava_like.nodes.training_node import TrainingNode
 from mava_like.replay.table import Sample
+from mava_like.settings import schedules_in
 
 
 class _Staged(NamedTuple):
@@ -47,6 +48,8 @@ class Trainer(TrainingNode):
         staged = runtime.wait_until(self._take_batches)
         self._batch_wait += min(time.monotonic() - asked, staged.fetch_seconds)
         self._prefetch = runtime.current().submit(self._stage_batches)
+        if schedules_in(self.system.config):  # They follow the steps that made this batch too.
+            self._counts = self._counter_client.add()
         began, steps_before = time.monotonic(), int(self._counts["trainer_steps"])
         metrics, priorities = self._learner.update(staged.batches, self._counts)
         self._counts = self._counter_client.add(

@@ -20,6 +20,8 @@ from mava_like.nodes.time_shares import TimeShares
 from mava_like.nodes.variables import Variable
 from mava_like.rollout.query import Counts
 from mava_like.rollout.spec import RolloutSpec, derive_seed
+from mava_like.runs.arrays import Arrays
+from mava_like.runs.checkpoints import next_multiple
 from mava_like.system import System
 
 
@@ -39,6 +41,8 @@ class TrainingNode:
     eval_interval: int | None
     checkpoint_seconds: float
     limits: dict[str, float]
+    snapshot_interval: int | None
+    warm_start: Arrays
 
     def __post_init__(self) -> None:
         # A large checkpoint takes as long as it takes. The checkpointer is watched for stalls.
@@ -46,28 +50,33 @@ class TrainingNode:
         services = self.variable_source, self.counter, self.metrics
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
         self._counter_client = CounterClient(self.counter)
-        self._learner = Learner(self.system, derive_seed(self.spec.seed), self.num_devices)
+        seed = derive_seed(self.spec.seed)
+        self._learner = Learner(self.system, seed, self.num_devices, self.spec.max_steps)
         runtime.show_status(device=node_devices()[0].device_kind)
-        self._learner.initialize(self.checkpointer.restored_state())
+        self._learner.initialize(self.checkpointer.restored_state(), self.warm_start)
         self._counts = self._counter_client.add()
+        self._next_snapshot = next_multiple(self._counts["executor_steps"], self.snapshot_interval)
         self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
         self._time_shares = TimeShares(self.services)
         self._publish()
 
     def close(self) -> None:
-        self.checkpointer.keep_for_last(*self._snapshot())
+        self.checkpointer.keep_for_last(*self._to_save())
         self._counts = self._counter_client.add()
         self._publish()
 
     def _save_if_due(self) -> None:
         if time.monotonic() >= self._next_checkpoint:
-            self.checkpointer.save(*self._snapshot())
+            self.checkpointer.save(*self._to_save())
             self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
 
     def _publish(self) -> bool:
         policy, version = self._learner.policy(), int(self._counts["trainer_steps"])
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             require_finite(named_arrays(policy), "The policy's")
+        if (steps := self._counts["executor_steps"]) >= self._next_snapshot:
+            self.checkpointer.keep_snapshot(named_arrays(policy), self._counts)
+            self._next_snapshot = next_multiple(steps, self.snapshot_interval)
         due = self._schedule.steps_reached(self._counts)
         runtime.show_status(policy_version=version)
         return self.variable_source.publish(Variable(policy, version, self._counts), due)
@@ -82,7 +91,7 @@ class TrainingNode:
                 values["policy_lag"] = float(lag) + offset
                 yield "trainer", {**before, "trainer_steps": step}, step, values
 
-    def _snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], int]:
+    def _to_save(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], int]:
         state = named_arrays(jax.device_get(self._learner.state))
         require_finite(state, "The learner's")
         return state, named_arrays(self._learner.policy()), int(self._counts["trainer_steps"])

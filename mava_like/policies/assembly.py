@@ -2,13 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from mava_like import settings
-from mava_like.batch import FORMAT_VERSION
+from mava_like.batch import FORMAT_VERSION, TeamSpec
 from mava_like.envs import names
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.infos import parse_info_keys
+from mava_like.errors import UsageError
+from mava_like.policies.encoder_choice import with_encoders
 from mava_like.runs.saved_values import require_whole
 from mava_like.system import System
 from mava_like.systems import build_system, find_system
@@ -27,17 +30,25 @@ class PolicySettings:
     seed: int
     eval_episode_steps: int = 30_000
     first_format: int = FORMAT_VERSION  # No setting: the run folder has it.
+    encoder: Any = "auto"
+    state_encoder: Any = "auto"
+    log_info: tuple[str, ...] = ()
+    eval_env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    eval_mode: Literal["greedy", "sample"] = "greedy"
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "PolicySettings":
         return settings.build(cls, {n: v for n, v in values.items() if n in cls.__annotations__})
 
     def for_evaluation(self) -> "PolicySettings":
-        return dataclasses.replace(self, env_kwargs=names.for_evaluation(self.env_kwargs))
+        require_whole(self.eval_env_kwargs, "eval_env_kwargs")
+        kwargs = names.for_evaluation(self.env_kwargs) | self.eval_env_kwargs
+        return dataclasses.replace(self, env_kwargs=kwargs)
 
     def open_environment(self) -> Adapter:
-        sharing = self.agent_net_keys, self.shared_weights
-        return open_environment(self.env, self.env_kwargs, *sharing, self.first_format)
+        sharing, keys = (self.agent_net_keys, self.shared_weights), parse_info_keys(self.log_info)
+        environment = open_environment(self.env, self.env_kwargs, *sharing, self.first_format)
+        return dataclasses.replace(environment, info_keys=keys)
 
     def assemble(self) -> tuple[System, Adapter]:
         system_class = find_system(self.system)
@@ -45,4 +56,19 @@ class PolicySettings:
             require_whole(getattr(self, name), name)
         settings.build(system_class.Config, self.system_config)  # Before the slower checks.
         environment = self.open_environment()
-        return build_system(system_class, self.system_config, environment.team.spec), environment
+        spec = with_encoders(environment.team.spec, self.encoder, self.state_encoder)
+        return build_system(system_class, self.system_config, spec), environment
+
+    def other_team_size(self, spec: TeamSpec) -> str:
+        """Explains why weights from these settings do not fit `spec`, if its agents are the cause."""
+        try:
+            trained = self.open_environment().team.spec
+        except UsageError:
+            return ""
+        if len(trained.agents) == len(spec.agents):
+            return ""
+        return (
+            f" The weights are for {len(trained.agents)} agents, and here there are {len(spec.agents)}. "
+            "A different number of agents cannot fit: those that share weights each see a one-hot id, "
+            "which is as wide as their number, and the others have a network each."
+        )

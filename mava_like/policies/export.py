@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import export
 
-from mava_like.batch import Nest, Observation
+from mava_like.batch import Array, Nest, Observation
 from mava_like.compute.acting import blank_carry, decide
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import Query, pack_context
@@ -21,11 +21,11 @@ def export_policy(policy: Policy) -> bytes:
     """Returns `(observation, state) -> (action, state)`, serialised. docs/results.md describes it."""
     environment, team = policy.environment, policy.environment.team
     choices = {a: sum(team.actions[team.slots[a][0]].discrete_sizes) for a in team.agent_spaces}
-    observation = {agent: _blank(each.observation) for agent, each in team.agent_spaces.items()}
+    observation = {agent: blank_of(each.observation) for agent, each in team.agent_spaces.items()}
     illegal = {agent: np.zeros(count, bool) for agent, count in choices.items()}
     absent = dict.fromkeys(choices, np.zeros((), bool))
     blanks = tuple(map(environment.join, (observation, illegal, absent)))
-    observation, illegal, absent = _with_text_keys(blanks)
+    observation, illegal, absent = with_text_keys(blanks)
     memory = jax.tree.leaves(blank_carry(policy.system, 1))
     state = {"started": np.zeros((), bool), "memory": memory, "illegal": illegal, "absent": absent}
     act = jax.jit(functools.partial(_act, policy, blanks))
@@ -34,42 +34,53 @@ def export_policy(policy: Policy) -> bytes:
 
 def _act(policy: Policy, blanks: Nest, observation: Nest, state: Nest) -> tuple[Nest, Nest]:
     environment, team = policy.environment, policy.environment.team
-    given = _with_keys_of(blanks, (observation, state["illegal"], state["absent"]))
+    given = with_keys_of(blanks, (observation, state["illegal"], state["absent"]))
     raw, illegal, absent = map(environment.split, given)
-    members: dict[str, list[Observation]] = {name: [] for name in team.spec.groups}
-    for agent, (name, _) in team.slots.items():
+    observed = {}
+    for agent in team.agent_spaces:
         features, mask = team.encode(agent, raw[agent], None, 1, jnp)
         legal = ~illegal[agent][None] & (True if mask is None else mask)
         gone = absent[agent][None]
-        members[name].append(Observation(jnp.where(gone, 0, features), legal | gone, ~gone))
+        observed[agent] = Observation(jnp.where(gone, 0, features), legal | gone, ~gone)
+    actions, memory = act_once(policy, observed, state["memory"], state["started"])
+    fresh = {"started": jnp.ones((), bool), "memory": memory}
+    return with_text_keys(actions), jax.tree.map(jnp.zeros_like, state) | fresh
+
+
+def act_once(
+    policy: Policy, by_agent: dict[Any, Observation], memory: list[Array], has_started: Array
+) -> tuple[Nest, list[Array]]:
+    """The greedy policy in one environment. Returns what its `step` takes, and the next memory."""
+    team = policy.environment.team
+    members: dict[str, list[Observation]] = {name: [] for name in team.spec.groups}
+    for agent, (name, _) in team.slots.items():
+        members[name].append(by_agent[agent])
     observed = {n: jax.tree.map(lambda *x: jnp.stack(x, 1), *each) for n, each in members.items()}
-    carry = jax.tree.unflatten(jax.tree.structure(blank_carry(policy.system, 1)), state["memory"])
+    carry = jax.tree.unflatten(jax.tree.structure(blank_carry(policy.system, 1)), memory)
     key, context = jnp.zeros(2, jnp.uint32), jnp.asarray(pack_context(policy.counts))
-    query = Query(carry, observed, ~state["started"][None], key, context)
+    query = Query(carry, observed, ~has_started[None], key, context)
     decision = decide(policy.system, True, policy.params, query)
     decoded = team.decode(decision.actions)
-    by_agent = {agent: team.pick(decoded, 0, agent) for agent in team.agent_spaces}
-    actions = environment.join_actions(by_agent)
-    fresh = {"started": jnp.ones((), bool), "memory": jax.tree.leaves(decision.next_carry)}
-    return _with_text_keys(actions), jax.tree.map(jnp.zeros_like, state) | fresh
+    actions = {agent: team.pick(decoded, 0, agent) for agent in team.agent_spaces}
+    return policy.environment.join_actions(actions), jax.tree.leaves(decision.next_carry)
 
 
-def _blank(space: Any) -> Nest:
+def blank_of(space: Any) -> Nest:
     if isinstance(space, spaces.Dict):
-        return {key: _blank(part) for key, part in space.items()}
+        return {key: blank_of(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(map(_blank, space))
+        return tuple(map(blank_of, space))
     return np.zeros(space.shape, space.dtype)
 
 
-def _with_text_keys(nest: Nest) -> Nest:
+def with_text_keys(nest: Nest) -> Nest:
     """An exported dict can have no others."""
     if isinstance(nest, dict):
-        return {str(key): _with_text_keys(part) for key, part in nest.items()}
-    return tuple(map(_with_text_keys, nest)) if isinstance(nest, tuple) else nest
+        return {str(key): with_text_keys(part) for key, part in nest.items()}
+    return tuple(map(with_text_keys, nest)) if isinstance(nest, tuple) else nest
 
 
-def _with_keys_of(original: Nest, nest: Nest) -> Nest:
+def with_keys_of(original: Nest, nest: Nest) -> Nest:
     if isinstance(original, dict):
-        return {key: _with_keys_of(part, nest[str(key)]) for key, part in original.items()}
-    return tuple(map(_with_keys_of, original, nest)) if isinstance(original, tuple) else nest
+        return {key: with_keys_of(part, nest[str(key)]) for key, part in original.items()}
+    return tuple(map(with_keys_of, original, nest)) if isinstance(original, tuple) else nest

@@ -18,22 +18,34 @@ from mava_like.errors import UsageError, suggestion
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.video import filming
 from mava_like.rollout.query import pack_context
-from mava_like.runs.checkpoints import POLICY, CheckpointFolder
+from mava_like.runs.checkpoints import POLICY, Checkpoint, CheckpointFolder
 from mava_like.runs.folder import saved_settings
 from mava_like.runs.outputs import replacing
 
 
 class Policy:
-    """Acts in one environment on its raw observations, without exploration."""
+    """Acts in one environment on its raw observations, by default without exploration."""
 
-    def __init__(self, experiment: Any, arrays: Mapping[str, Any], counts: Any) -> None:
+    def __init__(
+        self,
+        experiment: Any,
+        arrays: Mapping[str, Any],
+        counts: Any,
+        *,
+        samples: bool = False,
+        trained: PolicySettings | None = None,
+    ) -> None:
         experiment = PolicySettings.among(vars(experiment))
         self.system, self.environment = experiment.for_evaluation().assemble()
         shapes = jax.eval_shape(self.system.policy, state_shapes(self.system))
-        self.params = to_device(from_named_arrays(shapes, arrays))
+        try:
+            self.params = to_device(from_named_arrays(shapes, arrays))
+        except UsageError as error:
+            cause = trained.other_team_size(self.system.spec) if trained else ""
+            raise UsageError(f"{error}{cause}") from None
         self.counts = counts
-        self._max_episode_steps = experiment.eval_episode_steps
-        self._actor = Actor(self.system, 1, experiment.seed % 2**32, evaluation=True)
+        self._how_to_evaluate = experiment.eval_episode_steps, experiment.eval_mode
+        self._actor = Actor(self.system, 1, experiment.seed % 2**32, evaluation=not samples)
         self.reset()
 
     def reset(self) -> None:
@@ -73,7 +85,7 @@ class Policy:
             return self._play(filmed, 1, episodes, seed)
 
     def _play(self, environment: Adapter, num_envs: int, episodes: int, seed: int) -> Evaluation:
-        loop = open_evaluation(self.system, environment, num_envs, self._max_episode_steps)
+        loop = open_evaluation(self.system, environment, num_envs, *self._how_to_evaluate)
         with contextlib.closing(loop):
             return loop.play(self.params, self.counts, episodes, seed)
 
@@ -81,15 +93,24 @@ class Policy:
 def load_policy(run_dir: str | Path, checkpoint: str = "latest", **changes: Any) -> Policy:
     """Loads a run's `latest` or `best` policy, or that of the folder `checkpoint` in `checkpoints/`.
 
-    `changes` replace saved settings: give `env` or `system` where the run's was a Python object
-    that has no name, or a file that has moved.
+    `changes` replace saved settings: give `env`, `system` or `encoder` where the run's was a Python
+    object that has no name, or a file that has moved. With `eval_mode="sample"`, `act` samples too.
     """
     known = {*saved_settings(run_dir, {}), *PolicySettings.__annotations__}
     for name in changes.keys() - known:
         raise UsageError(f"There is no setting '{name}'.{suggestion(name, known)}")
+    if "env_kwargs" in changes:  # Then they alone say what is played.
+        changes = {"eval_env_kwargs": {}, **changes}
     experiment = PolicySettings.among(saved_settings(run_dir, changes))
-    folder = CheckpointFolder(Path(run_dir).expanduser() / "checkpoints")
-    found = folder.named(checkpoint)
+    trained = PolicySettings.among(saved_settings(run_dir, {}))
+    found = find_checkpoint(run_dir, checkpoint)
+    samples = "eval_mode" in changes and experiment.eval_mode == "sample"
+    arrays, counts = found.read(POLICY), found.info["counts"]
+    return Policy(experiment, arrays, counts, samples=samples, trained=trained)
+
+
+def find_checkpoint(run_dir: str | Path, name: str) -> Checkpoint:
+    found = CheckpointFolder(Path(run_dir).expanduser() / "checkpoints").named(name)
     if found is None:
-        raise UsageError(f"--run_dir: {run_dir} has no {checkpoint} checkpoint yet.")
-    return Policy(experiment, found.read(POLICY), found.info["counts"])
+        raise UsageError(f"--run_dir: {run_dir} has no {name} checkpoint yet.")
+    return found

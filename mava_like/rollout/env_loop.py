@@ -4,7 +4,8 @@ import numpy as np
 import tree
 
 from mava_like.batch import Array
-from mava_like.envs.step import ReturnTracker, check_finite
+from mava_like.envs.episodes import EpisodeTracker, ScoreSums
+from mava_like.envs.step import check_finite
 from mava_like.rollout.query import ActorState, Decision, Query
 from mava_like.rollout.recorders import make_recorder
 from mava_like.rollout.spec import RolloutSpec
@@ -21,10 +22,9 @@ class EnvLoop:
         self._recording = self._recorder.initial_state()
         self._writer = spec.make_writer(self._recorder.num_streams)
         self._actor = ActorState(tree.map_structure(lambda x: x.repeat(count, 0), spec.carry))
-        self._tracker = ReturnTracker(count, len(self._team.agents))
+        self._tracker = EpisodeTracker(spec.environment.scoring, count)
         self._first = np.ones(count, bool)
         self._steps = 0
-        self._returns: list[np.ndarray] = []
 
     def reset(self, seed: int) -> None:
         self._actor.reseed(seed)
@@ -45,14 +45,13 @@ class EnvLoop:
         self._observed, self._first = step.observed, step.first
         self._actor.carry = decision.next_carry
         self._steps += np.count_nonzero(step.valid)
-        self._returns.append(self._tracker.add(step))
+        self._tracker.add(step)
 
-    def flush(self) -> tuple[np.ndarray, int, int, np.ndarray]:
-        """Returns what is new: the items, the steps, the episodes, and each agent's summed return."""
-        steps, returns = int(self._steps), np.concatenate(self._returns)
-        self._steps, self._returns = 0, []
+    def flush(self) -> tuple[np.ndarray, int, ScoreSums]:
+        """Returns what is new: the items, the steps, and the episodes' scores."""
+        steps, scores, self._steps = int(self._steps), self._tracker.take(), 0
         upcoming = self._recorder.upcoming(self._recording, self._observed)
-        return self._writer.flush(upcoming), steps, len(returns), returns.sum(axis=0)
+        return self._writer.flush(upcoming), steps, ScoreSums.of(scores, np.ones(len(scores), bool))
 
     def close(self) -> None:
         self._envs.close()

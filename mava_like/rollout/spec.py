@@ -28,6 +28,7 @@ class RolloutSpec:
     layout: SequenceLayout
     carry: Nest  # Zeros like the recurrent state of a batch of one environment.
     seed: int
+    max_steps: int | None = None  # Where schedules end, unless they say otherwise.
 
     def block_length(self, num_envs: int) -> int:
         """The steps that each environment takes before its executor writes."""

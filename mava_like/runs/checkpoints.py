@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import math
 import os
 import re
 import shutil
@@ -21,7 +22,7 @@ _LOG = logging.getLogger(__name__)
 STATE, POLICY, REPLAY = "state", "policy", "replay"
 DEVICE_REPLAY = "device-replay"  # That of the compiled loop.
 _MANIFEST = "checkpoint.json"
-_PARTIAL = ".partial"
+_PARTIAL, _LEAVING = ".partial", ".leaving"
 _BEST, _FORMER_BEST = "best-", "former-best-"
 
 
@@ -73,7 +74,7 @@ class CheckpointFolder:
             return self.latest() if name.lower() == "latest" else self.best()
         names = sorted(path.parent.name for path in self._path.glob(f"[!.]*/{_MANIFEST}"))
         if name not in names:
-            known = ", ".join(["latest", "best", *names])
+            known = ", ".join(["latest", "best", *sorted(names, key=lambda x: (x[0], len(x)))])
             raise UsageError(f"--checkpoint is one of {known}, but got {name!r}.")
         try:
             return _open(self._path / name)
@@ -94,10 +95,16 @@ class CheckpointFolder:
             entry.rename(target)
 
     def write(self, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int) -> None:
-        self._write("", parts, info, keep)
+        self._write(self._next_entry(""), parts, info)
+        self._remove(self._entries("")[:-keep])
 
     def write_best(self, policy: Arrays, info: dict[str, Any]) -> None:
-        self._write(_BEST, [(POLICY, policy)], info, keep=1)
+        self._write(self._next_entry(_BEST), [(POLICY, policy)], info)
+        self._remove(self._entries(_BEST)[:-1])
+
+    def write_snapshot(self, step: int, policy: Arrays, info: dict[str, Any]) -> None:
+        """Replaces one from steps that a resume has set aside."""
+        self._write(self._path / f"step-{step}", [(POLICY, policy)], info)
 
     def _entries(self, prefix: str) -> list[Path]:
         found = [p for p in self._path.glob("*") if re.fullmatch(rf"{prefix}\d+", p.name)]
@@ -118,10 +125,15 @@ class CheckpointFolder:
                 _LOG.warning("The checkpoint %s is damaged, and is passed over: %s", entry, error)
         return None
 
+    def _remove(self, entries: Iterable[Path]) -> None:
+        for entry in entries:
+            shutil.rmtree(self._path / _LEAVING, ignore_errors=True)
+            shutil.rmtree(entry.rename(self._path / _LEAVING))
+
     def _write(
-        self, prefix: str, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int
+        self, entry: Path, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any]
     ) -> None:
-        # An entry appears, and disappears, by one rename. A kill leaves at most the partial folder.
+        # An entry appears, and disappears, by one rename. A kill leaves at most a hidden folder.
         partial = self._path / _PARTIAL
         shutil.rmtree(partial, ignore_errors=True)
         try:
@@ -135,12 +147,22 @@ class CheckpointFolder:
             manifest = json.dumps({**content, "sha256": _digest(content)}, indent=1)
             _write_durably(partial / _MANIFEST, manifest.encode())
             _sync_folder(partial)
-            partial.rename(self._next_entry(prefix))
+            self._remove([entry] if entry.exists() else [])
+            partial.rename(entry)
             _sync_folder(self._path)
-            for old in self._entries(prefix)[:-keep]:
-                shutil.rmtree(old.rename(partial))
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+
+def next_multiple(steps: float, interval: int | None) -> float:
+    return (steps // interval + 1) * interval if interval else math.inf
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """Reads `RUN[:CHECKPOINT]`. The name of a run's folder may have a colon too."""
+    run_dir, colon, name = reference.rpartition(":")
+    is_whole = not colon or "/" in name or Path(reference).expanduser().is_dir()
+    return (reference, "latest") if is_whole else (run_dir, name)
 
 
 def _open(path: Path) -> Checkpoint:

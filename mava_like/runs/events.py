@@ -13,6 +13,7 @@ class RunStarted(NamedTuple):
     resumed_at_step: float | None
     max_steps: int | None
     max_seconds: float | None
+    best_by: str = "mean_return"  # The field, without its sign.
 
 
 class TargetReached(str):

@@ -12,6 +12,16 @@ Config = dict[str, Any]
 
 # What config.json holds besides the settings.
 BOOKKEEPING = "format_version", "first_format", "versions", "given", "changes"
+# The settings that a folder may be older than, with the values that it ran under.
+LATER_SETTINGS: Config = {
+    **dict.fromkeys(("encoder", "state_encoder"), "auto"),
+    **dict.fromkeys(("init_from", "snapshot_interval")),
+    "env_schedule": {},
+    "log_info": [],
+    "best_by": "mean_return",
+    "eval_env_kwargs": {},
+    "eval_mode": "greedy",
+}
 _COUNTS = "executor_steps", "trainer_steps"
 # The environments over all executors, as systems of format 1 had them. Most had 8.
 _FORMAT_1_ENVS = dict.fromkeys(("madqn", "vdn", "qmix", "r2d2"), 24)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.graph.status import LaunchResult
+from mava_like.host.console import figure
 from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.events import RunStarted, TargetReached
 from mava_like.runs.folder import counts_of
@@ -18,6 +19,7 @@ from mava_like.runs.folder import counts_of
 _LOG = logging.getLogger(__name__)
 
 _PLAIN_LINE_SECONDS = 5.0
+_SHOWN = ("info/",)
 _RATE_WINDOW = 10  # Updates, which come about once a second.
 
 
@@ -73,12 +75,14 @@ class Progress:
         lines = [f"{status.state.capitalize()} after {_clock(status.seconds)}: {status.reason}."]
         steps = counts.get("executor_steps", 0)
         if evaluation := _latest(status, "evaluator"):
-            best = status.results.get("checkpointer", {}).get("best_return")
-            lines.append(
-                f"{steps:,} steps, {counts.get('trainer_steps', 0):,} trainer steps. Evaluation "
-                f"return {evaluation['mean_return']:.2f}"
-                + (f", best {best:.2f}." if best is not None else ".")
-            )
+            best, field = status.results.get("checkpointer", {}), self._run.best_by
+            text = f"{steps:,} steps, {counts.get('trainer_steps', 0):,} trainer steps. "
+            text += f"Evaluation return {figure(evaluation['mean_return'], 2)}"
+            if "best_score" in best:
+                text += f", best {field} {figure(best['best_score'], 2)}"
+            elif "best_return" in best:
+                text += f", best {figure(best['best_return'], 2)}"
+            lines += [f"{text}.", "Evaluation: " + ", ".join(self._own_metrics(evaluation))]
         if advice := self._bottleneck.advice():
             lines.append(advice)
         lines += _next_commands(self._run_dir, self._run, status)
@@ -103,16 +107,23 @@ class Progress:
         parts = [_clock(status.seconds), f"{self._history[-1][1]:,} steps"]
         if rate := self._rate():
             parts.append(f"{rate:,.0f}/s")
-        for label, source, key in (
-            ("return", "executor", "mean_return"),
-            ("evaluation", "evaluator", "mean_return"),
-            ("policy lag", "trainer", "policy_lag"),
-        ):
-            if key in (record := _latest(status, source)):
-                parts.append(f"{label} {record[key]:.1f}")
+        training, evaluation = _latest(status, "executor"), _latest(status, "evaluator")
+        for label, record in (("return", training), ("evaluation", evaluation)):
+            if "mean_return" in record:
+                own = ", ".join(self._own_metrics(record))
+                parts.append(f"{label} {figure(record['mean_return'])}" + (own and f" ({own})"))
+        if "policy_lag" in (record := _latest(status, "trainer")):
+            parts.append(f"policy lag {record['policy_lag']:.1f}")
         if (left := self._seconds_left()) is not None:
             parts.append(f"{_clock(left)} left")
         return " | ".join(parts)
+
+    def _own_metrics(self, record: dict[str, Any]) -> list[str]:
+        labels = {"episode_length": "length", "total_return": "total"}
+        labels |= {name: name for name in record if name.startswith(_SHOWN)}
+        if self._run.best_by != "mean_return":
+            labels[self._run.best_by] = self._run.best_by
+        return [f"{label} {figure(record[n])}" for n, label in labels.items() if n in record]
 
     def _bar_and_line(self, status: LaunchResult) -> Any:
         from rich.console import Group

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mava_like.errors import UsageError
+from mava_like.settings import Schedule
 
 _OBJECT = "<Python object: "
 
@@ -16,6 +17,8 @@ def as_json(value: Any) -> Any:
     """Returns `value` as JSON gives it back, with a note in the place of each other object."""
     if isinstance(value, enum.Enum):
         return value.name
+    if isinstance(value, Schedule):
+        return value.text
     if isinstance(value, np.bool_ | np.integer | np.floating):
         return value.item()
     if isinstance(value, os.PathLike):

@@ -18,5 +18,5 @@ def test_a_cut_in_one_environment_drops_no_episode_of_another():
     lengths = iter([[1], [10**9], [3, 38]])  # The first copy only shows its spaces.
     experiment = Experiment(system=Ticker, env=lambda: Clock(next(lengths)))
     system, source = PolicySettings.among(vars(experiment)).assemble()
-    played = EvaluationLoop(system, source.make_batch(2), 40).play(system.init(None), {}, 4, seed=0)
+    played = EvaluationLoop(system, source, 2, 40).play(system.init(None), {}, 4, seed=0)
     assert played.mean_return == (40 + 40 + 3 + 38) / 4

@@ -1,13 +1,24 @@
+import haiku as hk
 import jax
+import jax.numpy as jnp
 import numpy as np
+import papers
 import pytest
+import tree
 from cases import Beacon, Gallery
+from gymnasium import spaces
 from support import collect
+from toys import Shifts
 
 from mava_like import Experiment
 from mava_like.compute.acting import unpacked
 from mava_like.compute.learner import Learner, named_arrays
+from mava_like.envs.team import AgentSpaces, Team
 from mava_like.experiment.plan import make_plan
+from mava_like.learning import networks
+from mava_like.learning.built_in_encoders import attention, cnn, impala
+from mava_like.learning.encoders import encode, encode_state
+from mava_like.policies.encoder_choice import with_encoders
 from mava_like.systems import BUILT_IN
 
 CONTINUOUS = "sac", "flashsac", "dmpo"
@@ -52,3 +63,117 @@ def test_an_image_state_travels_as_bytes_and_its_convolutions_learn(system, conf
         if "state_image_0_0/b" in name and name.startswith(("critic", "online"))
     ]
     assert biases and all(np.any(after[name] != before[name]) for name in biases)
+
+
+def shown_to(space, raw, agents=("agent",), **flags):
+    """Returns what a user's encoder, or state encoder, is given of one raw observation."""
+    team, seen = Team(dict.fromkeys(agents, AgentSpaces(space, spaces.Discrete(2)))), []
+
+    def spy(observation):
+        seen.append(observation)
+        return jnp.ones((len(tree.flatten(observation)[0]), 1))
+
+    spec = with_encoders(
+        team.spec,
+        **{name: spy if flags.get(name) else "auto" for name in ("encoder", "state_encoder")},
+    )
+    features, _ = team.with_float_features().encode(agents[0], raw, None, 1)
+    (group,) = spec.groups.values()
+    network = (
+        (lambda: encode(features, group))
+        if flags.get("encoder")
+        else (lambda: encode_state(np.concatenate([features, 2 * features], 1), spec))
+    )
+    hk.transform(network).init(None)
+    return seen[-1]
+
+
+def test_an_encoder_sees_the_observations_own_structure_and_shapes():
+    space = spaces.Dict(
+        stack=spaces.Box(0, 255, (2, 16, 17, 3), np.uint8),
+        planes=spaces.Box(0, 255, (3, 16, 17), np.uint8),
+        parts=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3])]),
+        board=spaces.MultiDiscrete(np.full((2, 2), 3)),
+        far=spaces.Box(50, 90, (), np.float64),
+        action_mask=spaces.MultiBinary(2),
+        seed=0,
+    )
+    raw = space.sample()
+    first, second = raw["parts"][1]
+    expected = {
+        "stack": raw["stack"] / 255,
+        "planes": raw["planes"] / 255,
+        "parts": (np.eye(3)[raw["parts"][0] + 1], np.r_[np.eye(2)[first], np.eye(3)[second]]),
+        "board": np.eye(3)[raw["board"]],
+        "far": raw["far"],
+    }
+    seen = shown_to(space, raw, encoder=True)
+    tree.map_structure(
+        lambda a, b: np.testing.assert_array_equal(a, np.float32([b]), strict=True),
+        seen,
+        expected,
+    )
+
+
+def test_without_a_state_a_state_encoder_sees_each_agents_observation():
+    seen = shown_to(spaces.Box(0, 9, (2, 1)), [[1], [2]], ("a", "b"), state_encoder=True)
+    assert {agent: x.tolist() for agent, x in seen.items()} == {
+        "a": [[[1], [2]]],
+        "b": [[[2], [4]]],
+    }
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_system_begins_with_the_users_encoder_on_unscaled_values(name):
+    reads_state = name in ("mappo", "qmix")
+    choices = {"encoder": papers.flat, "state_encoder": papers.flat if reads_state else "auto"}
+    kwargs = {"continuous": name in ("sac", "flashsac", "dmpo")}
+    plan = make_plan(
+        Experiment(
+            name, Shifts, kwargs, {"learning_rate": "linear:1:0"}, launcher="inline", **choices
+        )
+    )
+    weights = [
+        key
+        for key in named_arrays(plan.state_shapes)
+        if key.endswith("mine/w") and "optimizer" not in key
+    ]
+    has_critic = name not in ("madqn", "vdn", "qmix", "r2d2", "dial")
+    assert any("critic" in key for key in weights) == has_critic
+    assert any("critic" not in key for key in weights)
+    assert any("state_encoder" in key for key in weights) == reads_state
+    assert not getattr(plan.system.config, "normalize_observations", False)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "shape", "width"),
+    [
+        (cnn, (10, 10, 4), 1024),
+        (cnn, (4, 10, 10), 1024),
+        (cnn, (3, 3), 144),
+        (cnn, (84, 84, 4), 2048),
+        (impala, (2, 64, 64, 3), 2048),
+    ],
+)
+def test_built_in_convolutions_suit_grids_and_pictures(encoder, shape, width):
+    network, observation = (
+        networks.transform(encoder),
+        (np.zeros((5, *shape), "f"), np.zeros((5, 2), "f")),
+    )
+    run = lambda: network.apply(network.init(jax.random.key(0), observation), observation)  # noqa: E731
+    assert jax.eval_shape(run).shape == (5, width + 2)
+
+
+def test_attention_heeds_neither_the_order_of_entities_nor_padding():
+    entities, goal = np.random.default_rng(0).random((2, 4, 3), "f"), np.eye(2, dtype="f")
+    network = networks.transform(attention)
+    params, apply = (
+        jax.jit(network.init)(jax.random.key(0), (entities, goal)),
+        jax.jit(network.apply),
+    )
+    others = entities[:, ::-1], np.pad(entities, [(0, 0), (1, 2), (0, 0)]), entities[:, :3]
+    is_same = [
+        np.allclose(apply(params, (x, goal)), apply(params, (entities, goal)), atol=1e-5)
+        for x in others
+    ]
+    assert is_same == [True, True, False]

@@ -161,6 +161,6 @@ def test_an_observation_may_hold_only_its_mask(system, tmp_path):
 
 
 def test_a_file_is_never_named_as_another_format(tmp_path):
-    with pytest.raises(UsageError, match=r"cannot write \.onnx files"):
-        export([f"--run_dir={FIXTURES}/format_1/ppo", f"--out={tmp_path}/policy.ONNX"])
+    with pytest.raises(UsageError, match=r"cannot write \.pt files"):
+        export([f"--run_dir={FIXTURES}/format_1/ppo", f"--out={tmp_path}/policy.PT"])
     assert not list(tmp_path.iterdir())

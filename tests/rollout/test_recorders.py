@@ -43,8 +43,6 @@ def test_rewards_between_turns_go_to_the_last_move(kind, truncate):
 
 def test_each_agents_return_is_reported():
     plan, state, _ = collect(Ticker, Relay, 1)
-    played = EvaluationLoop(plan.system, plan.rollouts.environment.make_batch(2)).play(
-        state, {}, 3, 0
-    )
+    played = EvaluationLoop(plan.system, plan.rollouts.environment, 2).play(state, {}, 3, 0)
     assert played.agent_returns == {"a": 28, "b": 28, "c": 6}
     assert played.steps == 21

@@ -9,8 +9,9 @@ from support import FIXTURES, records, status
 
 import mava_like
 from mava_like import Experiment, UsageError
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.plan import as_saved, make_plan
 from mava_like.runs.checkpoints import CheckpointFolder
+from mava_like.runs.history import LATER_SETTINGS
 
 
 @pytest.mark.parametrize(
@@ -84,3 +85,8 @@ def test_a_run_of_format_1_keeps_its_dense_network_on_pixels_over_resumes(name, 
 def test_what_format_1_derived_is_derived_again():
     plan = make_plan(Experiment.from_run(FIXTURES / "format_1" / "ppo", num_executors=8))
     assert (plan.experiment.envs_per_executor, plan.experiment.max_steps) == (8, 10_000)
+
+
+def test_a_setting_that_a_folder_is_older_than_has_its_default():
+    older = json.loads((FIXTURES / "format_1" / "ppo" / "config.json").read_text())
+    assert {k: v for k, v in as_saved(Experiment()).items() if k not in older} == LATER_SETTINGS

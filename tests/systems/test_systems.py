@@ -84,7 +84,7 @@ def test_on_a_changing_team_with_masks(name):
     """`Shifts` itself rejects illegal actions, and actions for the absent."""
     plan, state, batch = experience(name)
     system = plan.system
-    played = EvaluationLoop(system, plan.rollouts.environment.make_batch(2)).play(
+    played = EvaluationLoop(system, plan.rollouts.environment, 2).play(
         system.policy(state), COUNTS, 4, 0
     )
     assert played.agent_returns == {"early": 2, "cut": 3, "late": 2, "odd": 6}

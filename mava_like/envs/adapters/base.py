@@ -1,14 +1,19 @@
 """What an environment API must provide to be trained on."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from mava_like.envs import conform
+from mava_like.envs.curriculum import Curriculum, ScheduledEnv
+from mava_like.envs.episodes import Scoring
+from mava_like.envs.infos import InfoKey, InfoReader
 from mava_like.envs.step import EnvBatch
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, Team
+from mava_like.settings import Schedule
 
 Factory = Callable[..., Any]  # A batched environment's takes `num_envs`.
 Spaces = tuple[dict[Any, AgentSpaces], Any]  # Each agent's, and the global state's or None.
@@ -23,9 +28,26 @@ class Adapter(abc.ABC):
 
     make: Factory
     team: Team
+    info_keys: tuple[InfoKey, ...] = ()
+    curriculum: Curriculum | None = None
     api: ClassVar[str]  # As `check` names it.
     wrapper: ClassVar[Any] = None  # Converts each environment to the API of a parent class.
     is_traceable: ClassVar[bool] = False  # It is written in JAX, and can be compiled.
+    scheduled: ClassVar[Any] = ScheduledEnv  # Wraps an environment that follows a curriculum.
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.team.spec.agents, self.info_keys)
+
+    def info_reader(self) -> InfoReader:
+        return InfoReader(self.info_keys, list(self.team.agent_spaces))
+
+    def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> "Adapter":
+        """Returns this environment with attributes that follow the schedules."""
+        with contextlib.closing(self.make(num_envs=1)) as env:
+            curriculum = Curriculum.of(env, schedules, max_steps)
+        make = functools.partial(self.scheduled, self.make, curriculum)
+        return dataclasses.replace(self, make=make, curriculum=curriculum)
 
     @staticmethod
     @abc.abstractmethod

@@ -31,7 +31,8 @@ class _FromBrax(FunctionalEnv):
     def step(self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
         state = self._env.step(state, actions[SINGLE_AGENT])
         truncated = state.info.get("truncation", 0) != 0
-        outcome = Outcome(state.reward, (state.done != 0) & (truncated == 0), truncated)
+        terminated, info = (state.done != 0) & (truncated == 0), getattr(state, "metrics", {})
+        outcome = Outcome(state.reward, terminated, truncated, {**state.info, **info})
         return state, View({SINGLE_AGENT: state.obs}, {}), outcome
 
 

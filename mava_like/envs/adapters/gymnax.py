@@ -34,18 +34,18 @@ class _FromGymnax(FunctionalEnv):
             answer = env.step(*arguments)
             if len(answer) != 6 or "final_observation" not in answer[5]:
                 raise hidden_last_observation(env)
-            return answer[1], _view(answer[5]["final_observation"]), Outcome(*answer[2:5])
-        observation, state, reward, done, _ = env.step_env(*arguments)
+            return answer[1], _view(answer[5]["final_observation"]), Outcome(*answer[2:])
+        observation, state, reward, done, info = env.step_env(*arguments)
         limit = getattr(self._params, "max_steps_in_episode", None)
         if limit is None:
-            return state, _view(observation), Outcome(reward, done, False)
+            return state, _view(observation), Outcome(reward, done, False, info)
         # In version 0.0.9, and in environments written for it, `done` includes the time limit.
         at_limit = jnp.logical_and(done, getattr(state, "time", steps) >= limit)
         truncated = at_limit
         if hasattr(env, "is_truncated") and hasattr(state, "time"):
             truncated |= env.is_truncated(state, self._params)
         terminated = jnp.where(at_limit, self._has_ended_anyway(state), done)
-        return state, _view(observation), Outcome(reward, terminated, truncated)
+        return state, _view(observation), Outcome(reward, terminated, truncated, info)
 
     def _has_ended_anyway(self, state: Nest) -> Array:
         try:

@@ -18,9 +18,6 @@ class _FromJaxMarl(FunctionalEnv):
         if not hasattr(type(env), "step_env"):
             raise hidden_last_observation(env)
         self._env, self.agents = env, tuple(env.agents)
-        self._limit = next(
-            (getattr(env, name) for name in _TIME_LIMITS if hasattr(env, name)), None
-        )
 
     def action_space(self, agent: str) -> Any:
         return from_gymnax_space(self._env.action_space(agent))
@@ -35,14 +32,17 @@ class _FromJaxMarl(FunctionalEnv):
         return state, self._view(observation, state)
 
     def step(self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
-        observation, state, rewards, dones, _ = self._env.step_env(key, state, actions)
+        observation, state, rewards, dones, info = self._env.step_env(key, state, actions)
         reward = jnp.stack([_number(rewards, agent, "rewards") for agent in self.agents])
         done = jnp.stack([_number(dones, agent, "dones") != 0 for agent in self.agents])
         over = (_number(dones, "__all__", "dones") != 0) if "__all__" in dones else done.all()
         # There is no flag for a time limit. Where it marks every agent as done, none has died.
-        truncated = over & (False if self._limit is None else steps >= self._limit)
+        limit = next((getattr(self._env, n) for n in _TIME_LIMITS if hasattr(self._env, n)), None)
+        truncated = over & (False if limit is None else steps >= limit)
         terminated = jnp.where(truncated, done & ~done.all(), done | over)
-        return state, self._view(observation, state), Outcome(reward, terminated, truncated)
+        if hasattr(self._env, "won_battle_bonus"):  # SMAX, whose papers report the share of wins.
+            info = {"won": over & (reward[0] >= self._env.won_battle_bonus), **info}
+        return state, self._view(observation, state), Outcome(reward, terminated, truncated, info)
 
     def _view(self, observation: Any, state: Nest) -> View:
         env, masks, mover = self._env, dict[str, Any](), None

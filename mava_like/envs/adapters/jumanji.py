@@ -57,7 +57,9 @@ class _FromJumanji(FunctionalEnv):
         )
         ended = timestep.discount == 0
         terminated = ended & ~(at_limit & jnp.all(ended))
-        outcome = Outcome(timestep.reward, terminated, timestep.last())
+        outcome = Outcome(
+            timestep.reward, terminated, timestep.last(), getattr(timestep, "extras", None)
+        )
         return state, self._view(timestep.observation), outcome
 
     def join_actions(self, actions: Mapping[str, Any]) -> Array:

@@ -119,7 +119,7 @@ class PettingZooBatch(abc.ABC):
     """What parallel and turn-based environments share."""
 
     def __init__(self, adapter: Adapter, num_envs: int, with_state: bool) -> None:
-        self.num_envs = num_envs
+        self.num_envs, self.infos = num_envs, adapter.info_reader()
         self._envs = [without_checks(adapter.make()) for _ in range(num_envs)]
         self._team = adapter.team
         self._with_state = with_state and adapter.team.state is not None
@@ -144,7 +144,8 @@ class PettingZooBatch(abc.ABC):
         team, count = self._team, self.num_envs
         observed, last = team.blank(count, self._with_state), np.zeros(count, bool)
         reward, discount, acted = (team.per_agent(count, t) for t in (np.float32, np.float32, bool))
-        return Step(observed, ~valid, reward, discount, acted, valid, last)
+        info = self.infos.read({}, count) if self.infos else None
+        return Step(observed, ~valid, reward, discount, acted, valid, last, info=info)
 
     def _set(self, by_group: dict[str, np.ndarray], index: int, agent: Any, value: Any) -> None:
         group, slot = self._team.slot(agent)
@@ -153,6 +154,10 @@ class PettingZooBatch(abc.ABC):
     def _pay(self, step: Step, index: int, rewards: Mapping[Any, Any]) -> None:
         for agent, reward in rewards.items():
             self._set(step.reward, index, agent, conform.number(reward, "reward"))
+
+    def _log(self, step: Step, index: int, infos: Mapping[Any, Any]) -> None:
+        if self.infos:
+            step.info[index] = np.fmax(step.info[index], self.infos.read(infos, 1)[0])
 
     def _see(self, index: int, into: TeamObservation, raw: dict[Any, Any], infos: Any) -> None:
         row = slice(index, index + 1)
@@ -202,6 +207,7 @@ class ParallelBatch(PettingZooBatch):
                 live.append(agent)
         present = live + cut_off
         self._pay(step, index, rewards)
+        self._log(step, index, infos)
         for agent in movers:
             self._set(step.acted, index, agent, True)
             self._set(step.discount, index, agent, agent in present)

@@ -7,7 +7,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.adapters.vector import DISCOUNT_KEY, VectorBatch
+from mava_like.envs.adapters.vector import COPIES_KEY, DISCOUNT_KEY, VectorBatch
 from mava_like.envs.conform import Rows
 from mava_like.envs.spaces import MASK_KEY
 
@@ -22,7 +22,7 @@ class PlainAdapter(Adapter):
         return hasattr(env, "observation_space") and hasattr(env, "action_space")
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> VectorBatch:
-        return VectorBatch(_Copies([self.make() for _ in range(num_envs)]), self.team)
+        return VectorBatch(_Copies([self.make() for _ in range(num_envs)]), self)
 
 
 class _Copies:
@@ -74,4 +74,5 @@ def _entries_in_use(infos: Rows) -> dict[str, Rows]:
         return {}
     dicts = [conform.mapping(info, "info") for info in infos]
     columns = {key: Rows(info.get(key) for info in dicts) for key in (MASK_KEY, DISCOUNT_KEY)}
-    return {key: rows for key, rows in columns.items() if any(x is not None for x in rows)}
+    given = {key: rows for key, rows in columns.items() if any(x is not None for x in rows)}
+    return given | {COPIES_KEY: infos}

@@ -1,15 +1,22 @@
 """What the adapters of all environments in JAX share. Each converts its API to a `FunctionalEnv`."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+import numpy as np
+
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter, Factory, Spaces
+from mava_like.envs.curriculum import Curriculum
 from mava_like.envs.functional import FunctionalEnv, measured
+from mava_like.envs.random_play import random_actions
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import AgentSpaces
 from mava_like.envs.traced import SteppedFromPython, TracedEnvs
-from mava_like.errors import EnvironmentFault, UsageError
+from mava_like.errors import EnvironmentFault, UsageError, users_line
+from mava_like.settings import Schedule
 
 
 class _MadeOnce:
@@ -47,7 +54,21 @@ class TraceableAdapter(Adapter):
         return env.shapes[1].mover is not None
 
     def traced(self, num_envs: int, with_state: bool = False) -> TracedEnvs:
-        return TracedEnvs(self.make(), self.team, num_envs, with_state)
+        return TracedEnvs(self, num_envs, with_state)
+
+    def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> Adapter:
+        curriculum = Curriculum.of(self.make(), schedules, max_steps)
+        adapter = dataclasses.replace(self, curriculum=curriculum)
+        envs, blank = adapter.traced(1), self.team.blank(1, False).observation
+        actions = random_actions(self.team.spec, blank, np.random.default_rng(0))
+        try:
+            jax.eval_shape(lambda: envs.step(envs.reset(0)[0], actions))
+        except Exception as error:
+            raise UsageError(
+                f"--env_schedule: a compiled environment cannot change {list(schedules)} if that sets "
+                f"a shape or a Python branch.{users_line(error)} {str(error).splitlines()[0]}"
+            ) from error
+        return adapter
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> SteppedFromPython:
         return SteppedFromPython(self.traced(num_envs, with_state))

@@ -46,6 +46,7 @@ class _FromTuples:
             self._observations(observation),
             _split_info(self.possible_agents, info),
         )
+        infos |= {k: x for k, x in conform.mapping(info, "info").items() if k not in self.agents}
         self.agents = [a for a in self.agents if not terminated[a] and not truncated[a]]
         return observation, reward, terminated, truncated, infos
 

@@ -73,6 +73,7 @@ class TurnBatch(PettingZooBatch):
         while env.agents:
             agent = env.agent_selection
             terminated = conform.flag(env.terminations.get(agent), "flag `terminated`")
+            self._log(step, index, {agent: env.infos.get(agent)})  # As `last()` would give it.
             if not (terminated or conform.flag(env.truncations.get(agent), "flag `truncated`")):
                 return
             self._set(step.left, index, agent, True)

@@ -12,21 +12,22 @@ from mava_like.envs import conform
 from mava_like.envs.adapters import autoreset
 from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.adapters.vector_answers import observe, read_step, row
+from mava_like.envs.curriculum import ScheduledVectorEnv
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
-from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, Team
+from mava_like.envs.team import SINGLE_AGENT, AgentSpaces
 from mava_like.errors import EnvironmentFault
 
 # An entry of `info` that scales the value of all that follows a step, as dm_env's discount does.
 DISCOUNT_KEY = "mava_like/discount"
-_ALL = slice(None)
+COPIES_KEY = "mava_like/copies"  # Holds each copy's own info, where they are not stacked.
 _TRUSTED = "gymnasium.", "ale_py.", "mava_like."
 
 
 class VectorAdapter(Adapter):
     """One agent in each copy of a `gymnasium.vector.VectorEnv`."""
 
-    api = "Gymnasium, batched"
+    api, scheduled = "Gymnasium, batched", ScheduledVectorEnv
 
     @staticmethod
     def recognises(env: Any) -> bool:
@@ -38,7 +39,7 @@ class VectorAdapter(Adapter):
         return {SINGLE_AGENT: AgentSpaces(*both)}, None
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> "VectorBatch":
-        return VectorBatch(self.make(num_envs=num_envs), self.team, with_state)
+        return VectorBatch(self.make(num_envs=num_envs), self, with_state)
 
     def verify(self, seconds: float) -> list[str]:
         with contextlib.closing(self.make(num_envs=1)) as env:
@@ -50,8 +51,9 @@ class VectorAdapter(Adapter):
 class VectorBatch:
     """The `EnvBatch` of a vector environment, with one agent or a team in each copy."""
 
-    def __init__(self, env: Any, team: Team, with_state: bool = False) -> None:
-        self.num_envs = env.num_envs
+    def __init__(self, env: Any, adapter: Adapter, with_state: bool = False) -> None:
+        team = adapter.team
+        self.num_envs, self.infos = env.num_envs, adapter.info_reader()
         self._env, self._team = env, team
         self._state_codec = team.state if with_state else None
         self._declared = autoreset.declared_mode(env)
@@ -83,10 +85,20 @@ class VectorBatch:
             factor[:, 0] *= [1 if each is None else each for each in info[DISCOUNT_KEY]]
         outcome = np.where(valid[:, None], reward, 0).astype(np.float32, copy=False), factor, acted
         rewards, discount, by_group = map(self._team.by_group, outcome)
-        return Step(observed, first, rewards, discount, by_group, valid, last, final)
+        logged = self._logged(info, last) if self.infos else None
+        return Step(observed, first, rewards, discount, by_group, valid, last, final, info=logged)
 
     def close(self) -> None:
         self._env.close()
+
+    def _logged(self, info: Any, last: np.ndarray) -> np.ndarray:
+        values = self.infos.read(info.get(COPIES_KEY, info), self.num_envs)
+        if (final := info.get("final_info")) is None:
+            return values
+        ended = self.infos.read(
+            final if isinstance(final, dict) else conform.Rows(final), len(last)
+        )
+        return np.where(last[:, None, None] & ~np.isnan(ended), ended, values)
 
     def _observe(self, raw: Any, info: Any, present: Any = None) -> TeamObservation:
         observed = observe(self._team, self.num_envs, raw, info, present)

@@ -1,0 +1,138 @@
+"""Attributes of the training environments that follow a schedule, and change between episodes."""
+
+import contextlib
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mava_like.envs import conform
+from mava_like.errors import UsageError, suggestion
+from mava_like.settings import Schedule
+
+_INNER = "env", "_env", "aec_env", "_params"  # Where wrappers keep what they wrap.
+
+
+@dataclasses.dataclass
+class Curriculum:
+    """The schedules, and how far the run is as this process knows it."""
+
+    schedules: Mapping[str, Schedule]
+    integers: frozenset[str]  # The attributes that are rounded.
+    max_steps: int | None
+    steps: float = 0
+
+    @classmethod
+    def of(cls, env: Any, schedules: Mapping[str, Schedule], max_steps: int | None) -> "Curriculum":
+        """Refuses names that the environment has no number under."""
+        values = {name: _read(env, name) for name in schedules}
+        integers = (name for name, x in values.items() if np.asarray(x).dtype.kind in "iu")
+        return cls(schedules, frozenset(integers), max_steps)
+
+    def at(self, steps: Any, xp: Any) -> dict[str, Any]:
+        values = {n: each.at(steps, self.max_steps, xp) for n, each in self.schedules.items()}
+        return values | {name: xp.round(values[name]).astype(xp.int32) for name in self.integers}
+
+    def now(self) -> dict[str, float]:
+        return {name: value.item() for name, value in self.at(self.steps, np).items()}
+
+
+class ScheduledEnv:
+    """Stands in for an environment in Python, and sets its attributes before each episode."""
+
+    def __init__(self, make: Callable[..., Any], curriculum: Curriculum, **options: Any) -> None:
+        self._env, self._curriculum = make(**options), curriculum
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, **arguments: Any) -> Any:
+        for name, value in self._curriculum.now().items():
+            _write(self._env, name, value)
+        return self._env.reset(**arguments)
+
+
+class ScheduledVectorEnv(ScheduledEnv):
+    """The same for copies that reset by themselves. Where they share an attribute, any end sets it."""
+
+    def reset(self, **arguments: Any) -> Any:
+        self._set(arguments.get("options", {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        return self._env.reset(**arguments)
+
+    def step(self, actions: Any) -> Any:
+        answer = conform.answer(self._env.step(actions), "step")
+        flags = (conform.numbers(False if x is None else x, "end flag") for x in answer[2:4])
+        if (ended := np.logical_or(*(x.T for x in flags))).any():
+            self._set(ended if ended.shape == (self.num_envs,) else np.ones(self.num_envs, bool))
+        return answer
+
+    def _set(self, due: np.ndarray) -> None:
+        copies = _separate_copies(self._env)
+        for name, value in self._curriculum.now().items():
+            if copies is None:
+                _write(self._env, name, value)
+            else:
+                copies.set_attr(name, np.where(due, value, copies.get_attr(name)).tolist())
+
+
+def changed_copy(env: Any, values: Mapping[str, Any]) -> Any:
+    """Returns an environment in JAX with these attributes, which may be traced."""
+    copy = object.__new__(type(env))  # `copy.copy` never ends on a wrapper that passes names on.
+    vars(copy).update(vars(env))
+    vars(copy).update({name: changed_copy(inner, values) for name, inner in _wrapped_by(env)})
+    vars(copy).update({name: value for name, value in values.items() if _holds(env, name)})
+    return copy
+
+
+def _read(env: Any, name: str) -> Any:
+    value, holders = None, [layer for layer in _layers(env) if _holds(layer, name)]
+    if copies := _separate_copies(env):
+        with contextlib.suppress(AttributeError):
+            value = copies.get_attr(name)[0]
+    elif holders:
+        _write(env, name, value := getattr(holders[-1], name))
+    if np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf":
+        return value
+    if value is not None or holders:
+        raise UsageError(f"--env_schedule: the environment's '{name}' is {value!r}, not a number.")
+    known = {n for x in _layers(env) for n, v in vars(x).items() if isinstance(v, numbers.Real)}
+    known = {each for each in known if not each.startswith("_")}
+    raise UsageError(
+        f"--env_schedule: the environment has no attribute '{name}'."
+        + (suggestion(name, known) or f" Its numbers are {sorted(known)}.")
+    )
+
+
+def _write(env: Any, name: str, value: Any) -> None:
+    """A wrapper may hold a copy of the attribute, or show it as a property that cannot be set."""
+    is_set = False
+    for layer in _layers(env):
+        if _holds(layer, name):
+            with contextlib.suppress(AttributeError):
+                object.__setattr__(layer, name, value)
+                is_set = True
+    if not is_set:
+        raise UsageError(f"--env_schedule: the environment's '{name}' cannot be set.")
+
+
+def _holds(layer: Any, name: str) -> bool:
+    return name in vars(layer) or hasattr(type(layer), name)
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    yield env
+    for _, inner in _wrapped_by(env):
+        yield from _layers(inner)
+
+
+def _wrapped_by(env: Any) -> Iterator[tuple[str, Any]]:
+    for name in _INNER:
+        if hasattr(inner := vars(env).get(name), "__dict__") and inner is not env:
+            yield name, inner
+
+
+def _separate_copies(env: Any) -> Any:
+    """Returns the one of Gymnasium's vector environments that holds a plain one for each copy."""
+    return next((layer for layer in _layers(env) if hasattr(type(layer), "set_attr")), None)

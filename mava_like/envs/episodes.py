@@ -1,0 +1,123 @@
+"""What is recorded of each episode: its returns, its length, and numbers from its `info`.
+
+An episode's *scores* are a vector with an entry for each of `Scoring.fields`, NaN where it has none.
+A record holds each field's mean over the episodes that have it.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mava_like.batch import Array
+from mava_like.envs.infos import InfoKey
+from mava_like.envs.step import Step
+
+
+class Running(NamedTuple):
+    """What episodes have added up to so far."""
+
+    returns: Array  # [E, agents]
+    length: Array  # [E]
+    info: Array  # [E, agents, keys]
+    reports: Array  # The same; how many values each entry of `info` stands for.
+
+
+class ScoreSums(NamedTuple):
+    """The scores of some episodes, added up."""
+
+    episodes: Array
+    totals: Array  # [fields]
+    counts: Array  # [fields]
+
+    @classmethod
+    def of(cls, scores: Array, is_counted: Array, xp: Any = np) -> "ScoreSums":
+        """Takes `[..., fields]` scores, and a `[...]` mask."""
+        has_value = (is_counted[..., None] & ~xp.isnan(scores)).reshape(-1, scores.shape[-1])
+        totals = xp.where(has_value, scores.reshape(has_value.shape), 0).sum(axis=0)
+        return cls(is_counted.sum(), totals, has_value.sum(axis=0))
+
+    def plus(self, other: "ScoreSums") -> "ScoreSums":
+        return ScoreSums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    """Pure functions of NumPy or JAX arrays, so that executors and compiled loops score alike."""
+
+    agents: tuple[str, ...]
+    info_keys: tuple[InfoKey, ...] = ()
+
+    @property
+    def fields(self) -> list[str]:
+        of_team = ["total_return", *(f"return/{agent}" for agent in self.agents)]
+        of_info = [f"info/{key.name}" for key in self.info_keys]
+        return ["mean_return", "episode_length", *(of_team * (len(self.agents) > 1)), *of_info]
+
+    def start(self, num_envs: int, dtype: Any = np.float32) -> Running:
+        shape = num_envs, len(self.agents), len(self.info_keys)
+        shapes = shape[:2], shape[:1], shape, shape
+        return Running(*(np.zeros(each, dtype) for each in shapes))
+
+    def no_episodes(self) -> ScoreSums:
+        size = len(self.fields)
+        return ScoreSums(np.int32(0), np.zeros(size, np.float32), np.zeros(size, np.int32))
+
+    def add(self, running: Running, step: Step, xp: Any = np) -> Running:
+        returns = running.returns + xp.concatenate(list(step.reward.values()), axis=1)
+        info, reports = running.info, running.reports
+        if self.info_keys:
+            is_reported = step.valid[:, None, None] & xp.isfinite(step.info)
+            kinds = np.array([key.reduction for key in self.info_keys])
+            merged = xp.where(kinds == "max", xp.maximum(info, step.info), info + step.info)
+            merged = xp.where((kinds == "last") | (reports == 0), step.info, merged)
+            info, reports = xp.where(is_reported, merged, info), reports + is_reported
+        return Running(returns, running.length + step.valid, info, reports)
+
+    def scores(self, running: Running, xp: Any = np) -> Array:
+        """Returns `[..., fields]`, for any leading axes."""
+        returns = running.returns
+        columns = [returns.mean(axis=-1, keepdims=True), running.length[..., None]]
+        if len(self.agents) > 1:
+            columns += [returns.sum(axis=-1, keepdims=True), returns]
+        if self.info_keys:
+            is_mean = np.array([key.reduction == "mean" for key in self.info_keys])
+            by_agent = running.info / xp.where(is_mean, xp.maximum(running.reports, 1), 1)
+            reporters = (running.reports > 0).sum(axis=-2)
+            columns.append(by_agent.sum(axis=-2) / xp.where(reporters > 0, reporters, np.nan))
+        return xp.concatenate(columns, axis=-1)
+
+    def agent_returns(self, scores: np.ndarray) -> np.ndarray:
+        """Picks `[..., agents]` out of `[..., fields]`."""
+        first = self.fields.index(f"return/{self.agents[0]}") if len(self.agents) > 1 else 0
+        return scores[..., first : first + len(self.agents)]
+
+    def record(self, sums: ScoreSums) -> dict[str, Any]:
+        entries = zip(self.fields, sums.totals.tolist(), sums.counts.tolist(), strict=True)
+        means = {field: total / count for field, total, count in entries if count}
+        return means | {"episodes": int(sums.episodes)}
+
+
+class EpisodeTracker:
+    """Follows the episodes of a batch of environments in Python."""
+
+    def __init__(self, scoring: Scoring, num_envs: int) -> None:
+        self._scoring = scoring
+        self._running = scoring.start(num_envs, float)
+        self._ended: list[Running] = []
+
+    def add(self, step: Step, is_counted: np.ndarray | None = None) -> None:
+        self._running = self._scoring.add(self._running, step)
+        if step.last.any():
+            self.end(step.last, is_counted)
+
+    def end(self, ended: np.ndarray, is_counted: np.ndarray | None = None) -> None:
+        kept = ended if is_counted is None else ended & is_counted
+        self._ended.append(Running(*(part[kept] for part in self._running)))
+        for part in self._running:
+            part[ended] = 0
+
+    def take(self) -> np.ndarray:
+        """Returns the `[episodes, fields]` scores of those that have ended since the last call."""
+        ended, self._ended = [self._scoring.start(0), *self._ended], []
+        return self._scoring.scores(Running(*map(np.concatenate, zip(*ended, strict=True))))

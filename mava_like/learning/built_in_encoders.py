@@ -1,0 +1,102 @@
+"""The encoders that `--encoder` knows by name. Each has the form of a user's own."""
+
+import math
+from collections.abc import Callable
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import tree
+
+from mava_like.batch import Array, Image, Nest
+from mava_like.learning.convolutions import convolve
+from mava_like.learning.images import encode_images
+from mava_like.learning.networks import linear
+
+_MIN_PICTURE_SIDE = 36  # Below it, the strided layers would leave too little of a grid.
+_ENTITY_WIDTH, _HEADS = 64, 4
+
+
+def cnn(observation: Nest) -> Array:
+    """Pictures get `auto`'s three layers, and small grids one 3x3 layer (Young and Tian 2019)."""
+
+    def encode(grid: Array, name: str) -> Array:
+        if min(grid.shape[1:3]) >= _MIN_PICTURE_SIDE:
+            return encode_images(_rows(grid), (Image(0, grid.shape[1:], False),), name)
+        padding = "VALID" if min(grid.shape[1:3]) >= 8 else "SAME"
+        return jax.nn.relu(_convolution(grid, 16, name, padding, gain=math.sqrt(2)))
+
+    return _on_grids(encode, observation)
+
+
+def impala(observation: Nest) -> Array:
+    """The deep residual network of Espeholt et al. (2018, figure 3), up to its dense layer."""
+
+    def encode(hidden: Array, name: str) -> Array:
+        for stage, channels in enumerate((16, 32, 32)):
+            hidden = _convolution(hidden, channels, f"{name}_{stage}")
+            hidden = hk.max_pool(hidden, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+            for block in (f"{name}_{stage}_0", f"{name}_{stage}_1"):
+                inner = _convolution(jax.nn.relu(hidden), channels, f"{block}_first")
+                hidden += _convolution(jax.nn.relu(inner), channels, f"{block}_second")
+        return jax.nn.relu(hidden)
+
+    return _on_grids(encode, observation)
+
+
+def attention(observation: Nest) -> Array:
+    """One block of self-attention over the rows of all matrices, pooled so that order has no say.
+
+    A row of zeros is padding. The other parts are shown to every entity, and also pass through.
+    """
+    leaves = tree.flatten(observation)
+    sets, others = [x for x in leaves if x.ndim == 3], [_rows(x) for x in leaves if x.ndim != 3]
+    if not sets:
+        return jnp.concatenate(others, axis=-1)
+    tokens = [linear(x, _ENTITY_WIDTH, f"entity_{index}") for index, x in enumerate(sets)]
+    hidden = jnp.concatenate(tokens, axis=1)
+    if others:
+        hidden += linear(jnp.concatenate(others, axis=-1), _ENTITY_WIDTH, "context")[:, None]
+    is_real = jnp.concatenate([jnp.any(x != 0, axis=-1, keepdims=True) for x in sets], axis=1)
+    hidden = jax.nn.relu(hidden)
+    heads = linear(hidden, 3 * _ENTITY_WIDTH, "heads").reshape(*hidden.shape[:2], _HEADS, -1)
+    query, key, value = jnp.split(heads.swapaxes(1, 2), 3, axis=-1)
+    scores = query @ key.swapaxes(2, 3) / math.sqrt(key.shape[-1])
+    weights = jax.nn.softmax(jnp.where(is_real[:, None, None, :, 0], scores, -1e9))
+    hidden += linear((weights @ value).swapaxes(1, 2).reshape(hidden.shape), _ENTITY_WIDTH, "mix")
+    hidden = jax.nn.relu(linear(hidden, _ENTITY_WIDTH, "output")) * is_real
+    mean = hidden.sum(axis=1) / jnp.maximum(is_real.sum(axis=1), 1)
+    return jnp.concatenate([mean, hidden.max(axis=1), *others], axis=-1)
+
+
+def _on_grids(encode: Callable[[Array, str], Array], observation: Nest) -> Array:
+    parts = [
+        _rows(encode(_channels_last(leaf), f"grid_{index}") if leaf.ndim > 2 else leaf)
+        for index, leaf in enumerate(tree.flatten(observation))
+    ]
+    return jnp.concatenate(parts, axis=-1)
+
+
+def _channels_last(grid: Array) -> Array:
+    """Two equal axes are the sides. Failing that, the shorter end holds the channels."""
+    if grid.ndim == 3:
+        return grid[..., None]
+    first, second, third = grid.shape[-3:]
+    if first != second and (second == third or first < third):
+        grid = jnp.moveaxis(grid, -3, -1)
+    frames_last = jnp.moveaxis(grid, (-3, -2), (1, 2))
+    return frames_last.reshape(*frames_last.shape[:3], -1)
+
+
+def _convolution(
+    grid: Array, channels: int, name: str, padding: str = "SAME", gain: float = 1.0
+) -> Array:
+    initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
+    with hk.name_scope(name):
+        kernel = hk.get_parameter("w", (3, 3, grid.shape[-1], channels), init=initializer)
+        bias = hk.get_parameter("b", (channels,), init=jnp.zeros)
+    return convolve(grid, kernel, 1, padding) + bias
+
+
+def _rows(array: Array) -> Array:
+    return array.reshape(len(array), math.prod(array.shape[1:]))

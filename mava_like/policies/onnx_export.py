@@ -1,0 +1,167 @@
+"""A saved policy as an ONNX file, for any number of environments. docs/results.md describes it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tree
+
+from mava_like.batch import Array, Nest, Observation
+from mava_like.compute.acting import blank_carry
+from mava_like.envs.check import agents_with_masks
+from mava_like.envs.spaces import MASK_KEY
+from mava_like.errors import FatalError, import_extra
+from mava_like.policies.export import act_once, blank_of
+from mava_like.policies.saved import Policy
+from mava_like.rollout.query import pack_context
+from mava_like.system import Context
+
+_MEMORY, _NEXT_MEMORY = "memory", "next_memory"
+_CHECKED_ENVS, _CHECKED_STEPS = 32, 4
+_MAX_DIFFERING = 0.02  # Rounding can tip a choice between two actions of nearly equal value.
+
+
+def export_onnx(policy: Policy) -> tuple[bytes, str]:
+    """Returns the file, which has been checked against the policy, and its inputs and outputs."""
+    runtime = import_extra("onnxruntime", "onnx")
+    import_extra("onnx", "onnx")
+    from mava_like.policies.onnx_graph import translate
+
+    flat = _FlatPolicy(policy)
+    always = [name for name in flat.blanks if name.startswith("observation")]
+    data = translate(flat, flat.blanks, always).SerializeToString()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    _check(session, flat)
+    sides = {"input": session.get_inputs(), "output": session.get_outputs()}
+    lines = [f"  {side} {x.name}: {x.type} {x.shape}" for side in sides for x in sides[side]]
+    return data, "\n".join(lines)
+
+
+class _FlatPolicy:
+    """The policy in one environment, as a function from named arrays to named arrays."""
+
+    def __init__(self, policy: Policy) -> None:
+        environment = policy.environment
+        self._policy, self._team = policy, environment.team.with_float_features()
+        agents = self._team.agent_spaces
+        self._structure = {
+            "observation": environment.join({a: blank_of(x.observation) for a, x in agents.items()})
+        }
+        masked = agents_with_masks(environment)
+        groups = {agent: self._team.slots[agent][0] for agent in agents}
+        if any(
+            str(a) in masked and not self._team.observations[g].has_mask for a, g in groups.items()
+        ):
+            widths = {a: sum(self._team.actions[g].discrete_sizes) for a, g in groups.items()}
+            self._structure[MASK_KEY] = environment.join(
+                {a: np.ones(n, bool) for a, n in widths.items()}
+            )
+        if len(agents) > 1:
+            self._structure["present"] = environment.join(dict.fromkeys(agents, np.ones((), bool)))
+        self._carry = jax.tree.leaves(blank_carry(policy.system, 1))
+        if _has_memory(policy):  # Its first entry says whether the episode has begun.
+            self._structure[_MEMORY] = np.zeros(1 + sum(x.size for x in self._carry), np.float32)
+        self.blanks = _named(self._structure)
+        for each in agents.values():
+            each.observation.seed(0)
+
+    def __call__(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        environment, team = self._policy.environment, self._team
+        given = tree.unflatten_as(self._structure, [inputs[name] for name in self.blanks])
+        raw, masks, present = (
+            environment.split(given[name]) if name in given else dict[Any, Any]()
+            for name in ("observation", MASK_KEY, "present")
+        )
+        observed = {}
+        for agent, (group, _) in team.slots.items():
+            anything = jnp.ones((1, sum(team.actions[group].discrete_sizes)), bool)
+            info = {MASK_KEY: masks.get(agent) if anything.size else None}
+            features, legal = team.encode(agent, raw[agent], info, 1, jnp)
+            is_present = jnp.asarray(present.get(agent, True))[None]
+            observed[agent] = Observation(
+                features, anything if legal is None else legal, is_present
+            )
+        if _MEMORY not in given:
+            return _named(
+                {"action": act_once(self._policy, observed, self._carry, jnp.array(False))[0]}
+            )
+        started, *parts = jnp.split(
+            given[_MEMORY], np.cumsum([1, *(x.size for x in self._carry)])[:-1]
+        )
+        carry = [
+            x.reshape(like.shape).astype(like.dtype)
+            for x, like in zip(parts, self._carry, strict=True)
+        ]
+        actions, carry = act_once(self._policy, observed, carry, started[0] > 0)
+        memory = jnp.concatenate([jnp.ones(1), *(x.ravel().astype(jnp.float32) for x in carry)])
+        return _named({"action": actions, _NEXT_MEMORY: memory})
+
+    def random_inputs(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+        """For one environment."""
+        spaces = {agent: each.observation for agent, each in self._team.agent_spaces.items()}
+        samples = {agent: space.sample() for agent, space in spaces.items()}
+        drawn = _named({"observation": self._policy.environment.join(samples)})
+        # Wide bounds usually stand for none, and a policy has never met such values.
+        drawn = {
+            n: np.where(abs(x.astype(float)) > 1e3, random.normal(size=x.shape), x)
+            for n, x in drawn.items()
+        }
+        flags = {n: random.random(x.shape) < 0.8 for n, x in self.blanks.items() if n not in drawn}
+        return {name: x.astype(self.blanks[name].dtype) for name, x in (drawn | flags).items()}
+
+
+def _has_memory(policy: Policy) -> bool:
+    """Some systems have a carry only for their exploration, and pass it on when they are greedy."""
+    system, changed = policy.system, list[bool]()
+
+    def trace() -> None:
+        carry = jax.tree.map(lambda x: x[None], system.initial_carry())
+        observation = policy.environment.team.with_float_features().blank(1, False).observation
+        context = Context(*jnp.asarray(pack_context({})), True)  # type: ignore[call-arg]
+        key, observation = jnp.zeros(2, jnp.uint32), jax.tree.map(jnp.asarray, observation)
+        later = system.act(policy.params, carry, observation, key, context)[1]
+        pairs = zip(jax.tree.leaves(carry), jax.tree.leaves(later), strict=True)
+        changed.extend(before.size > 0 and before is not after for before, after in pairs)
+
+    jax.eval_shape(trace)
+    return any(changed)
+
+
+def _named(nest: Nest) -> dict[str, Any]:
+    """Flattens to names such as `observation/agent_0/grid`, with floats of 32 bits."""
+    arrays = {"/".join(map(str, path)): x for path, x in tree.flatten_with_path(nest)}
+    arrays = {name: x if isinstance(x, jax.Array) else np.asarray(x) for name, x in arrays.items()}
+    return {n: x.astype(np.float32) if x.dtype.kind == "f" else x for n, x in arrays.items()}
+
+
+def _check(session: Any, flat: _FlatPolicy) -> None:
+    """Compares the two over some steps of random observations, in one environment and in many."""
+    random, expect = np.random.default_rng(0), jax.jit(jax.vmap(flat))
+    names, differing = [each.name for each in session.get_outputs()], []
+    wanted = [each.name for each in session.get_inputs()]
+    memory = {
+        n: np.zeros((_CHECKED_ENVS, *x.shape), x.dtype)
+        for n, x in flat.blanks.items()
+        if n == _MEMORY
+    }
+    for _ in range(_CHECKED_STEPS):
+        rows = [flat.random_inputs(random) for _ in range(_CHECKED_ENVS)]
+        inputs = {name: np.stack([row[name] for row in rows]) for name in flat.blanks} | memory
+        expected = jax.device_get(expect(inputs))
+        for count in (1, _CHECKED_ENVS):
+            outputs = session.run(names, {name: inputs[name][:count] for name in wanted})
+            for name, output in zip(names, outputs, strict=True):
+                scale = 1 + np.abs(expected[name]).max(initial=0) * (output.dtype.kind == "f")
+                is_close = np.isclose(output, expected[name][:count], rtol=0, atol=1e-3 * scale)
+                differing += [(name, not row.all()) for row in is_close.reshape(count, -1)]
+        memory = {_MEMORY: expected[_NEXT_MEMORY]} if memory else {}
+    for name in names:
+        share = np.mean([differs for each, differs in differing if each == name])
+        if share > _MAX_DIFFERING:
+            raise FatalError(
+                f"The ONNX file was not written: its '{name}' differs from the policy's on "
+                f"{share:.0%} of random observations. --out=policy.jax exports any policy."
+            )

@@ -1,0 +1,114 @@
+import os
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import papers
+import pytest
+import tree
+from support import FIXTURES, ROOT
+from test_export import SMALL, Nested, play
+from toys import Shifts
+
+import mava_like
+from mava_like import Experiment
+from mava_like.cli.policies import export
+from mava_like.errors import FatalError
+from mava_like.policies import onnx_operations
+from mava_like.policies.export import blank_of
+from mava_like.systems import BUILT_IN
+
+# May name the Python of a virtual environment that has only onnxruntime and NumPy.
+PYTHON = os.environ.get("MAVA_LIKE_ONNX_PYTHON", sys.executable)
+
+
+def named(**nests):
+    return {"/".join(map(str, path)): np.asarray(x) for path, x in tree.flatten_with_path(nests)}
+
+
+def assert_plays_the_same(run_dir, folder):
+    assert export([f"--run_dir={run_dir}", f"--out={folder}/policy.onnx"]) == 0
+    policy = mava_like.load_policy(run_dir)
+    team, env = policy.environment.team, policy.environment.make(num_envs=1)
+    if hasattr(env, "num_envs"):
+        env = gymnasium.make(env.spec.id)
+    blanks = {agent: blank_of(each.observation) for agent, each in team.agent_spaces.items()}
+    rows, expected = [], []
+    for (is_first, observation, infos), action in play(env, policy):
+        if infos is None:
+            rows.append(
+                named(
+                    observation=tree.map_structure(
+                        lambda x, like: np.asarray(x, like.dtype), observation, blanks["agent"]
+                    )
+                )
+            )
+        else:
+            masks = {
+                a: np.ones(sum(team.actions[g].discrete_sizes), bool)
+                for a, (g, _) in team.slots.items()
+            }
+            masks |= {a: info["action_mask"] for a, info in infos.items() if "action_mask" in info}
+            whole = tree.map_structure(
+                lambda x, like: np.asarray(x, like.dtype), blanks | observation, blanks
+            )
+            rows.append(
+                named(
+                    observation=whole,
+                    action_mask=masks,
+                    present={a: a in observation for a in blanks},
+                )
+            )
+        rows[-1]["is_first"] = np.bool_(is_first)
+        expected.append(named(action=action))
+    steps = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+    np.savez(
+        folder / "steps.npz",
+        **{n: x.astype("f") if x.dtype == float else x for n, x in steps.items()},
+    )
+    subprocess.run([PYTHON, ROOT / "tests/onnx_player.py", folder], check=True)
+    played = dict(np.load(folder / "actions.npz"))
+    assert len(expected) > 1
+    for index, actions in enumerate(expected):
+        for name, action in actions.items():
+            np.testing.assert_allclose(played[name][index], action, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_systems_file_gives_the_policys_actions_over_whole_episodes(name, tmp_path):
+    assert_plays_the_same(FIXTURES / "format_1" / name, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("env", "encoder"),
+    [(Nested, "auto"), (Shifts, papers.flat), ("pettingzoo.classic.tictactoe_v3", "cnn")],
+    ids=["nested", "team", "turns"],
+)
+def test_so_do_those_with_memory_masks_and_encoders(env, encoder, tmp_path):
+    settings = {
+        "launcher": "inline",
+        "run_dir": tmp_path / "run",
+        "max_steps": 300,
+        "encoder": encoder,
+    }
+    mava_like.train(Experiment("ppo", env, system_config=SMALL, eval_episodes=1, **settings))
+    assert_plays_the_same(tmp_path / "run", tmp_path)
+
+
+def test_one_agent_without_memory_has_one_input_and_one_output(tmp_path):
+    export([f"--run_dir={FIXTURES}/format_1/flashsac", f"--out={tmp_path}/policy.onnx"])
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert [x.name for x in session.get_inputs() + session.get_outputs()] == [
+        "observation",
+        "action",
+    ]
+    assert session.run(None, {"observation": np.zeros((1000, 3), "f")})[0].shape == (1000, 1)
+
+
+def test_a_file_that_acts_differently_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(onnx_operations.RULES, "argmax", onnx_operations.RULES["argmin"])
+    with pytest.raises(FatalError, match="'action' differs"):
+        export([f"--run_dir={FIXTURES}/format_1/ppo", f"--out={tmp_path}/policy.onnx"])
+    assert not list(tmp_path.iterdir())
