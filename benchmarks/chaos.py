@@ -1,4 +1,4 @@
-"""Kills random nodes of a PPO run at random moments. The run must finish, learn and leave nothing."""
+"""Kills random nodes of a run at random moments. The run must finish, learn and leave nothing."""
 
 import contextlib
 import random
@@ -18,6 +18,9 @@ from mava_like.runs.folder import read_status
 _LAUNCHER = flags.DEFINE_string("launcher", "auto", "launchpad or ray.")
 _KILLS = flags.DEFINE_integer("kills", 30, "Nodes to kill.")
 _SEED = flags.DEFINE_integer("seed", 0, "Seeds the victims, the moments and the run.")
+_TEAMS = flags.DEFINE_bool(
+    "teams", False, "Trains ppo and madqn as two teams, in place of one ppo."
+)
 
 _LONGEST_PAUSE = 12.0
 _STEPS_AFTER_THE_LAST_KILL = 30_000
@@ -73,9 +76,15 @@ def _is_alive(process: psutil.Process) -> bool:
 def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder, seen = Path(temporary), set[psutil.Process]()
+        teams = {
+            "on_policy": {"agents": "agent_0", "system": "ppo"},
+            "replaying": {"agents": "agent_1", "system": "madqn"},
+        }
+        # Independent learners settle on the two-step game's safe payoff of 7, or better.
+        env, mark = ("two_step_game", 7) if _TEAMS.value else ("CartPole-v1", 475)
         experiment = mava_like.Experiment(
-            "ppo",
-            "CartPole-v1",
+            env=env,
+            teams=teams if _TEAMS.value else {},
             launcher=_LAUNCHER.value,
             run_dir=str(folder / "run"),
             seed=_SEED.value,
@@ -96,7 +105,7 @@ def main(_: Sequence[str]) -> None:
         f"{result.launcher}: {result.state} after {result.seconds:.0f} s, {restarts} restarts, "
         f"return {score:.1f}, {len(left)} of {len(seen)} processes left"
     )
-    sys.exit(0 if result.state == "finished" and score >= 475 and not left else 1)
+    sys.exit(0 if result.state == "finished" and score >= mark and not left else 1)
 
 
 if __name__ == "__main__":

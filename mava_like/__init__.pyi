@@ -22,6 +22,7 @@ from .nodes.variables import VariableSource as VariableSource
 from .policies.saved import Policy as Policy
 from .policies.saved import load_policy as load_policy
 from .settings import setting as setting
+from .studies.tournament import tournament as tournament
 from .system import DataSpec as DataSpec
 from .system import System as System
 

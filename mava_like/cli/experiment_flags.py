@@ -31,6 +31,12 @@ def read_experiment(
         saved = Experiment.from_run(run_dir, ray_address=given.get("ray_address"))
         nameless = {n: base[n] for n in CODE if not isinstance(base.get(n, ""), str)}
         nameless["sinks"] = base.get("sinks") or saved.sinks
+        # A script's teams and opponents may hold objects that config.json can only describe.
+        nameless |= {
+            n: base[n]
+            for n in ("teams", "opponents")
+            if n in base and "<" in str(getattr(saved, n))
+        }
         for name in ("env_kwargs", "eval_env_kwargs", "system_config"):
             originals = getattr(settings.build(Experiment, {name: base.get(name, {})}), name)
             nameless[name] = with_originals(getattr(saved, name), originals)

@@ -24,6 +24,7 @@ from mava_like.host.console import drop_unwritten, show, show_log_messages
 _COMMANDS = {
     "check": ("checking", "Describes an environment, and says what is wrong with it."),
     "train": ("training", "Trains a system on an environment, or resumes the run in --run_dir."),
+    "tournament": ("tournaments", "Plays policies against each other, and rates them."),
     "graph": ("training", "Prints the program that `train` would run, and starts nothing."),
     "evaluate": ("policies", "Plays a saved policy, and can record a video."),
     "report": ("reporting", "Writes one HTML page on one run or several."),
@@ -32,7 +33,7 @@ _COMMANDS = {
 _USAGE = "\n".join(
     [
         "Usage: mava-like COMMAND [--flag=value ...]\n",
-        *(f"  {name:10}{text}" for name, (_, text) in _COMMANDS.items()),
+        *(f"  {name:12}{text}" for name, (_, text) in _COMMANDS.items()),
         "\n`mava-like COMMAND --help` lists a command's flags. To begin:\n",
         "  mava-like train --system=ppo --env=CartPole-v1",
     ]

@@ -36,14 +36,16 @@ class _PolicyFlags:
     encoder: str | None = setting(None, "The run's own encoder, if its file has moved.")
     state_encoder: str | None = setting(None, "The same for the global state's.")
 
-    def load(self) -> Policy:
+    team: str | None = setting(None, "In a run with --teams, the one to score or to export.")
+
+    def load(self, **options: Any) -> Policy:
         if self.run_dir is None:
             raise UsageError("--run_dir is needed.")
         changes = {n: v for n, v in vars(self).items() if n in PolicySettings.__annotations__}
         given = {
             name: value for name, value in changes.items() if value is not None and name != "seed"
         }
-        return load_policy(self.run_dir, self.checkpoint, **given)
+        return load_policy(self.run_dir, self.checkpoint, **given, **{"team": self.team, **options})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +60,10 @@ class _EvaluateFlags(_PolicyFlags):
         None, "greedy or sample; else the run's."
     )
     log_info: tuple[str, ...] | None = setting(None, "Keys of info, in place of the run's.")
+    opponents: str | None = setting(None, "Policies to play against, as random,bots.py:greedy.")
+    against: dict[str, str] = setting(
+        {}, 'JSON from a team to a policy in its place: {"prey": "random"}.'
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +72,12 @@ class _ExportFlags(_PolicyFlags):
 
     out: str | None = setting(None, "The file to write, as policy.onnx or policy.jax.")
 
+    def load_one_team(self) -> Policy:
+        policy = self.load()
+        if self.team is None and len(policy.teams) > 1:
+            raise UsageError(f"--team is needed, since the run trained {policy.teams}.")
+        return self.load(team=policy.teams[0]) if self.team is None and policy.teams else policy
+
 
 def evaluate(arguments: Sequence[str]) -> int:
     options = flags.read(_EvaluateFlags, arguments)
@@ -73,7 +85,9 @@ def evaluate(arguments: Sequence[str]) -> int:
         prefer_offscreen_rendering()
     # Environments may print, and standard output is for the result alone.
     with contextlib.redirect_stdout(sys.stderr):
-        result = options.load().evaluate(options.episodes, options.seed, options.video)
+        result = options.load(against=options.against).evaluate(
+            options.episodes, options.seed, options.video
+        )
     shown = {*vars(result), *(f"return/{agent}" for agent in result.agent_returns)}
     others = {name: value for name, value in result.metrics.items() if name not in shown}
     if options.json:
@@ -99,12 +113,12 @@ def export(arguments: Sequence[str]) -> int:
     refuse_suffixes(options.out, _OTHER_FORMATS, "ONNX as policy.onnx, or JAX's own as policy.jax")
     if Path(options.out).suffix.lower() == ".onnx":
         with replacing(options.out, "out") as path, contextlib.redirect_stdout(sys.stderr):
-            data, signature = export_onnx(options.load())
+            data, signature = export_onnx(options.load_one_team())
             path.write_bytes(data)
         print(f"Wrote {options.out}, which onnxruntime can run:\n{signature}")
         return 0
     with replacing(options.out, "out") as path:
-        path.write_bytes(export_policy(options.load()))
+        path.write_bytes(export_policy(options.load_one_team()))
     print(f"Wrote {options.out}. With jax and flatbuffers installed:\n{_USE.format(options.out)}")
     print(
         f"\nJAX reads it up to six months after {jax.__version__}. Keep the run, to export again."

@@ -43,7 +43,9 @@ def decide(system: System, evaluation: bool, params: Nest, query: Query) -> Deci
         )
         movers = jnp.arange(len(present)), jnp.argmax(present, axis=1)
         carry = jax.tree.map(lambda x: x[movers], of_all)
-    context = Context(*query.context, evaluation)  # type: ignore[call-arg]
+    packed = query.context  # A `JointSystem` gets its teams' trainer steps, and hands each its own.
+    trainer_steps = packed[4:] if len(packed) > 4 else packed[1]
+    context = Context(packed[0], trainer_steps, packed[2], packed[3], evaluation)
     observation = as_floats(system.spec, query.observation)
     actions, next_carry, extras = system.act(params, carry, observation, query.key_data, context)
     if system.spec.turn_based:

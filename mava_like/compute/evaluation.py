@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import logging
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,18 +12,20 @@ import numpy as np
 from mava_like.batch import Nest
 from mava_like.compute.acting import Actor
 from mava_like.compute.compilation import compiled, to_device
+from mava_like.compute.learner import from_named_arrays
+from mava_like.compute.players import NetworkPlayer, Rivals
 from mava_like.compute.scan import Player, Playing, Totals, traced
 from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.episodes import EpisodeTracker, ScoreSums, Scoring
-from mava_like.envs.step import check_finite, select_rows
+from mava_like.envs.episodes import ScoreSums, Scoring
+from mava_like.envs.step import select_rows
 from mava_like.envs.traced import TracedEnvs
 from mava_like.graph import runtime
+from mava_like.rollout.contests import BothSeats, Opponent, WithOpponents
 from mava_like.rollout.query import Counts, pack_context
+from mava_like.rollout.whole_episodes import MAX_ENVS, WholeEpisodes, warning_of_cut
 from mava_like.system import System
 
-_LOG = logging.getLogger(__name__)
-
-_MAX_ENVS, _MAX_TRACED_ENVS = 32, 1024
+_MAX_TRACED_ENVS = 1024
 _STEPS_PER_CALL = 64  # Between two looks for a stop.
 
 
@@ -57,7 +57,7 @@ class Evaluation:
 
 
 class EvaluationLoop:
-    """Shares a number of episodes among a batch of environments, and plays them."""
+    """Plays a system's weights in an environment that is stepped from Python."""
 
     def __init__(
         self,
@@ -67,48 +67,55 @@ class EvaluationLoop:
         max_episode_steps: float = math.inf,
         is_greedy: bool = True,
     ) -> None:
-        self._max_steps = max_episode_steps
-        self._spec, self._scoring = system.spec, environment.scoring
-        self._envs = environment.make_batch(num_envs)
-        self._warn_of_cut = _warning_of_cut(max_episode_steps)
-        self._actor = Actor(system, self._envs.num_envs, 0, evaluation=is_greedy)
+        self._episodes = WholeEpisodes(environment, num_envs, max_episode_steps)
+        self._scoring, self.num_envs = environment.scoring, self._episodes.envs.num_envs
+        self._actor = Actor(system, self.num_envs, 0, evaluation=is_greedy)
 
     def play(self, params: Nest, counts: Counts, episodes: int, seed: int) -> Evaluation:
-        count = self._envs.num_envs
-        # Each environment has a quota: taking the first to finish would favour short episodes.
-        wanted = episodes // count + (np.arange(count) < episodes % count)
-        params, context = to_device((params, pack_context(counts)))
-        self._actor.reseed(seed)
-        tracker, steps = EpisodeTracker(self._scoring, count), 0
-        observed, first = self._envs.reset(seed), np.ones(count, bool)
-        lengths, past_cut = np.zeros(count, int), np.zeros(count, bool)
-        while wanted.any():
-            step = self._envs.step(self._actor.act(params, observed.observation, first, context))
-            check_finite(step, self._spec)
-            observed, first = step.observed, step.first
-            counted = (wanted > 0) & ~past_cut
-            steps += int(np.sum(step.valid & counted))
-            tracker.add(step, counted)
-            wanted -= step.last & counted
-            lengths = np.where(step.last, 0, lengths + step.valid)
-            past_cut &= ~step.last
-            if (cut_off := counted & (lengths >= self._max_steps)).any():
-                self._warn_of_cut()
-                tracker.end(cut_off)
-                wanted -= cut_off
-                past_cut |= cut_off
-            # Environments cannot be reset one by one, so those that were cut wait for the others.
-            if wanted.any() and not wanted[~past_cut].any():
-                tracker.end(np.ones(count, bool), np.zeros(count, bool))
-                observed, first = self._envs.reset(seed + steps), np.ones(count, bool)
-                lengths[:], past_cut[:] = 0, False
-            runtime.current().heartbeat()
-            runtime.current().check_stop()
-        self._envs.infos.warn_of_missing()
-        return Evaluation.of(tracker.take(), self._scoring, steps)
+        scores, steps = self._scores(params, counts, episodes, seed)
+        return Evaluation.of(scores, self._scoring, steps)
 
     def close(self) -> None:
-        self._envs.close()
+        self._episodes.envs.close()
+
+    def _scores(
+        self, params: Nest, counts: Counts, episodes: int, seed: int
+    ) -> tuple[np.ndarray, int]:
+        params, context = to_device((params, pack_context(counts)))
+        self._actor.reseed(seed)
+        return self._episodes.play(
+            functools.partial(self._actor.act, params, context=context), episodes, seed
+        )
+
+
+class OpponentEvaluationLoop(EvaluationLoop):
+    """Plays that many episodes against each opponent, half from each seat."""
+
+    def __init__(self, rivals: Rivals, system: System, environment: Adapter, *options: Any) -> None:
+        self._seats, self._rivals = BothSeats(), rivals
+        wrap = functools.partial(WithOpponents, environment.team, rivals.labels, self._seats)
+        super().__init__(
+            system, environment.with_contest(opponents=rivals.labels, wrap=wrap), *options
+        )
+        self._fixed = [
+            Opponent(label, make(environment.team, self.num_envs))
+            for label, make in rivals.fixed.items()
+        ]
+        self._past = NetworkPlayer(system, None, {}, "sample", environment.team, self.num_envs)
+
+    def _scores(
+        self, params: Nest, counts: Counts, episodes: int, seed: int
+    ) -> tuple[np.ndarray, int]:
+        snapshots = {} if self._fixed else self._rivals.snapshots()
+        past = [
+            Opponent(label, self._past.with_weights(from_named_arrays(params, arrays), counts))
+            for label, arrays in snapshots.items()
+        ]
+        results = []
+        for opponent in self._fixed + past:
+            self._seats.opponent = opponent
+            results.append(super()._scores(params, counts, episodes, seed))
+        return np.concatenate([scores for scores, _ in results]), sum(steps for _, steps in results)
 
 
 class CompiledEvaluationLoop:
@@ -119,7 +126,7 @@ class CompiledEvaluationLoop:
     ) -> None:
         self._scoring, self._infos, self._num_envs = envs.scoring, envs.infos, envs.num_envs
         self._max_steps = int(min(max_episode_steps, 2**31 - 1))
-        self._warn_of_cut = _warning_of_cut(max_episode_steps)
+        self._warn_of_cut = warning_of_cut(max_episode_steps)
         self._player = Player(system, envs, evaluation=is_greedy)
         self._start, self._advance = compiled(self._player.start, "once"), compiled(self._steps)
 
@@ -162,17 +169,19 @@ class CompiledEvaluationLoop:
 
 
 def open_evaluation(
-    system: System, environment: Adapter, episodes: int, max_episode_steps: float, mode: str
+    system: System,
+    environment: Adapter,
+    episodes: int,
+    max_episode_steps: float,
+    mode: str,
+    rivals: Rivals | None = None,
 ) -> EvaluationLoop | CompiledEvaluationLoop:
     """Returns the loop that suits the environment, with as many copies as the episodes can use."""
-    if environment.is_traceable:
-        envs = traced(environment, min(episodes, _MAX_TRACED_ENVS))
-        return CompiledEvaluationLoop(system, envs, max_episode_steps, mode == "greedy")
-    num_envs = min(episodes, _MAX_ENVS)
-    return EvaluationLoop(system, environment, num_envs, max_episode_steps, mode == "greedy")
-
-
-def _warning_of_cut(max_episode_steps: float) -> Callable[[], None]:
-    """Returns a function that warns only once."""
-    text = "An episode was cut off at --eval_episode_steps=%d."
-    return functools.cache(lambda: _LOG.warning(text, max_episode_steps))
+    how = max_episode_steps, mode == "greedy"
+    if rivals:
+        return OpponentEvaluationLoop(rivals, system, environment, min(episodes, MAX_ENVS), *how)
+    if environment.is_compiled:
+        return CompiledEvaluationLoop(
+            system, traced(environment, min(episodes, _MAX_TRACED_ENVS)), *how
+        )
+    return EvaluationLoop(system, environment, min(episodes, MAX_ENVS), *how)

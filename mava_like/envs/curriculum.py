@@ -93,7 +93,7 @@ def _read(env: Any, name: str) -> Any:
             value = copies.get_attr(name)[0]
     elif holders:
         _write(env, name, value := getattr(holders[-1], name))
-    if np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf":
+    if (array := np.asarray(value)).ndim == 0 and array.dtype.kind in "iuf":
         return value
     if value is not None or holders:
         raise UsageError(f"--env_schedule: the environment's '{name}' is {value!r}, not a number.")

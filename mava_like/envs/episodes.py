@@ -5,6 +5,7 @@ A record holds each field's mean over the episodes that have it.
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ class Running(NamedTuple):
     length: Array  # [E]
     info: Array  # [E, agents, keys]
     reports: Array  # The same; how many values each entry of `info` stands for.
+    is_own: Array  # These two are those of a `Match`, and otherwise empty.
+    opponent: Array
 
 
 class ScoreSums(NamedTuple):
@@ -47,16 +50,26 @@ class Scoring:
 
     agents: tuple[str, ...]
     info_keys: tuple[InfoKey, ...] = ()
+    teams: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    opponents: tuple[str, ...] = ()
+    focus: str | None = None
 
     @property
     def fields(self) -> list[str]:
         of_team = ["total_return", *(f"return/{agent}" for agent in self.agents)]
-        of_info = [f"info/{key.name}" for key in self.info_keys]
-        return ["mean_return", "episode_length", *(of_team * (len(self.agents) > 1)), *of_info]
+        return [
+            *("mean_return", "episode_length"),
+            *(of_team if len(self.agents) > 1 else ()),
+            *(f"team/{name}" for name in self.teams),
+            *(["win_rate"] if self.opponents else ()),
+            *(f"win_rate/{label}" for label in self.opponents),
+            *(f"info/{key.name}" for key in self.info_keys),
+        ]
 
     def start(self, num_envs: int, dtype: Any = np.float32) -> Running:
         shape = num_envs, len(self.agents), len(self.info_keys)
-        shapes = shape[:2], shape[:1], shape, shape
+        seats = (num_envs, len(self.agents) * bool(self.opponents)), (num_envs, len(self.opponents))
+        shapes = shape[:2], shape[:1], shape, shape, *seats
         return Running(*(np.zeros(each, dtype) for each in shapes))
 
     def no_episodes(self) -> ScoreSums:
@@ -64,7 +77,10 @@ class Scoring:
         return ScoreSums(np.int32(0), np.zeros(size, np.float32), np.zeros(size, np.int32))
 
     def add(self, running: Running, step: Step, xp: Any = np) -> Running:
-        returns = running.returns + xp.concatenate(list(step.reward.values()), axis=1)
+        reward, *seats = step.match or (
+            xp.concatenate(list(step.reward.values()), 1),
+            *running[-2:],
+        )
         info, reports = running.info, running.reports
         if self.info_keys:
             is_reported = step.valid[:, None, None] & xp.isfinite(step.info)
@@ -72,14 +88,29 @@ class Scoring:
             merged = xp.where(kinds == "max", xp.maximum(info, step.info), info + step.info)
             merged = xp.where((kinds == "last") | (reports == 0), step.info, merged)
             info, reports = xp.where(is_reported, merged, info), reports + is_reported
-        return Running(returns, running.length + step.valid, info, reports)
+        return Running(running.returns + reward, running.length + step.valid, info, reports, *seats)
 
     def scores(self, running: Running, xp: Any = np) -> Array:
         """Returns `[..., fields]`, for any leading axes."""
-        returns = running.returns
-        columns = [returns.mean(axis=-1, keepdims=True), running.length[..., None]]
+        returns, own = running.returns, np.ones(len(self.agents), bool)
+        if self.opponents or self.focus:
+            own = (
+                np.isin(self.agents, self.teams[self.focus]) if self.focus else running.is_own != 0
+            )
+
+        def total(among: Array) -> Array:
+            return (returns * among).sum(axis=-1, keepdims=True)
+
+        def mean(among: Array) -> Array:
+            return total(among) / among.sum(axis=-1, keepdims=True)
+
+        columns = [mean(own), running.length[..., None]]
         if len(self.agents) > 1:
-            columns += [returns.sum(axis=-1, keepdims=True), returns]
+            columns += [total(own), xp.where(own, returns, np.nan) if self.opponents else returns]
+        columns += [mean(np.isin(self.agents, agents)) for agents in self.teams.values()]
+        if self.opponents:
+            won = win_share(returns, own)[..., None]
+            columns += [won, xp.where(running.opponent != 0, won, np.nan)]
         if self.info_keys:
             is_mean = np.array([key.reduction == "mean" for key in self.info_keys])
             by_agent = running.info / xp.where(is_mean, xp.maximum(running.reports, 1), 1)
@@ -98,6 +129,12 @@ class Scoring:
         return means | {"episodes": int(sums.episodes)}
 
 
+def win_share(returns: np.ndarray, is_own: np.ndarray) -> np.ndarray:
+    """The side with the higher return has won, and a draw counts half."""
+    ours, theirs = (np.sum(returns, axis=-1, where=side) for side in (is_own, ~is_own))
+    return np.where(np.isclose(ours, theirs, rtol=1e-6, atol=0), 0.5, ours > theirs)
+
+
 class EpisodeTracker:
     """Follows the episodes of a batch of environments in Python."""
 
@@ -114,7 +151,7 @@ class EpisodeTracker:
     def end(self, ended: np.ndarray, is_counted: np.ndarray | None = None) -> None:
         kept = ended if is_counted is None else ended & is_counted
         self._ended.append(Running(*(part[kept] for part in self._running)))
-        for part in self._running:
+        for part in self._running[:-2]:
             part[ended] = 0
 
     def take(self) -> np.ndarray:

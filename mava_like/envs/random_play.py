@@ -30,7 +30,7 @@ def random_actions(
 def random_steps(environment: Adapter, num_envs: int, seconds: float) -> Iterator[Step]:
     """Plays for a while, not counting the first step, which may have to be compiled."""
     spec, random = environment.team.spec, np.random.default_rng(0)
-    with contextlib.closing(environment.make_batch(num_envs, with_state=True)) as envs:
+    with contextlib.closing(environment.open_batch(num_envs, with_state=True)) as envs:
         observed = envs.reset(0)
         for count in itertools.count():
             step = envs.step(random_actions(spec, observed.observation, random))

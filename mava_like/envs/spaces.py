@@ -3,6 +3,7 @@
 `xp` is `numpy`, or `jax.numpy` inside a traced function such as an export.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -173,6 +174,22 @@ class ActionCodec:
         """Returns members of the space, with the action's leading dimensions on each array."""
         return self._assemble(self._space, (), action)
 
+    def encode(self, action: Any) -> Action:
+        """Undoes `decode`, for one action."""
+        discrete, continuous = (
+            np.zeros(len(self.discrete_sizes), np.int32),
+            np.zeros(self.continuous_size, np.float32),
+        )
+        for path, leaf in leaves(self._space):
+            value = functools.reduce(
+                lambda part, key: conform.entry(part, key, "action"), path, action
+            )
+            value = conform.rows(value, 1, leaf.shape, "action").ravel()
+            self._decoders[path].undo(
+                value, continuous if isinstance(leaf, spaces.Box) else discrete
+            )
+        return Action(discrete, continuous)
+
     def read_mask(self, mask: Any, count: int, xp: Any = np) -> Any:
         """Returns `[count, sum(discrete_sizes)]` booleans from a flat mask or one for each part."""
         width = sum(self.discrete_sizes)
@@ -230,6 +247,12 @@ class _DiscreteDecoder:
         values = _cast(action.discrete[..., self._span] + self._starts, self._space.dtype)
         return values.reshape(values.shape[:-1] + self._space.shape)
 
+    def undo(self, values: np.ndarray, into: np.ndarray) -> None:
+        choices = values - self._starts
+        if np.any((choices % 1 != 0) | (choices < 0) | (choices >= _choices(self._space)[0])):
+            raise EnvironmentFault(f"The action {values} is outside its space {self._space}.")
+        into[self._span] = choices
+
 
 def bound_warnings(action_space: Any) -> Iterator[str]:
     """Says how bounds are read where the user may have meant the other thing."""
@@ -267,3 +290,10 @@ class _BoxDecoder:
         if not np.issubdtype(space.dtype, np.floating):
             values = values.round()
         return _cast(values.clip(space.low, space.high), space.dtype)
+
+    def undo(self, values: np.ndarray, into: np.ndarray) -> None:
+        if not np.isfinite(values).all():
+            raise EnvironmentFault(f"The action {values} holds NaN or infinity.")
+        into[self._span] = (values - self._middle.ravel()) / np.where(
+            self._half, self._half, 1
+        ).ravel()

@@ -17,6 +17,14 @@ class TeamObservation(NamedTuple):
     state: Array
 
 
+class Match(NamedTuple):
+    """In a game against opponents, what the rest of a `Step` hides from the learner."""
+
+    reward: np.ndarray  # [E, agents]; that of both sides.
+    is_own: np.ndarray  # [E, agents]
+    opponent: np.ndarray  # [E, labels]; which of `Scoring.opponents` the other side counts as.
+
+
 class Step(NamedTuple):
     """What one step of E environments gave.
 
@@ -35,6 +43,7 @@ class Step(NamedTuple):
     final: TeamObservation | None = None
     left: dict[str, np.ndarray] | None = None  # In a turn-based game, agents whose episode ended.
     info: Array = None  # [E, agents, keys], with `--log_info`. See `InfoReader`.
+    match: Match | None = None
 
 
 class EnvBatch(Protocol):
@@ -46,6 +55,9 @@ class EnvBatch(Protocol):
     def reset(self, seed: int) -> TeamObservation: ...
 
     def step(self, actions: dict[str, Action]) -> Step: ...
+
+    def raw(self, index: int, agent: Any) -> tuple[Any, Any]:
+        """What one agent of a team is to act on next, in the environment's own values, and its info."""
 
     def close(self) -> None: ...
 

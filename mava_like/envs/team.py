@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Team:
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
         self.agent_spaces = dict(agents)
+        self._state_space, self._first_format = state_space, first_format
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
         places = {agent: index for index, agent in enumerate(agents)}
         columns = {name: [places[agent] for agent in group] for name, group in members.items()}
@@ -58,6 +59,15 @@ class Team:
         self.spec = TeamSpec(groups, 0, turn_based)
         if state := self.state:
             self.spec = TeamSpec(groups, state.size, turn_based, state.images, state.parts)
+
+    def regrouped(self, groups: Mapping[Any, str]) -> "Team":
+        """Returns a team of only these agents, each in the group that is named for it."""
+        agents = {agent: self.agent_spaces[agent] for agent in self.agent_spaces if agent in groups}
+        keys = {str(agent): name for agent, name in groups.items()}
+        return Team(agents, self._state_space, keys, True, self.spec.turn_based, self._first_format)
+
+    def only(self, agents: Collection[str]) -> "Team":
+        return self.regrouped({a: name for a, (name, _) in self.slots.items() if str(a) in agents})
 
     def with_float_features(self) -> "Team":
         """Returns a copy that never packs observations as bytes."""

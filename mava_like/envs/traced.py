@@ -1,5 +1,6 @@
 """Copies of an environment in JAX, stepped together by the rules of the batch."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.functional import FunctionalEnv, Outcome, View
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
+from mava_like.graph import runtime
 
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
 _FOR_STEPS, _FOR_RESETS = np.array([[2**30, 0], [2**31, 0]], np.uint32)
@@ -25,6 +27,7 @@ class EnvState(NamedTuple):
     steps: Array  # [E]; of the episode.
     keys: Array  # [E, 2]; each copy's seed, and a count of its steps.
     values: dict[str, Array]  # [E] each; those that a curriculum set when the episode began.
+    raw: Nest = None  # In a contest, the agents' observations as the environment gave them.
 
 
 class TracedEnvs:
@@ -32,7 +35,7 @@ class TracedEnvs:
 
     def __init__(self, adapter: Adapter, num_envs: int, with_state: bool) -> None:
         self.num_envs, self.infos, self.scoring = num_envs, adapter.info_reader(), adapter.scoring
-        self.curriculum = adapter.curriculum
+        self.curriculum, self._keeps_raw = adapter.curriculum, adapter.contest is not None
         self._env: FunctionalEnv = adapter.make()
         self._team = adapter.team
         self._with_state = with_state and adapter.team.state is not None
@@ -40,7 +43,7 @@ class TracedEnvs:
     def reset(self, seed: Array, run_steps: Array = 0) -> tuple[EnvState, TeamObservation]:
         seeds = jnp.asarray(seed, jnp.uint32) + jnp.arange(self.num_envs, dtype=jnp.uint32)
         state, view = self._fresh(jnp.stack([seeds, jnp.zeros_like(seeds)], axis=1), run_steps)
-        return state, self._observe(view, state.alive)
+        return self._showing(state, view), self._observe(view, state.alive)
 
     def step(
         self, state: EnvState, actions: dict[str, Action], run_steps: Array = 0
@@ -58,7 +61,7 @@ class TracedEnvs:
         inner, view, outcome = jax.vmap(self._env.pure_step)(
             step_keys, state.values, state.inner, by_agent, steps
         )
-        stepped = state._replace(inner=inner, steps=steps, keys=keys)
+        stepped = state._replace(inner=inner, steps=steps, keys=keys, raw=None)
         finish = self._turn if team.spec.turn_based else self._together
         state, step = finish(stepped, view, outcome, run_steps)
         if self.infos:
@@ -104,7 +107,11 @@ class TracedEnvs:
             return jnp.where(due.reshape(-1, *[1] * (old.ndim - 1)), _like(new, old), old)
 
         # Often no copy is due, and a reset can cost as much as a step.
-        return jax.lax.cond(due.any(), restarted, lambda: (state, view))
+        state, view = jax.lax.cond(due.any(), restarted, lambda: (state, view))
+        return self._showing(state, view), view
+
+    def _showing(self, state: EnvState, view: View) -> EnvState:
+        return state._replace(raw=view.observations) if self._keeps_raw else state
 
     def _fresh(self, keys: Array, run_steps: Array) -> tuple[EnvState, View]:
         def reset(key: Array) -> tuple[Nest, View, Nest]:
@@ -138,19 +145,26 @@ class TracedEnvs:
 
 
 class SteppedFromPython:
-    """The `EnvBatch` of an environment in JAX, for `check` and the probes before a run."""
+    """The `EnvBatch` of an environment in JAX, for contests, `check` and the probes before a run."""
 
     def __init__(self, envs: TracedEnvs) -> None:
         self.num_envs, self.infos, self._curriculum = envs.num_envs, envs.infos, envs.curriculum
         self._reset, self._step = jax.jit(envs.reset), jax.jit(envs.step)
+        self._is_compiled = False
 
     def reset(self, seed: int) -> TeamObservation:
-        self._state, observed = self._reset(np.uint32(seed), self._run_steps())
+        with runtime.compiling():
+            self._state, observed = self._reset(np.uint32(seed), self._run_steps())
         return jax.device_get(observed)
 
     def step(self, actions: dict[str, Action]) -> Step:
-        self._state, step = self._step(self._state, actions, self._run_steps())
-        return jax.device_get(step)
+        with contextlib.nullcontext() if self._is_compiled else runtime.compiling():
+            self._state, step = self._step(self._state, actions, self._run_steps())
+        self._is_compiled = True
+        return jax.tree.map(np.asarray, step)
+
+    def raw(self, index: int, agent: Any) -> tuple[Any, Any]:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[index], self._state.raw[agent]), None
 
     def close(self) -> None:
         """It holds nothing."""

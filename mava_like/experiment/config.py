@@ -115,10 +115,20 @@ class Experiment:
         None, "Executor steps between policies that are kept for good.", minimum=1
     )
 
+    teams: dict[str, Any] = setting(
+        {}, 'JSON by team: its "agents", and a "system" with maybe a "config", or a fixed "policy".'
+    )
+    opponents: Any = setting(
+        None,
+        "In a game of two alike sides, whom the learner meets and how often, as "
+        "latest:0.3,past:0.6,random:0.1. RUN[:CHECKPOINT] and file.py:name may be listed too.",
+    )
+    pool_size: int = setting(16, "Past policies that --opponents keeps.", minimum=2, maximum=1024)
+
     _TOPICS: ClassVar = {
         "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
         "num_executors launcher",
-        "Teams": "shared_weights agent_net_keys",
+        "Teams and opponents": "shared_weights agent_net_keys teams opponents pool_size",
         "Networks and curricula": "encoder state_encoder init_from env_schedule",
         "Evaluation": "eval_interval eval_episodes eval_episode_steps eval_env_kwargs eval_mode "
         "best_by",

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,14 +18,14 @@ from mava_like.settings import Schedule, schedules_in
 from mava_like.system import System
 
 
-def check_encoders_are_used(experiment: Experiment, uses: set[str]) -> None:
+def check_encoders_are_used(chosen: Mapping[str, Any], uses: set[str]) -> None:
     reasons = {
         "encoder": "the system's networks do not begin with mava_like.encode()",
         "state_encoder": "no network of the system reads the global state. Those of mappo, qmix "
         "and maddpg --critic=state do, and your own do through mava_like.encode_state()",
     }
     for flag, reason in reasons.items():
-        if flag not in uses and str(getattr(experiment, flag)).lower() not in ("auto", "none"):
+        if flag not in uses and str(chosen.get(flag, "auto")).lower() not in ("auto", "none"):
             raise UsageError(f"--{flag} would have no effect, since {reason}.")
 
 

@@ -1,10 +1,13 @@
 """Checks an experiment, and works out everything that it leaves open. Starts and writes nothing."""
 
+import contextlib
 import dataclasses
 import datetime
 import math
 import re
 import uuid
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +17,14 @@ from mava_like import settings
 from mava_like.batch import FORMAT_VERSION, Nest
 from mava_like.compute.acting import blank_carry
 from mava_like.compute.compilation import caching_everything
+from mava_like.compute.joint import JointSystem, members_of
 from mava_like.compute.learner import provide_devices
+from mava_like.compute.players import Rivals
 from mava_like.compute.shapes import sequence_layout, state_shapes
 from mava_like.envs import names
+from mava_like.envs.adapters.base import Adapter
 from mava_like.errors import UsageError, blaming
-from mava_like.experiment import own_choices, preflight
+from mava_like.experiment import contests, own_choices, preflight
 from mava_like.experiment.config import CODE, DEFAULT_MAX_STEPS, Experiment
 from mava_like.host import machine, references
 from mava_like.launchers import choose_launcher
@@ -26,9 +32,9 @@ from mava_like.launchers.process_variables import with_variables
 from mava_like.learning.encoders import recording_uses
 from mava_like.policies.assembly import PolicySettings
 from mava_like.replay.table import TABLE_KINDS, TableKind, TableSpec
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs import saved_values
-from mava_like.runs.checkpoints import split_reference
+from mava_like.runs.checkpoints import absolute_run, split_reference
 from mava_like.runs.folder import read_config, saved_settings
 from mava_like.system import DataSpec, System
 
@@ -44,6 +50,7 @@ class Plan:
     replay_bytes: int
     given: Experiment  # As the user made it.
     first_format: int
+    rivals: Rivals | None = None  # With `--opponents`. The wiring adds the snapshots.
 
     @property
     def table(self) -> TableSpec:
@@ -77,13 +84,10 @@ class Plan:
 def as_saved(experiment: Experiment) -> dict[str, Any]:
     values = settings.values_of(experiment)
     del values["run_dir"]
-    values["sinks"] = [name_of(sink) for sink in values["sinks"] if isinstance(sink, str)]
-    return saved_values.as_json(values | {n: name_of(values[n]) for n in CODE})
-
-
-def name_of(target: Any) -> str:
-    """Spells a system or an environment so that a later process can find it."""
-    return references.absolute(target) if isinstance(target, str) else references.describe(target)
+    values["teams"] = contests.saved_teams(experiment.teams)
+    values["opponents"] = contests.saved_opponents(experiment.opponents)
+    values["sinks"] = [references.spell(sink) for sink in values["sinks"] if isinstance(sink, str)]
+    return saved_values.as_json(values | {n: references.spell(values[n]) for n in CODE})
 
 
 def make_plan(experiment: Experiment) -> Plan:
@@ -91,6 +95,7 @@ def make_plan(experiment: Experiment) -> Plan:
     if given.init_from:
         given = dataclasses.replace(given, init_from=absolute_run(given.init_from))
     launcher = choose_launcher(given.launcher, given.ray_address)
+    contests.check_settings(given)
     first_format = _first_format(given)
     parts = PolicySettings.among(vars(given) | {"first_format": first_format})
     if launcher == "inline":
@@ -99,39 +104,81 @@ def make_plan(experiment: Experiment) -> Plan:
     variables = {} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     with with_variables(variables), caching_everything():
         system, environment = parts.assemble()
-    eval_environment = environment
-    if names.has_training_aids(given.env_kwargs) or given.eval_env_kwargs:
-        with blaming("--eval_env_kwargs"):
-            eval_environment = parts.for_evaluation().open_environment()
-            own_choices.check_same_team(environment.team, eval_environment.team)
+        environment, rivals = contests.with_players(parts, environment)
+    eval_environment = _for_evaluation(parts, environment, rivals)
     own_choices.check_best_by(given.best_by, eval_environment.scoring)
-    preflight.check_data(system, given)
-    preflight.check_environment(environment, system.data)
-    kind = TABLE_KINDS[system.data.kind]
-    experiment = _fill_in(given, system, kind, launcher, environment.is_traceable)
+    members = members_of(system)
+    for team, member in members.items():
+        with _blaming_team(team):
+            preflight.check_data(member, given)
+    for each in contests.rehearsal(environment, rivals):
+        preflight.check_environment(each, system)
+    experiment = _fill_in(given, system, launcher, environment.is_compiled)
     preflight.check_placement(experiment, environment)
-    own_choices.check_schedules(system, experiment.max_steps)
-    environment = own_choices.with_curriculum(environment, experiment)
-    with recording_uses() as uses:
-        shapes = state_shapes(system)
-    own_choices.check_encoders_are_used(experiment, uses)
-    policy = jax.eval_shape(system.policy, shapes)
-    preflight.check_types(shapes, policy)
-    preflight.check_weights(shapes, policy, system)
-    layout = sequence_layout(system, environment.team, policy)
-    table = _table(system.data, kind, layout.item_bytes, experiment)
-    environments, carry = (environment, eval_environment), blank_carry(system, 1)
-    of_run = experiment.seed, experiment.max_steps
-    rollouts = RolloutSpec(*environments, system.data, table, layout, carry, *of_run)
-    preflight.check_messages(table, experiment, system)
     preflight.check_executors(experiment)
-    replay_bytes = preflight.replay_bytes(rollouts, experiment, system)
+    environments = own_choices.with_curriculum(environment, experiment), eval_environment
+    shapes, specs, replay_bytes, uses = {}, {}, 0, set[str]()
+    for team, member in members.items():
+        with _blaming_team(team), recording_uses() as own_uses:
+            shapes[team], specs[team] = _plan_learner(experiment, team, member, *environments)
+            own_choices.check_encoders_are_used(given.teams.get(team, {}), own_uses)
+            replay_bytes += preflight.replay_bytes(specs[team], experiment, member, replay_bytes)
+        uses |= own_uses
+    own_choices.check_encoders_are_used(vars(given), uses)
+    if not isinstance(system, JointSystem):
+        return Plan(
+            experiment, system, specs[""], shapes[""], replay_bytes, given, first_format, rivals
+        )
+    rollouts = dataclasses.replace(
+        specs[system.pacemaker],
+        environment=environments[0],
+        data=system.data,
+        carry=blank_carry(system, 1),
+        seed=experiment.seed,
+        teams=specs,
+    )
     return Plan(experiment, system, rollouts, shapes, replay_bytes, given, first_format)
 
 
-def absolute_run(reference: str) -> str:
-    run_dir, name = split_reference(reference)
-    return str(Path(run_dir).expanduser().resolve()) + ("" if name == "latest" else f":{name}")
+def _blaming_team(team: str) -> contextlib.AbstractContextManager[None]:
+    return blaming(f"--teams: '{team}'") if team else contextlib.nullcontext()
+
+
+def _for_evaluation(parts: PolicySettings, training: Adapter, rivals: Rivals | None) -> Adapter:
+    environment = training
+    if names.has_training_aids(parts.env_kwargs) or parts.eval_env_kwargs:
+        with blaming("--eval_env_kwargs"):
+            environment = parts.for_evaluation().open_environment()
+            own_choices.check_same_team(training.team, environment.team)
+        environment = contests.with_players(parts.for_evaluation(), environment)[0]
+    return environment.with_contest(opponents=rivals.labels) if rivals else environment
+
+
+def _plan_learner(
+    experiment: Experiment,
+    team: str,
+    system: System,
+    environment: Adapter,
+    eval_environment: Adapter,
+) -> tuple[Nest, RolloutSpec]:
+    """Returns the shapes of its state, and the experience that it needs."""
+    own_choices.check_schedules(system, experiment.max_steps)
+    shapes, seed = state_shapes(system), experiment.seed
+    policy = jax.eval_shape(system.policy, shapes)
+    preflight.check_types(shapes, policy)
+    preflight.check_weights(shapes, policy, system)
+    if environment.scoring.opponents:
+        preflight.check_pool(policy, experiment)
+    if team:
+        environment = dataclasses.replace(
+            environment, team=environment.team.only(system.spec.agents), contest=None
+        )
+        seed = derive_seed(seed, zlib.crc32(team.encode()))
+    layout = sequence_layout(system, environment.team, policy)
+    table = _table(system.data, TABLE_KINDS[system.data.kind], layout.item_bytes, experiment)
+    preflight.check_messages(table, experiment, system)
+    parts = system.data, table, layout, blank_carry(system, 1), seed, experiment.max_steps
+    return shapes, RolloutSpec(environment, eval_environment, *parts)
 
 
 def _first_format(experiment: Experiment) -> int:
@@ -146,14 +193,14 @@ def _first_format(experiment: Experiment) -> int:
 
 
 def _fill_in(
-    experiment: Experiment, system: System, kind: TableKind, launcher: str, is_traceable: bool
+    experiment: Experiment, system: System, launcher: str, is_compiled: bool
 ) -> Experiment:
-    on_policy, cores = kind.on_policy, machine.cores()
+    on_policy, cores = TABLE_KINDS[system.data.kind].on_policy, machine.cores()
     # On-policy, the trainer and the executors take turns. With replay, the trainer needs a core.
     suited = min(cores, 8) if on_policy else min(max(cores - 2, 1), 2)
     executors = experiment.num_executors
     if executors is None:
-        executors = 0 if is_traceable else 1 if launcher == "inline" else suited
+        executors = 0 if is_compiled else 1 if launcher == "inline" else suited
     envs = experiment.envs_per_executor or math.ceil(system.data.num_envs / max(executors, 1))
     if not executors and not experiment.envs_per_executor:
         envs += -envs % experiment.trainer_devices
@@ -162,29 +209,45 @@ def _fill_in(
     ends = experiment.max_steps, experiment.max_seconds, experiment.stop_at_return
     unlimited = ends == (None, None, None) and not experiment.limits
     is_builtin = isinstance(experiment.system, str) and ":" not in experiment.system
-    # A default that JSON cannot hold, such as a function, is left to the system's code.
-    system_config = {
-        name: value
-        for name, value in settings.values_of(system.config).items()
-        if name in experiment.system_config or saved_values.is_savable(value)
-    }
+    members, teams = members_of(system), dict(experiment.teams)
+    for name in members.keys() & teams:
+        teams[name] = {
+            **teams[name],
+            "config": _in_force(members[name], teams[name].get("config", {})),
+        }
+    has_replay = any(not TABLE_KINDS[x.data.kind].reads_once for x in members.values())
     return dataclasses.replace(
         experiment,
         system=experiment.system.lower() if is_builtin else experiment.system,
-        system_config=system_config,
+        system_config=_in_force(system, experiment.system_config),
+        teams=teams,
         launcher=launcher,
         run_dir=str(Path(experiment.run_dir or _new_run_dir(experiment)).expanduser().absolute()),
         num_executors=executors,
         envs_per_executor=envs,
         max_steps=DEFAULT_MAX_STEPS if unlimited else experiment.max_steps,
-        log_interval=experiment.log_interval or (1 if on_policy else 100),
-        checkpoint_replay=experiment.checkpoint_replay and not kind.reads_once,
+        # With teams, each trainer has the default of its own kind.
+        log_interval=experiment.log_interval or (None if teams else default_log_interval(system)),
+        checkpoint_replay=experiment.checkpoint_replay and has_replay,
     )
+
+
+def default_log_interval(system: System) -> int:
+    return 1 if TABLE_KINDS[system.data.kind].on_policy else 100
+
+
+def _in_force(system: System, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A default that JSON cannot hold, such as a function, is left to the system's code."""
+    values = settings.values_of(system.config).items()
+    return {
+        name: value for name, value in values if name in given or saved_values.is_savable(value)
+    }
 
 
 def _new_run_dir(experiment: Experiment) -> str:
     parts = [
-        name_of(part).rpartition(":")[2].lower() for part in (experiment.system, experiment.env)
+        references.spell(part).rpartition(":")[2].lower()
+        for part in ("teams" if experiment.teams else experiment.system, experiment.env)
     ]
     # The random part keeps apart runs that start in the same second.
     name = "_".join([*parts, f"{datetime.datetime.now():%Y%m%d-%H%M%S}", uuid.uuid4().hex[:4]])

@@ -9,19 +9,21 @@ import jax
 import numpy as np
 
 from mava_like import settings
-from mava_like.batch import Nest
+from mava_like.batch import Nest, TeamSpec
 from mava_like.compute.device_tables import make_table
+from mava_like.compute.joint import members_of
 from mava_like.compute.learner import named_arrays
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.check import environment_warnings
 from mava_like.envs.random_play import opposed_agents, random_steps
-from mava_like.errors import EnvironmentFault, UsageError
+from mava_like.errors import EnvironmentFault, FatalError, UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.host import machine
+from mava_like.policies.assembly import require_data_spec
 from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.rollout.spec import RolloutSpec
 from mava_like.runs import arrays
-from mava_like.system import DataSpec, System
+from mava_like.system import System
 
 _LOG = logging.getLogger(__name__)
 
@@ -36,10 +38,8 @@ _ENOUGH_ALIKE = 400  # Steps in which all agents gained or all lost.
 
 
 def check_data(system: System, experiment: Experiment) -> None:
-    if not isinstance(data := getattr(system, "data", None), DataSpec):
-        raise UsageError("--system: its constructor must set `self.data` to a DataSpec.")
-    if data.kind not in TABLE_KINDS:
-        raise UsageError(f"--system: a DataSpec's kind is one of {list(TABLE_KINDS)}.")
+    require_data_spec(system)
+    data = system.data
     if data.batch_size % experiment.trainer_devices:
         raise UsageError(
             f"--trainer_devices={experiment.trainer_devices} does not divide the "
@@ -60,7 +60,12 @@ def check_placement(experiment: Experiment, environment: Adapter) -> None:
             "--num_executors=0 compiles the environment into the trainer, so it needs one that is "
             f"written in JAX. This one is {environment.api}: give it at least one executor."
         )
-    if environment.is_traceable and experiment.inference == "central":
+    if experiment.num_executors == 0 and environment.contest:
+        raise UsageError(
+            "--num_executors=0 cannot seat --teams or --opponents, whose players act between an "
+            "executor's steps. Leave the flag out."
+        )
+    if environment.is_compiled and experiment.inference == "central":
         raise UsageError(
             "--inference=central cannot serve an environment in JAX, which is compiled with its policy."
         )
@@ -69,30 +74,37 @@ def check_placement(experiment: Experiment, environment: Adapter) -> None:
         raise UsageError(f"--trainer_devices={devices} does not divide --envs_per_executor={envs}.")
 
 
-def check_environment(environment: Adapter, data: DataSpec) -> None:
+def check_environment(environment: Adapter, system: System) -> None:
     """Looks for the faults that would raise no error while training."""
     try:
         for warning in environment_warnings(environment, _PROBE_SECONDS):
             _LOG.warning("%s", warning)
-        if environment.info_keys:  # Their values may be no numbers.
+        # An info's value may be no number, and a scripted team's action may be no action.
+        if environment.info_keys or (environment.contest and environment.contest.wrap):
             steps = random_steps(environment, 1, _PROBE_SECONDS / 2)
             collections.deque(itertools.islice(steps, _PROBE_STEPS), 0)
-        if data.team_reward and len(environment.team.spec.agents) > 1:
-            _warn_of_opposed_rewards(environment)
+        for member in members_of(system).values():
+            has_opponents = environment.scoring.opponents  # Then it learns only from its own side.
+            if member.data.team_reward and len(member.spec.agents) > 1 and not has_opponents:
+                _warn_of_opposed_rewards(environment, member.spec)
     except EnvironmentFault as fault:
         raise UsageError(f"--env: {fault}") from None
+    except FatalError as error:
+        raise UsageError(str(error)) from None
     except Exception as error:  # The run meets it too, and then reports it with its node.
         _LOG.debug("Random play failed: %r", error)
 
 
-def _warn_of_opposed_rewards(environment: Adapter) -> None:
+def _warn_of_opposed_rewards(environment: Adapter, spec: TeamSpec) -> None:
     rewards, alike = [], 0
     for step in random_steps(environment, _PROBE_ENVS, 3 * _PROBE_SECONDS):
-        rewards.append(joined := np.concatenate(list(step.reward.values()), axis=1))
+        rewards.append(
+            joined := np.concatenate([step.reward[name] for name in spec.groups], axis=1)
+        )
         alike += np.sum(np.all(joined > 0, axis=1) | np.all(joined < 0, axis=1))
         if alike > _ENOUGH_ALIKE or len(rewards) >= _PROBE_STEPS:
             break
-    if pair := opposed_agents(environment.team.spec, rewards):
+    if pair := opposed_agents(spec, rewards):
         _LOG.warning(
             "The rewards of '%s' and '%s' are opposed, but this system trains on the team's mean "
             "reward. With madqn or ppo, each agent learns from its own.",
@@ -113,6 +125,12 @@ def check_weights(state: Nest, policy: Nest, system: System) -> None:
     """A checkpoint takes both in one message."""
     size = _size((state, policy))
     _check_message("The weights and the optimiser's state", size, _at_fault(system, "hidden_sizes"))
+
+
+def check_pool(policy: Nest, experiment: Experiment) -> None:
+    _check_message(
+        "The pool of past opponents", experiment.pool_size * _size(policy), "--pool_size"
+    )
 
 
 def check_messages(table: TableSpec, experiment: Experiment, system: System) -> None:
@@ -145,8 +163,8 @@ def check_executors(experiment: Experiment) -> None:
         )
 
 
-def replay_bytes(spec: RolloutSpec, experiment: Experiment, system: System) -> int:
-    """Returns the memory that a full replay takes, if the machine has as much."""
+def replay_bytes(spec: RolloutSpec, experiment: Experiment, system: System, taken: int = 0) -> int:
+    """Returns the memory that a full replay takes, if the machine has it besides what is `taken`."""
     table, launcher = spec.table, experiment.launcher
     copies = 2 if table.exportable and launcher == "launchpad" else 1
     overhead = _ITEM_OVERHEAD_BYTES.get(launcher, _ARRAY_OVERHEAD_BYTES)
@@ -155,10 +173,10 @@ def replay_bytes(spec: RolloutSpec, experiment: Experiment, system: System) -> i
         needed = _size(jax.eval_shape(make_table(spec, experiment.envs_per_executor or 1).empty))
         if table.exportable:
             _check_message("The compiled loop's replay in a checkpoint", needed, "--replay_size")
-    if needed > (memory := machine.memory_bytes()):
+    if taken + needed > (memory := machine.memory_bytes()):
         flag = _at_fault(system, "batch_size" if table.kind.on_policy else "replay_size")
         raise UsageError(
-            f"Replay would take {needed / 1e9:,.1f} GB, but this machine has "
+            f"Replay would take {(taken + needed) / 1e9:,.1f} GB, but this machine has "
             f"{memory / 1e9:,.1f} GB. Lower {flag}."
         )
     return needed

@@ -13,11 +13,12 @@ _REUSING_ALLOCATOR = {"arena_max": 1, "mmap_max": 0, "trim_threshold": 2**31, "h
 def trainer_options(plan: Plan) -> dict[str, Any]:
     settings = plan.experiment
     shares_gpu = settings.inference == "central" and settings.trainer_devices == 1
+    trainers, threads = len(plan.rollouts.learners), _trainer_threads(plan)
     return {
         "device": settings.trainer_device,
         "num_devices": settings.trainer_devices,
-        "gpu_share": 0.5 if shares_gpu else 1.0,
-        "threads": settings.trainer_threads or _trainer_threads(plan),
+        "gpu_share": (0.5 if shares_gpu else 1.0) / trainers,
+        "threads": settings.trainer_threads or (threads and max(threads // trainers, 1)),
         "env": allocator_variables(plan),
     }
 

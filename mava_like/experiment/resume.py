@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from mava_like.compute.joint import members_of
 from mava_like.compute.learner import from_named_arrays
 from mava_like.envs import names
 from mava_like.envs.infos import InfoKey, parse_info_keys
@@ -24,7 +25,7 @@ _LOG = logging.getLogger(__name__)
 
 # With another value of one of these, a return means something else.
 _EVALUATION = {"system", "env", "env_kwargs", "eval_episodes", "eval_episode_steps"}
-_EVALUATION |= {"eval_env_kwargs", "eval_mode", "best_by"}
+_EVALUATION |= {"eval_env_kwargs", "eval_mode", "best_by", "opponents"}
 _OF_SYSTEM = "system_config."
 
 
@@ -54,7 +55,9 @@ def find_start(plan: Plan) -> Start:
     try:
         from_named_arrays(plan.state_shapes, checkpoint.read(STATE))
     except UsageError as error:
-        suspects = [text for n, text in changes.items() if n.startswith(("env_kwargs", _OF_SYSTEM))]
+        suspects = [
+            text for n, text in changes.items() if n.startswith(("env_kwargs", _OF_SYSTEM, "teams"))
+        ]
         cause = "; ".join(suspects) or "The code of the system or the environment has changed"
         raise UsageError(f"{cause}. That does not fit the checkpoint. {error}") from None
     counts, is_other_evaluation = checkpoint.info["counts"], bool(changes.keys() & _EVALUATION)
@@ -62,6 +65,7 @@ def find_start(plan: Plan) -> Start:
     is_other_evaluation |= saved["format_version"] == 1 and names.has_training_aids(
         saved["env_kwargs"]
     )
+    is_other_evaluation |= any(name.endswith(".policy") for name in changes)
     is_other_evaluation |= _ranked_key(saved) != _ranked_key(config)
     best = folder.best()
     is_same_target = not is_other_evaluation and "stop_at_return" not in changes
@@ -94,12 +98,16 @@ def _given(plan: Plan, config: dict[str, Any], saved: dict[str, Any] | None) -> 
 
 
 def _check_fixed(plan: Plan, changes: dict[str, str]) -> None:
-    for prefix, owner in (("", plan.experiment), (_OF_SYSTEM, plan.system.config)):
-        for field in dataclasses.fields(owner):
-            if field.metadata.get("fixed") and (text := changes.get(prefix + field.name)):
-                raise UsageError(
-                    f"{text}, which cannot change in a run. Leave it as it was, or use another --run_dir."
-                )
+    owners, fixed = {"": plan.experiment, _OF_SYSTEM: plan.system.config}, ["teams"]
+    for team in plan.experiment.teams:
+        fixed += [f"teams.{team}.{key}" for key in ("agents", "system", "encoder", "state_encoder")]
+    owners |= {f"teams.{team}.config.": x.config for team, x in members_of(plan.system).items()}
+    for prefix, owner in owners.items():
+        fixed += [prefix + x.name for x in dataclasses.fields(owner) if x.metadata.get("fixed")]
+    for text in filter(None, map(changes.get, fixed)):
+        raise UsageError(
+            f"{text}, which cannot change in a run. Leave it as it was, or use another --run_dir."
+        )
 
 
 def _outcome(

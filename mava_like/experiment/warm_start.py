@@ -13,7 +13,7 @@ from mava_like.compute.learner import named_arrays, require_fit
 from mava_like.errors import UsageError, blaming
 from mava_like.experiment.plan import Plan
 from mava_like.policies.assembly import PolicySettings
-from mava_like.policies.saved import find_checkpoint
+from mava_like.policies.weights import find_checkpoint
 from mava_like.runs.arrays import Arrays
 from mava_like.runs.checkpoints import POLICY, STATE, split_reference
 from mava_like.runs.folder import saved_settings

@@ -6,14 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from mava_like.compute.compilation import to_device
+from mava_like.compute.joint import members_of
+from mava_like.compute.players import labelled_snapshots
 from mava_like.experiment import resources
 from mava_like.experiment.advice import advice_by_node
 from mava_like.experiment.config import Experiment
-from mava_like.experiment.plan import Plan, make_plan, name_of
+from mava_like.experiment.plan import Plan, default_log_interval, make_plan
 from mava_like.experiment.resume import find_start
 from mava_like.experiment.warm_start import warm_start
 from mava_like.graph.program import ByLauncher, Program
 from mava_like.graph.status import LaunchResult
+from mava_like.host import references
 from mava_like.host.console import show_log_messages
 from mava_like.launchers import launch
 from mava_like.nodes.checkpointer import Checkpointer
@@ -22,17 +25,20 @@ from mava_like.nodes.counter import COUNT_NAMES, Counter
 from mava_like.nodes.evaluator import Evaluator
 from mava_like.nodes.executor import CentralPolicy, Executor, PolicyClient
 from mava_like.nodes.inference import Inference, LocalPolicy
+from mava_like.nodes.matchmaking import TrainingMatchmaker, with_training_opponents
 from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.trainer import Trainer
 from mava_like.nodes.variables import VariableClient, VariableSource
+from mava_like.policies.fixed import parse_opponents
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay, reverb_store
-from mava_like.rollout.spec import derive_seed
-from mava_like.runs.arrays import Arrays
+from mava_like.rollout.spec import RolloutSpec, derive_seed
+from mava_like.runs.arrays import Arrays, under
 from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.events import RunStarted
 from mava_like.runs.folder import RunFolder
+from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.progress import Progress, show_already_finished
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.sinks import find_sink
@@ -50,7 +56,7 @@ def build_program(experiment: Experiment) -> Program:
     start = find_start(plan)
     settings, counts = plan.experiment, start.counts
     program = Program(
-        f"{name_of(settings.system)} on {name_of(settings.env)}",
+        f"{_who_plays(plan)} on {references.spell(settings.env)}",
         launcher=settings.launcher,
         ray_address=settings.ray_address,
         max_seconds=settings.max_seconds,
@@ -60,11 +66,13 @@ def build_program(experiment: Experiment) -> Program:
     )
     _add_services(program, plan, int(counts.get("trainer_steps", 0)))
     _add_workers(program, plan, _add_policy(program, plan), {} if counts else warm_start(plan))
+    tables = (spec.table for spec in plan.rollouts.learners.values())
+    replays = [table.capacity for table in tables if not table.kind.on_policy]
     started = RunStarted(
         program.name,
         settings.num_executors or 0,
         settings.envs_per_executor or 1,
-        None if plan.table.kind.on_policy else (plan.table.capacity, plan.replay_bytes),
+        (sum(replays), plan.replay_bytes) if replays else None,
         counts.get("executor_steps"),
         settings.max_steps,
         settings.max_seconds,
@@ -81,17 +89,33 @@ def build_program(experiment: Experiment) -> Program:
     return program
 
 
+def _who_plays(plan: Plan) -> str:
+    teams = plan.saved_settings()["teams"].items()
+    each = (f"{name} ({team.get('system') or team['policy']})" for name, team in teams)
+    return ", ".join(each) or references.spell(plan.experiment.system)
+
+
+def _of_team(node: str, team: str) -> str:
+    return f"{node}/{team}" if team else node
+
+
 def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     settings = plan.experiment
     sinks = [find_sink(sink, plan.run_dir) for sink in settings.sinks]
     counter = program.add("counter", Counter, plan.limits)
     metrics = program.add("metrics", Metrics, plan.run_dir, sinks)
-    program.add("variable_source", VariableSource, counter)
-    replay = None
-    if not plan.is_compiled_loop:  # That has its replay on the trainer's device.
-        seed = derive_seed(settings.seed, 1, trainer_steps)
-        store = ByLauncher(ArrayStore, {"launchpad": reverb_store})
-        replay = program.add("replay", Replay, plan.table, seed, store=store)
+    teams, specs = list(plan.rollouts.teams), plan.rollouts.learners
+    program.add("variable_source", VariableSource, counter, *([teams] if teams else []))
+    seed, saved, pool = derive_seed(settings.seed, 1, trainer_steps), {}, None
+    store = ByLauncher(ArrayStore, {"launchpad": reverb_store})
+    for team, spec in {} if plan.is_compiled_loop else specs.items():  # That has its own replay.
+        own_seed = derive_seed(spec.seed, 1, trainer_steps)
+        replay = program.add(_of_team("replay", team), Replay, spec.table, own_seed, store=store)
+        if spec.table.exportable:
+            saved[team] = replay
+    if plan.rivals:
+        pool = program.add("opponents", PastPolicies, settings.pool_size, seed)
+    item_bytes = {team: spec.table.item_bytes for team, spec in specs.items()}
     program.add(
         "checkpointer",
         Checkpointer,
@@ -99,8 +123,10 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
         counter=counter,
         metrics=metrics,
         keep=settings.keep_checkpoints,
-        replay=replay if settings.checkpoint_replay else None,
-        item_bytes=plan.table.item_bytes,
+        replay=saved if teams else saved.get(""),
+        item_bytes=item_bytes if teams else item_bytes[""],
+        teams=list(specs),
+        pool=pool,
         snapshot_interval=settings.snapshot_interval,
         best_by=settings.best_by,
     )
@@ -111,16 +137,19 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
         )
 
 
-def _add_policy(program: Program, plan: Plan) -> Callable[[], PolicyClient]:
-    """Returns what gives an executor its policy, after adding the inference node if there is one."""
-    settings = plan.experiment
-    weights = functools.partial(
+def _weights(program: Program, plan: Plan) -> Callable[[], VariableClient]:
+    return functools.partial(
         VariableClient,
         program.handle("variable_source"),
-        update_period=settings.variable_update_period,
-        give_up_seconds=settings.stall_seconds,
+        update_period=plan.experiment.variable_update_period,
+        give_up_seconds=plan.experiment.stall_seconds,
         transform=to_device,
     )
+
+
+def _add_policy(program: Program, plan: Plan) -> Callable[[], PolicyClient]:
+    """Returns what gives an executor its policy, after adding the inference node if there is one."""
+    settings, weights = plan.experiment, _weights(program, plan)
     if settings.inference == "local":
         return functools.partial(LocalPolicy, plan.system, weights)
     splits = plan.num_splits * (settings.num_executors or 1)
@@ -141,22 +170,64 @@ def _add_workers(
         fields = dataclasses.fields(node)[len(args) :]
         program.add(name, node, *args, **{field.name: known[field.name] for field in fields})
 
-    both = plan.system, plan.rollouts
-    own: dict[str, Any] = {"num_envs": settings.envs_per_executor, "warm_start": first_arrays}
-    trainer = CompiledTrainer if plan.is_compiled_loop else Trainer
-    add("trainer", trainer, *both, services=services, num_devices=settings.trainer_devices, **own)
-    episodes, steps = settings.eval_episodes, settings.eval_episode_steps
-    add("evaluator", Evaluator, *both, episodes=episodes, max_episode_steps=steps)
+    pool, specs = services.get("opponents"), plan.rollouts.learners
+    replays = {team: services.get(_of_team("replay", team)) for team in specs}
+    trainers = [_of_team("trainer", team) for team in specs]
+    for name, (team, system) in zip(trainers, members_of(plan.system).items(), strict=True):
+        others = [_of_team("replay", other) for other in specs if other != team]
+        sets_the_pace = team == getattr(plan.system, "pacemaker", "")
+        add(
+            name,
+            CompiledTrainer if plan.is_compiled_loop else Trainer,
+            system,
+            specs[team],
+            services={node: handle for node, handle in services.items() if node not in others},
+            replay=replays[team],
+            team=team,
+            pool=pool,
+            warm_start=under(first_arrays, team),
+            num_envs=settings.envs_per_executor,
+            num_devices=settings.trainer_devices,
+            log_interval=settings.log_interval or default_log_interval(system),
+            eval_interval=settings.eval_interval if sets_the_pace else None,
+        )
+    rivals = plan.rivals and plan.rivals._replace(
+        snapshots=functools.partial(labelled_snapshots, pool)
+    )
+    how = {"episodes": settings.eval_episodes, "max_episode_steps": settings.eval_episode_steps}
+    add("evaluator", Evaluator, plan.system, plan.rollouts, rivals=rivals, **how)
     executors = [f"executor/{index}" for index in range(settings.num_executors or 0)]
-    executor = ScanningExecutor if plan.rollouts.environment.is_traceable else Executor
-    own |= {"log_interval": settings.executor_log_interval, "num_splits": plan.num_splits}
-    own |= {"system": plan.system, "make_policy": make_policy}
     for index, name in enumerate(executors):
-        add(name, executor, plan.rollouts, index=index, **own)
+        add(
+            name,
+            ScanningExecutor if plan.rollouts.environment.is_compiled else Executor,
+            _with_opponents(program, plan) if plan.rivals else plan.rollouts,
+            index=index,
+            system=plan.system,
+            make_policy=make_policy,
+            replay=replays if plan.rollouts.teams else replays[""],
+            num_envs=settings.envs_per_executor,
+            num_splits=plan.num_splits,
+            log_interval=settings.executor_log_interval,
+        )
     for name in (*executors, "evaluator"):
         program.configure(name, restart="node", placement="spread", threads=1)
     # The final weights carry the final counts, and the evaluator scores them.
-    program.configure("evaluator", stop_after=["trainer"])
-    program.configure("trainer", restart="program", **resources.trainer_options(plan))
-    # An update is never cut short: it holds the work.
-    program.configure("trainer", stop_after=executors, stop_seconds=settings.stall_seconds)
+    program.configure("evaluator", stop_after=trainers)
+    for name in trainers:
+        program.configure(name, restart="program", **resources.trainer_options(plan))
+        # An update is never cut short: it holds the work.
+        program.configure(name, stop_after=executors, stop_seconds=settings.stall_seconds)
+
+
+def _with_opponents(program: Program, plan: Plan) -> RolloutSpec:
+    """The executors' spec, whose environments draw opponents through the pool's handle."""
+    assert plan.rivals is not None
+    environment = plan.rollouts.environment
+    shares = {each.label: each.share for each in parse_opponents(plan.experiment.opponents)}
+    services = program.handle("opponents"), _weights(program, plan)
+    matchmaker = functools.partial(
+        TrainingMatchmaker, plan.system, environment.team, shares, plan.rivals.fixed, *services
+    )
+    wrap = functools.partial(with_training_opponents, matchmaker, environment.team, tuple(shares))
+    return dataclasses.replace(plan.rollouts, environment=environment.with_contest(wrap=wrap))

@@ -36,6 +36,11 @@ def describe(target: Any) -> str:
     return f"{module.__name__}:{name}" if is_installed(module) else absolute(f"{file}:{name}")
 
 
+def spell(target: Any) -> str:
+    """Spells a name, a class or a function so that a later process can find it."""
+    return absolute(target) if isinstance(target, str) else describe(target)
+
+
 def is_installed(module: ModuleType) -> bool:
     """Whether a module belongs to Python or a package, as opposed to the user's own files."""
     top = module.__name__.partition(".")[0]

@@ -2,17 +2,18 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mava_like.errors import FatalError
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, ReplayHandle
-from mava_like.rollout.query import Counts
-from mava_like.runs.arrays import Arrays
+from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, PoolHandle, ReplayHandle
+from mava_like.rollout.query import Counts, with_team_steps
+from mava_like.runs.arrays import Arrays, joined, under
 from mava_like.runs.checkpoints import (
     DEVICE_REPLAY,
+    OPPONENTS,
     POLICY,
     REPLAY,
     STATE,
@@ -27,6 +28,12 @@ _LOG = logging.getLogger(__name__)
 _REPLAY_PART_BYTES = 32 * 2**20
 
 
+class _Handed(NamedTuple):
+    state: Arrays
+    policy: Arrays
+    trainer_steps: int
+
+
 @dataclasses.dataclass(eq=False)
 class Checkpointer:
     """Writes the run's checkpoints, and restores the other nodes from the last.
@@ -34,20 +41,26 @@ class Checkpointer:
     It restores the counter, the metrics and replay before it answers its first call. The trainer waits
     for that answer and the others wait for the trainer's weights, so no node ever works from a state
     that is half restored.
+
+    With teams, each trainer hands in its own part, and nothing is written until all have.
     """
 
     directory: Path
     counter: CounterHandle
     metrics: MetricsHandle
     keep: int
-    replay: ReplayHandle | None = None  # Given only when replay is to be saved too.
-    item_bytes: int = 1
+    replay: Any = None  # Given only when replay is to be saved too. With teams, a dict of handles.
+    item_bytes: Any = 1  # Likewise.
     snapshot_interval: int | None = None
     best_by: str = "mean_return"
+    teams: Sequence[str] = ("",)
+    pool: PoolHandle | None = None
 
     def __post_init__(self) -> None:
         self._folder = CheckpointFolder(self.directory)
-        self._last: tuple[Arrays, Arrays, int] | None = None
+        self._handed: dict[str, _Handed] = {}
+        self._last: dict[str, _Handed] = {}
+        self._snapshots: dict[float, dict[str, tuple[Arrays, Counts]]] = {}
         self._device_replay: Arrays | None = None
         self._restored = self._folder.latest()
         self._folder.set_aside_after(self._restored)
@@ -57,15 +70,19 @@ class Checkpointer:
         info = self._restored.info if self._restored else {}
         self._saved_work = _work(info["counts"]) if info else None
         steps = info["counts"]["executor_steps"] if info else 0
-        self._next_snapshot = next_multiple(steps, self.snapshot_interval)
+        self._next_snapshot = dict.fromkeys(
+            self.teams, next_multiple(steps, self.snapshot_interval)
+        )
         self.metrics.rewind(info.get("metrics_bytes", 0), info.get("seconds", 0.0))
         if self._restored:
-            if self.replay:
-                self._restore_replay(self._restored, self.replay)
+            for prefix, replay, item_bytes in self._replays():
+                _restore_replay(self._restored, prefix, replay, item_bytes)
+            if self.pool and self._restored.parts(OPPONENTS):
+                self.pool.restore(self._restored.read(OPPONENTS))
             self.counter.set_totals("checkpoint", info["counts"])
 
-    def restored_state(self) -> Arrays | None:
-        return self._restored.read(STATE) if self._restored else None
+    def restored_state(self, team: str = "") -> Arrays | None:
+        return under(self._restored.read(STATE), team) if self._restored else None
 
     def restored_device_replay(self) -> Arrays | None:
         if self._restored and self._restored.parts(DEVICE_REPLAY):
@@ -76,25 +93,41 @@ class Checkpointer:
         """Takes the compiled loop's replay, for the next checkpoint."""
         self._device_replay = arrays
 
-    def save(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
+    def save(self, state: Arrays, policy: Arrays, trainer_steps: int, team: str = "") -> None:
         """Writes a checkpoint now. If that fails, training goes on and the next may succeed."""
-        try:
-            self._write(state, policy, trainer_steps)
-        except OSError as error:
-            _LOG.warning("Could not write a checkpoint, so the one before stands: %s", error)
-
-    def keep_for_last(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
-        """Holds the trainer's final state until `close`, when the counts are final too."""
-        self._last = state, policy, trainer_steps
-
-    def keep_snapshot(self, policy: Arrays, counts: Counts) -> None:
-        """Keeps the policy for good, for each multiple of the interval that these counts passed."""
-        while (step := self._next_snapshot) <= counts["executor_steps"]:
-            self._next_snapshot = next_multiple(step, self.snapshot_interval)
+        self._handed[team] = _Handed(state, policy, trainer_steps)
+        if len(self._handed) == len(self.teams):
+            handed, self._handed = self._handed, {}
             try:
-                self._folder.write_snapshot(int(step), policy, {"counts": dict(counts)})
+                self._write(handed)
             except OSError as error:
-                _LOG.warning("Could not write the snapshot of step %d: %s", step, error)
+                _LOG.warning("Could not write a checkpoint, so the one before stands: %s", error)
+
+    def has_saved(self, team: str) -> bool:
+        return runtime.hold_call(lambda: team not in self._handed)
+
+    def keep_for_last(
+        self, state: Arrays, policy: Arrays, trainer_steps: int, team: str = ""
+    ) -> None:
+        """Holds the trainer's final state until `close`, when the counts are final too."""
+        self._last[team] = _Handed(state, policy, trainer_steps)
+
+    def keep_snapshot(self, policy: Arrays, counts: Counts, team: str = "") -> None:
+        """Keeps the policy for good, for each multiple of the interval that these counts passed."""
+        while (step := self._next_snapshot[team]) <= counts["executor_steps"]:
+            self._next_snapshot[team] = next_multiple(step, self.snapshot_interval)
+            parts = self._snapshots.setdefault(step, {})
+            parts[team] = policy, counts
+            if len(parts) == len(self.teams):
+                del self._snapshots[step]
+                steps = {name: own["trainer_steps"] for name, (_, own) in parts.items()}
+                policies = joined({name: arrays for name, (arrays, _) in parts.items()})
+                try:
+                    self._folder.write_snapshot(
+                        int(step), policies, {"counts": with_team_steps(counts, steps)}
+                    )
+                except OSError as error:
+                    _LOG.warning("Could not write the snapshot of step %d: %s", step, error)
 
     def offer_best(
         self, policy: Arrays, counts: Counts, mean_return: float, score: float | None = None
@@ -115,45 +148,60 @@ class Checkpointer:
 
     def close(self) -> dict[str, float] | None:
         try:
-            if self._last:
-                self._write(*self._last)
+            if len(self._last) == len(self.teams):
+                self._write(self._last)
         except OSError as error:
             raise FatalError(f"Could not write the last checkpoint: {error}") from error
         return best_result(self._best) if self._best else None
 
-    def _write(self, state: Arrays, policy: Arrays, trainer_steps: int) -> None:
+    def _write(self, handed: Mapping[str, _Handed]) -> None:
         # The metrics come first, so that no record before this point has higher counts.
         metrics_bytes, seconds = self.metrics.position()
-        counts = {**self.counter.get_counts(), "trainer_steps": trainer_steps}
-        self.keep_snapshot(policy, counts)  # After a resume, these steps would not come again.
+        steps = {team: each.trainer_steps for team, each in handed.items()}
+        counts = with_team_steps(self.counter.get_counts(), steps)
+        for team, each in handed.items():  # After a resume, these steps would not come again.
+            self.keep_snapshot(each.policy, counts | {"trainer_steps": each.trainer_steps}, team)
         if _work(counts) == self._saved_work:
             return
         info = {"counts": counts, "metrics_bytes": metrics_bytes, "seconds": seconds}
-        self._folder.write(self._parts(state, policy), info, self.keep)
+        self._folder.write(self._parts(handed), info, self.keep)
         self._saved_work = _work(counts)
         _LOG.debug("Wrote a checkpoint at %s", counts)
 
-    def _parts(self, state: Arrays, policy: Arrays) -> Iterator[tuple[str, Arrays]]:
-        yield STATE, state
-        yield POLICY, policy
+    def _parts(self, handed: Mapping[str, _Handed]) -> Iterator[tuple[str, Arrays]]:
+        yield STATE, joined({team: each.state for team, each in handed.items()})
+        yield POLICY, joined({team: each.policy for team, each in handed.items()})
+        if self.pool:
+            yield OPPONENTS, self.pool.export()
         if arrays := self._device_replay:
             self._device_replay = None
             yield DEVICE_REPLAY, arrays
-        if self.replay:
-            oldest, end = self.replay.held_range()
-            size = max(1, _REPLAY_PART_BYTES // self.item_bytes)
+        for prefix, replay, item_bytes in self._replays():
+            oldest, end = replay.held_range()
+            size = max(1, _REPLAY_PART_BYTES // item_bytes)
             for number, start in enumerate(range(oldest, end, size)):
                 runtime.current().heartbeat()
-                yield f"{REPLAY}-{number:05}", self.replay.export(start, min(start + size, end))
+                yield f"{prefix}{number:05}", replay.export(start, min(start + size, end))
 
-    def _restore_replay(self, checkpoint: Checkpoint, replay: ReplayHandle) -> None:
-        for part in checkpoint.parts(REPLAY):
-            runtime.current().heartbeat()
-            arrays = checkpoint.read(part)
-            if arrays["items"].shape[1] != self.item_bytes:
-                _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
-                return
-            replay.restore(**arrays)
+    def _replays(self) -> list[tuple[str, ReplayHandle, int]]:
+        """Each with what the names of its parts begin with."""
+        if isinstance(self.replay, dict):
+            return [
+                (f"{REPLAY}.{team}.", x, self.item_bytes[team]) for team, x in self.replay.items()
+            ]
+        return [(f"{REPLAY}-", self.replay, self.item_bytes)] if self.replay else []
+
+
+def _restore_replay(
+    checkpoint: Checkpoint, prefix: str, replay: ReplayHandle, item_bytes: int
+) -> None:
+    for part in checkpoint.parts(prefix):
+        runtime.current().heartbeat()
+        arrays = checkpoint.read(part)
+        if arrays["items"].shape[1] != item_bytes:
+            _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
+            return
+        replay.restore(**arrays)
 
 
 def best_result(info: dict[str, Any]) -> dict[str, float]:

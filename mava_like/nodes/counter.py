@@ -4,7 +4,7 @@ import math
 
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CounterHandle
-from mava_like.rollout.query import Counts
+from mava_like.rollout.query import TEAM_STEPS, Counts, counts_of_team
 
 COUNT_NAMES = (
     "executor_steps",
@@ -66,11 +66,14 @@ class Counter:
 
 
 class CounterClient:
-    """One node's share of the counts. A restarted node gets a new share."""
+    """One node's share of the counts. A restarted node gets a new share.
 
-    def __init__(self, counter: CounterHandle) -> None:
+    For the trainer of a `team`, `trainer_steps` are that team's own.
+    """
+
+    def __init__(self, counter: CounterHandle, team: str = "") -> None:
         node = runtime.current()
-        self._counter = counter
+        self._counter, self._team = counter, team
         self._name = f"{node.name}#{node.incarnation}"
         self._totals: dict[str, float] = {}
 
@@ -78,4 +81,6 @@ class CounterClient:
         """Adds to the counts, and returns those of the whole run."""
         for name, amount in amounts.items():
             self._totals[name] = self._totals.get(name, 0) + amount
-        return self._counter.set_totals(self._name, self._totals)
+        if self._team:
+            self._totals[TEAM_STEPS + self._team] = self._totals.get("trainer_steps", 0)
+        return counts_of_team(self._counter.set_totals(self._name, self._totals), self._team)

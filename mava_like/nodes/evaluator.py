@@ -5,6 +5,7 @@ from typing import Any
 
 from mava_like.compute.evaluation import Evaluation, open_evaluation
 from mava_like.compute.learner import named_arrays
+from mava_like.compute.players import Rivals
 from mava_like.graph import runtime
 from mava_like.nodes import interfaces
 from mava_like.nodes.counter import CounterClient
@@ -32,12 +33,13 @@ class Evaluator:
     stop_at_return: float | None
     best_by: str = "mean_return"
     eval_mode: str = "greedy"
+    rivals: Rivals | None = None
 
     def __post_init__(self) -> None:
         services = self.variable_source, self.counter, self.metrics
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
         self._counter_client = CounterClient(self.counter)
-        how = self.episodes, self.max_episode_steps, self.eval_mode
+        how = self.episodes, self.max_episode_steps, self.eval_mode, self.rivals
         self._loop = open_evaluation(self.system, self.spec.eval_environment, *how)
         self._ranking = Ranking(self.best_by)
         self._scored: tuple[int, Evaluation] | None = None

@@ -16,11 +16,11 @@ from mava_like.nodes.counter import CounterClient, rest_at_limit
 from mava_like.nodes.interfaces import CounterHandle, InferenceHandle, MetricsHandle, ReplayHandle
 from mava_like.nodes.time_shares import TimeShares
 from mava_like.rollout.env_loop import EnvLoop
-from mava_like.rollout.query import Counts, Decision, Query, pack_context
+from mava_like.rollout.query import Counts, Decision, Query, Version, pack_context
 from mava_like.rollout.spec import RolloutSpec
 
 # Waits for a decision, and returns it with the version of the weights that made it.
-Answer = Callable[[], tuple[Decision, int]]
+Answer = Callable[[], tuple[Decision, Version]]
 
 
 class PolicyClient(Protocol):
@@ -57,7 +57,7 @@ class Executor:
     spec: RolloutSpec
     counter: CounterHandle
     metrics: MetricsHandle
-    replay: ReplayHandle
+    replay: ReplayHandle | dict[str, ReplayHandle]  # With teams, that of each.
     make_policy: Callable[[], PolicyClient]
     index: int
     num_executors: int
@@ -70,9 +70,10 @@ class Executor:
         self._counter_client = CounterClient(self.counter)
         self._policy = self.make_policy()
         self._loops = self._make_loops()
-        self._on_policy = self.spec.table.kind.on_policy
+        self._replays = self.replay if isinstance(self.replay, dict) else {"": self.replay}
+        self._on_policy = [team for team, x in self.spec.learners.items() if x.table.kind.on_policy]
         self._block_calls = self.spec.block_length(sum(loop.num_envs for loop in self._loops))
-        self._version = 0
+        self._version: Version = 0
         self._time_shares = TimeShares()
         self._unlogged = self.spec.environment.scoring.no_episodes()
         self._counts: dict[str, float] = {}
@@ -82,8 +83,9 @@ class Executor:
         if not self._counts:
             self._begin()
         rest_at_limit(self._counts, self.limits)
+        for team in self._on_policy:
+            runtime.wait_until(self._replays[team].wants_rollouts)
         if self._on_policy:
-            runtime.wait_until(self.replay.wants_rollouts)
             self._policy.catch_up()
         self._play(self._block_calls)
         blocks, steps, scores = zip(*(loop.flush() for loop in self._loops), strict=True)
@@ -93,10 +95,12 @@ class Executor:
         # Counted first, so that weights trained on these steps never carry a lower count.
         self._count(executor_steps=sum(steps), executor_episodes=int(ended.episodes))
         self._log(sum(steps))
-        items = np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
-        if self._on_policy:  # Whether another rollout is wanted depends on this one.
-            self._insert(items)
-        else:
+        items = blocks[0]
+        if len(blocks) > 1:
+            items = {team: np.concatenate([block[team] for block in blocks]) for team in items}
+        # Whether another rollout is wanted depends on this one.
+        self._insert({team: items.pop(team) for team in self._on_policy})
+        if items:
             self._insertion = runtime.current().submit(lambda: self._insert(items))
 
     def close(self) -> None:
@@ -114,15 +118,19 @@ class Executor:
         size = self.num_envs // self.num_splits
         return [EnvLoop(self.spec, size) for _ in range(self.num_splits)]
 
-    def _insert(self, items: np.ndarray) -> None:
-        def attempt() -> int:
-            taken: int = self.replay.insert(items)
-            if not taken and runtime.current().closing:
-                raise runtime.Stopped  # The trainer may never make room again.
-            return taken
+    def _insert(self, by_team: dict[str, np.ndarray]) -> None:
+        """Takes the teams in turn, so that one whose replay is full keeps no other waiting."""
 
-        while len(items):
-            items = items[runtime.wait_until(attempt) :]
+        def attempt() -> bool:
+            taken = {team: self._replays[team].insert(items) for team, items in left.items()}
+            if not any(taken.values()) and runtime.current().closing:
+                raise runtime.Stopped  # The trainer may never make room again.
+            left.update({team: left[team][count:] for team, count in taken.items()})
+            return any(taken.values())
+
+        left = by_team
+        while left := {team: items for team, items in left.items() if len(items)}:
+            runtime.wait_until(attempt)
 
     def _finish_insertion(self) -> None:
         """One block travels to replay while the next is played."""
@@ -157,10 +165,12 @@ class Executor:
         if self._counts["executor_steps"] % self.log_interval >= steps:
             return
         if self._unlogged.episodes:
-            environment, lag = self.spec.environment, self._counts["trainer_steps"] - self._version
+            environment, version = self.spec.environment, self._version
+            version = int(sum(version.values())) if isinstance(version, dict) else version
+            lag = self._counts["trainer_steps"] - version
             values = executor_record(environment, self._unlogged, self._counts, lag, self.index)
             values |= self._time_shares.since_last()
-            self.metrics.write("executor", self._counts, self._version, values)
+            self.metrics.write("executor", self._counts, version, values)
             self._unlogged = environment.scoring.no_episodes()
 
 

@@ -13,7 +13,7 @@ from mava_like.compute.compilation import compiled, node_devices
 from mava_like.graph import runtime
 from mava_like.nodes.executor import Answer
 from mava_like.nodes.variables import VariableClient
-from mava_like.rollout.query import Decision, Query
+from mava_like.rollout.query import Decision, Query, Version, team_steps
 from mava_like.system import System
 
 # A call waits this long for others to join its batch.
@@ -41,14 +41,14 @@ class LocalPolicy:
     def ask(self, query: Query) -> Answer:
         self._weights.update()
         decision = jax.tree.map(to_host, self._decide(self._weights.value, query))
-        version = self._weights.version
+        version = _version_of(self._weights)
         return lambda: (decision, version)
 
 
 @dataclasses.dataclass
 class _Waiting:
     query: Query
-    answer: tuple[Decision, int] | None = None
+    answer: tuple[Decision, Version] | None = None
 
 
 class Inference:
@@ -71,7 +71,7 @@ class Inference:
     def catch_up(self) -> None:
         self._weights.update(wait=True)
 
-    def decide(self, query: Query) -> tuple[Decision, int]:
+    def decide(self, query: Query) -> tuple[Decision, Version]:
         self._weights.update()
         mine = _Waiting(query)
         self._waiting.append(mine)
@@ -94,7 +94,11 @@ class Inference:
         leaves, structure = jax.tree.flatten(decisions)
         for index, each in enumerate(batch):
             decision = jax.tree.unflatten(structure, [x[index] for x in leaves])
-            each.answer = decision, self._weights.version
+            each.answer = decision, _version_of(self._weights)
         del self._waiting[:size]
         self._queries, self._batches = self._queries + size, self._batches + 1
         runtime.show_status(queries_per_batch=self._queries / self._batches)
+
+
+def _version_of(weights: VariableClient) -> Version:
+    return team_steps(weights.counts) or weights.version

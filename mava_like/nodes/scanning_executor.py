@@ -42,8 +42,12 @@ class _ScannedLoop:
         for row in zip(*leaves, strict=True):
             self._writer.add(*jax.tree.unflatten(structure, row))
 
-    def flush(self) -> tuple[np.ndarray, int, ScoreSums]:
-        return self._writer.flush(self._upcoming), int(self._totals.steps), self._totals.scores
+    def flush(self) -> tuple[dict[str, np.ndarray], int, ScoreSums]:
+        return (
+            {"": self._writer.flush(self._upcoming)},
+            int(self._totals.steps),
+            self._totals.scores,
+        )
 
     def close(self) -> None:
         """It holds nothing."""
@@ -64,6 +68,7 @@ class ScanningExecutor(Executor):
             return
         runtime.current().check_stop()
         assert isinstance(self._policy, LocalPolicy)
-        params, self._version = self._policy.weights_for(calls)
+        params, version = self._policy.weights_for(calls)
         context = pack_context(self._counts, self.index, self.num_executors)
-        self._loops[0].play(params, context, self._version)
+        self._loops[0].play(params, context, version)
+        self._version = version

@@ -71,7 +71,10 @@ class Trainer(TrainingNode):
     def _take_batches(self) -> _Staged | None:
         prefetch, self._prefetch = self._prefetch, None
         staged = runtime.current().result_of(prefetch) if prefetch else None
-        return staged or self._stage_batches()
+        staged = staged or self._stage_batches()
+        if not staged and self.team:  # Its data may wait for a team that waits to save.
+            self._save_if_due()
+        return staged
 
     def _stage_batches(self) -> _Staged | None:
         began = time.monotonic()

@@ -43,17 +43,22 @@ class TrainingNode:
     limits: dict[str, float]
     snapshot_interval: int | None
     warm_start: Arrays
+    team: str  # Empty in a run without teams.
+    pool: interfaces.PoolHandle | None
 
     def __post_init__(self) -> None:
         # A large checkpoint takes as long as it takes. The checkpointer is watched for stalls.
         self.checkpointer = with_deadline(self.checkpointer, math.inf)
         services = self.variable_source, self.counter, self.metrics
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
-        self._counter_client = CounterClient(self.counter)
+        self._counter_client = CounterClient(self.counter, self.team)
         seed = derive_seed(self.spec.seed)
         self._learner = Learner(self.system, seed, self.num_devices, self.spec.max_steps)
         runtime.show_status(device=node_devices()[0].device_kind)
-        self._learner.initialize(self.checkpointer.restored_state(), self.warm_start)
+        # A service of the user's own, which knows no teams, is not asked to take one.
+        self._of_team = (self.team,) if self.team else ()
+        self._next_opponent = 0
+        self._learner.initialize(self.checkpointer.restored_state(*self._of_team), self.warm_start)
         self._counts = self._counter_client.add()
         self._next_snapshot = next_multiple(self._counts["executor_steps"], self.snapshot_interval)
         self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
@@ -61,13 +66,15 @@ class TrainingNode:
         self._publish()
 
     def close(self) -> None:
-        self.checkpointer.keep_for_last(*self._to_save())
+        self.checkpointer.keep_for_last(*self._to_save(), *self._of_team)
         self._counts = self._counter_client.add()
         self._publish()
 
     def _save_if_due(self) -> None:
         if time.monotonic() >= self._next_checkpoint:
-            self.checkpointer.save(*self._to_save())
+            self.checkpointer.save(*self._to_save(), *self._of_team)
+            if self.team:  # No team goes on until all have come to this point.
+                runtime.wait_until(lambda: self.checkpointer.has_saved(self.team))
             self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
 
     def _publish(self) -> bool:
@@ -75,11 +82,15 @@ class TrainingNode:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             require_finite(named_arrays(policy), "The policy's")
         if (steps := self._counts["executor_steps"]) >= self._next_snapshot:
-            self.checkpointer.keep_snapshot(named_arrays(policy), self._counts)
+            self.checkpointer.keep_snapshot(named_arrays(policy), self._counts, self.team)
             self._next_snapshot = next_multiple(steps, self.snapshot_interval)
+        if self.pool and steps >= self._next_opponent:
+            self._next_opponent = self.pool.add(int(steps), named_arrays(policy))
         due = self._schedule.steps_reached(self._counts)
         runtime.show_status(policy_version=version)
-        return self.variable_source.publish(Variable(policy, version, self._counts), due)
+        return self.variable_source.publish(
+            Variable(policy, version, self._counts), due, *self._of_team
+        )
 
     def _records(
         self, before: Counts, metrics: Mapping[str, np.ndarray], lag: float
@@ -89,7 +100,8 @@ class TrainingNode:
             if (step := int(before["trainer_steps"]) + offset + 1) % self.log_interval == 0:
                 values = {name: float(series[offset].item()) for name, series in metrics.items()}
                 values["policy_lag"] = float(lag) + offset
-                yield "trainer", {**before, "trainer_steps": step}, step, values
+                team = {"team": self.team} if self.team else {}
+                yield "trainer", {**before, "trainer_steps": step}, step, {**values, **team}
 
     def _to_save(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], int]:
         state = named_arrays(jax.device_get(self._learner.state))

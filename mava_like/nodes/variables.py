@@ -17,7 +17,7 @@ from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
 from mava_like.nodes.counter import CounterClient
 from mava_like.nodes.interfaces import CounterHandle, VariableSourceHandle
-from mava_like.rollout.query import Counts
+from mava_like.rollout.query import Counts, with_team_steps
 
 _LOG = logging.getLogger(__name__)
 
@@ -58,10 +58,27 @@ class Variable:
         return Variable, (sealed, self.version, self.counts)
 
 
+class _JointPolicy(Variable):
+    """The teams' newest policies together. Its value is a dict by team, and its version their sum."""
+
+    def __init__(self, members: dict[str, Variable]) -> None:
+        newest = max((each.counts for each in members.values()), key=lambda x: x["executor_steps"])
+        counts = with_team_steps(newest, {team: each.version for team, each in members.items()})
+        super().__init__(members, int(counts["trainer_steps"]), counts)
+
+    @property
+    def value(self) -> Any:
+        return {team: each.value for team, each in self._value.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _JointPolicy, (self._value,)
+
+
 class VariableSource:
     """Named, versioned values. It is a node of its own so that a fetch never waits for an update."""
 
-    def __init__(self, counter: CounterHandle | None = None) -> None:
+    def __init__(self, counter: CounterHandle | None = None, teams: Sequence[str] = ()) -> None:
+        self._teams, self._steps_to_keep = teams, list[int]()
         self._counter_client = CounterClient(counter) if counter else None
         self._variables: dict[str, Variable] = {}
         self._snapshots: dict[int, Variable] = {}
@@ -100,11 +117,23 @@ class VariableSource:
         self._unreported_reads += 1
         return self._variables[name] if is_new() or (wait and runtime.hold_call(is_new)) else None
 
-    def publish(self, policy: Variable, keep_for: Sequence[int] = ()) -> bool:
-        """Sets the policy, and keeps it for these evaluation steps. Returns `has_room()`."""
+    def publish(self, policy: Variable, keep_for: Sequence[int] = (), team: str = "") -> bool:
+        """Sets the policy, and keeps it for these evaluation steps. Returns `has_room()`.
+
+        A team's is `policy/TEAM`. Once every team has one, `policy` holds them all.
+        """
         self._report_reads()
+        self._steps_to_keep += keep_for
+        if team:
+            self._variables[f"{POLICY}/{team}"] = policy
+            if any(f"{POLICY}/{each}" not in self._variables for each in self._teams):
+                return True
+            policy = _JointPolicy(
+                {each: self._variables[f"{POLICY}/{each}"] for each in self._teams}
+            )
         self._variables[POLICY] = policy
-        self._snapshots.update(dict.fromkeys(keep_for, policy))
+        self._snapshots.update(dict.fromkeys(self._steps_to_keep, policy))
+        self._steps_to_keep.clear()
         runtime.show_status(policy_version=policy.version)
         return self._has_room()
 
@@ -178,6 +207,11 @@ class VariableClient:
     def version(self) -> int:
         return self._current().version
 
+    @property
+    def counts(self) -> Counts:
+        """The run's counts when the policy was published."""
+        return self._current().counts
+
     def update(self, wait: bool = False) -> None:
         """Counts a call, takes a fetch that has arrived, and starts one when it is due."""
         known = self.version
@@ -220,7 +254,9 @@ class VariableClient:
         return True
 
     def _keep(self, variable: Variable) -> None:
-        self._variable = Variable(self._transform(variable.value), variable.version)
+        self._variable = Variable(
+            self._transform(variable.value), variable.version, variable.counts
+        )
         if self._name == POLICY:
             runtime.show_status(policy_version=variable.version)
 

@@ -6,14 +6,17 @@ from typing import Any, Literal
 
 from mava_like import settings
 from mava_like.batch import FORMAT_VERSION, TeamSpec
+from mava_like.compute.joint import JointSystem
 from mava_like.envs import names
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.infos import parse_info_keys
-from mava_like.errors import UsageError
+from mava_like.errors import UsageError, blaming
 from mava_like.policies.encoder_choice import with_encoders
+from mava_like.policies.teams import check_teams, with_teams
+from mava_like.replay.table import TABLE_KINDS
 from mava_like.runs.saved_values import require_whole
-from mava_like.system import System
+from mava_like.system import DataSpec, System
 from mava_like.systems import build_system, find_system
 
 
@@ -35,6 +38,8 @@ class PolicySettings:
     log_info: tuple[str, ...] = ()
     eval_env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     eval_mode: Literal["greedy", "sample"] = "greedy"
+    teams: dict[str, Any] = dataclasses.field(default_factory=dict)
+    opponents: Any = None
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "PolicySettings":
@@ -48,9 +53,13 @@ class PolicySettings:
     def open_environment(self) -> Adapter:
         sharing, keys = (self.agent_net_keys, self.shared_weights), parse_info_keys(self.log_info)
         environment = open_environment(self.env, self.env_kwargs, *sharing, self.first_format)
+        if self.teams:
+            environment = with_teams(environment, self.teams, self.agent_net_keys)
         return dataclasses.replace(environment, info_keys=keys)
 
     def assemble(self) -> tuple[System, Adapter]:
+        if self.teams:
+            return self._assemble_teams()
         system_class = find_system(self.system)
         for name in ("env_kwargs", "system_config"):
             require_whole(getattr(self, name), name)
@@ -58,6 +67,24 @@ class PolicySettings:
         environment = self.open_environment()
         spec = with_encoders(environment.team.spec, self.encoder, self.state_encoder)
         return build_system(system_class, self.system_config, spec), environment
+
+    def _assemble_teams(self) -> tuple[System, Adapter]:
+        check_teams(self.teams)
+        require_whole(self.env_kwargs, "env_kwargs")
+        environment, members = self.open_environment(), {}
+        for name, team in self.teams.items():
+            if "system" in team:
+                with blaming(f"--teams: '{name}'"):
+                    require_whole(config := team.get("config", {}), "teams")
+                    encoders = (
+                        team.get(key, getattr(self, key)) for key in ("encoder", "state_encoder")
+                    )
+                    own = environment.team.only(environment.scoring.teams[name]).spec
+                    members[name] = build_system(
+                        find_system(team["system"]), config, with_encoders(own, *encoders)
+                    )
+                    require_data_spec(members[name])
+        return JointSystem(members, environment.team.spec), environment
 
     def other_team_size(self, spec: TeamSpec) -> str:
         """Explains why weights from these settings do not fit `spec`, if its agents are the cause."""
@@ -72,3 +99,10 @@ class PolicySettings:
             "A different number of agents cannot fit: those that share weights each see a one-hot id, "
             "which is as wide as their number, and the others have a network each."
         )
+
+
+def require_data_spec(system: System) -> None:
+    if not isinstance(data := getattr(system, "data", None), DataSpec):
+        raise UsageError("--system: its constructor must set `self.data` to a DataSpec.")
+    if data.kind not in TABLE_KINDS:
+        raise UsageError(f"--system: a DataSpec's kind is one of {list(TABLE_KINDS)}.")

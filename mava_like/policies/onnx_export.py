@@ -50,7 +50,7 @@ class _FlatPolicy:
         self._structure = {
             "observation": environment.join({a: blank_of(x.observation) for a, x in agents.items()})
         }
-        masked = agents_with_masks(environment)
+        masked = agents_with_masks(policy.game)
         groups = {agent: self._team.slots[agent][0] for agent in agents}
         if any(
             str(a) in masked and not self._team.observations[g].has_mask for a, g in groups.items()

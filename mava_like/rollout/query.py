@@ -8,6 +8,8 @@ import numpy as np
 from mava_like.batch import Action, Array, Nest, Observations
 
 Counts = Mapping[str, float]  # The counter's, by name.
+TEAM_STEPS = "trainer_steps/"  # Before a team's name, it is the count of that team's trainer.
+Version = int | dict[str, float]  # Of the weights that acted; with teams, one for each.
 
 
 class Query(NamedTuple):
@@ -30,9 +32,26 @@ class Decision(NamedTuple):
 
 
 def pack_context(counts: Counts, index: int = 0, executors: int = 1) -> np.ndarray:
-    """Returns the numeric fields of a `Context` as one array."""
+    """Returns the numeric fields of a `Context` as one array, and then each team's trainer steps."""
     steps = counts.get("executor_steps", 0), counts.get("trainer_steps", 0)
-    return np.array([*steps, index, executors], np.float32)
+    return np.array([*steps, index, executors, *team_steps(counts).values()], np.float32)
+
+
+def team_steps(counts: Counts) -> dict[str, float]:
+    names = sorted(name for name in counts if name.startswith(TEAM_STEPS))
+    return {name.removeprefix(TEAM_STEPS): counts[name] for name in names}
+
+
+def with_team_steps(counts: Counts, steps: Mapping[str, float]) -> dict[str, float]:
+    """Sets each team's trainer steps, and their sum. A run without teams has one, named ""."""
+    of_teams = {TEAM_STEPS + team: count for team, count in steps.items() if team}
+    return {**counts, **of_teams, "trainer_steps": sum(steps.values())}
+
+
+def counts_of_team(counts: Counts, team: str) -> dict[str, float]:
+    """The counts as they would be if this team trained alone."""
+    shared = {name: count for name, count in counts.items() if not name.startswith(TEAM_STEPS)}
+    return shared | {"trainer_steps": counts.get(TEAM_STEPS + team, 0)} if team else dict(counts)
 
 
 class ActorState:

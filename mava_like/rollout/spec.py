@@ -29,6 +29,12 @@ class RolloutSpec:
     carry: Nest  # Zeros like the recurrent state of a batch of one environment.
     seed: int
     max_steps: int | None = None  # Where schedules end, unless they say otherwise.
+    # Each learning team's own. Then `data`, `table` and `layout` are those of the one that sets the pace.
+    teams: "dict[str, RolloutSpec]" = dataclasses.field(default_factory=dict)
+
+    @property
+    def learners(self) -> "dict[str, RolloutSpec]":
+        return self.teams or {"": self}
 
     def block_length(self, num_envs: int) -> int:
         """The steps that each environment takes before its executor writes."""

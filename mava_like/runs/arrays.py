@@ -25,6 +25,21 @@ _DTYPES: dict[str, Any] = {
 }
 
 
+def under(arrays: Arrays, outer: str) -> Arrays:
+    """Picks those whose names begin with `outer/`, and drops that. An empty `outer` picks all."""
+    prefix = outer and f"{outer}/"
+    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+
+
+def joined(by_outer: Mapping[str, Arrays]) -> Arrays:
+    """Undoes `under`."""
+    return {
+        (outer and f"{outer}/") + name: x
+        for outer, arrays in by_outer.items()
+        for name, x in arrays.items()
+    }
+
+
 def to_bytes(arrays: Arrays) -> bytes:
     return safetensors.numpy.save({k: np.require(v, None, "C") for k, v in arrays.items()})
 

@@ -36,6 +36,9 @@ class Bottleneck:
         working = ", ".join(f"{kind} {share:.0%}" for share, kind in shares[:3])
         slowest = shares[0][1]
         advice = self._advice_by_node[slowest]
-        if slowest == "trainer" and self._last.nodes[slowest].values.get("device", "cpu") != "cpu":
+        trainers = (node for name, node in self._last.nodes.items() if name.startswith("trainer"))
+        if slowest == "trainer" and any(
+            node.values.get("device", "cpu") != "cpu" for node in trainers
+        ):
             advice = self._advice_by_node[TRAINER_ON_GPU]
         return f"Bottleneck: {slowest} (time at work: {working}). {advice}"

@@ -21,6 +21,7 @@ _LOG = logging.getLogger(__name__)
 
 STATE, POLICY, REPLAY = "state", "policy", "replay"
 DEVICE_REPLAY = "device-replay"  # That of the compiled loop.
+OPPONENTS = "opponents"
 _MANIFEST = "checkpoint.json"
 _PARTIAL, _LEAVING = ".partial", ".leaving"
 _BEST, _FORMER_BEST = "best-", "former-best-"
@@ -163,6 +164,11 @@ def split_reference(reference: str) -> tuple[str, str]:
     run_dir, colon, name = reference.rpartition(":")
     is_whole = not colon or "/" in name or Path(reference).expanduser().is_dir()
     return (reference, "latest") if is_whole else (run_dir, name)
+
+
+def absolute_run(reference: str) -> str:
+    run_dir, name = split_reference(reference)
+    return str(Path(run_dir).expanduser().resolve()) + ("" if name == "latest" else f":{name}")
 
 
 def _open(path: Path) -> Checkpoint:

@@ -21,7 +21,11 @@ LATER_SETTINGS: Config = {
     "best_by": "mean_return",
     "eval_env_kwargs": {},
     "eval_mode": "greedy",
+    "teams": {},
+    "opponents": None,
+    "pool_size": 16,
 }
+TEAM_KEYS = "agents", "system", "config", "policy", "encoder", "state_encoder"
 _COUNTS = "executor_steps", "trainer_steps"
 # The environments over all executors, as systems of format 1 had them. Most had 8.
 _FORMAT_1_ENVS = dict.fromkeys(("madqn", "vdn", "qmix", "r2d2"), 24)
@@ -29,8 +33,12 @@ _FORMAT_1_ENVS |= {"dial": 96, "maddpg": 16, "mad4pg": 16}
 
 
 def settings_in(config: Config) -> Config:
-    """Returns the settings in force, with the system's own as `system_config.NAME`."""
+    """Returns the settings in force, with such names as `system_config.NAME` and `teams.TEAM.agents`."""
     own = {k: v for k, v in config.items() if k not in (*BOOKKEEPING, "system_config")}
+    own["teams"] = sorted(config["teams"])
+    for team, entries in config["teams"].items():
+        own |= {f"teams.{team}.{key}": entries.get(key) for key in TEAM_KEYS if key != "config"}
+        own |= {f"teams.{team}.config.{name}": v for name, v in entries.get("config", {}).items()}
     return own | {f"system_config.{name}": v for name, v in config["system_config"].items()}
 
 

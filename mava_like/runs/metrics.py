@@ -24,6 +24,11 @@ def read_records(run_dir: Path) -> Iterator[dict[str, Any]]:
                 yield json.loads(line)
 
 
+def series_of(record: Mapping[str, Any]) -> str:
+    """Names the curves that a record belongs to: each team's trainer has its own."""
+    return f"{record['source']}/{record['team']}" if "team" in record else record["source"]
+
+
 class MetricsFile:
     """Appends to metrics.jsonl, and takes it back to where a checkpoint left it."""
 
@@ -73,7 +78,7 @@ class TensorBoardSink:
 
     def write(self, record: Mapping[str, Any]) -> None:
         values = [
-            Summary.Value(tag=f"{record['source']}/{name}", simple_value=value)
+            Summary.Value(tag=f"{series_of(record)}/{name}", simple_value=value)
             for name, value in record.items()
             if isinstance(value, int | float) and name != "executor_steps"
         ]

@@ -19,7 +19,7 @@ from mava_like.runs.folder import counts_of
 _LOG = logging.getLogger(__name__)
 
 _PLAIN_LINE_SECONDS = 5.0
-_SHOWN = ("info/",)
+_SHOWN = "info/", "team/", "win_rate/"
 _RATE_WINDOW = 10  # Updates, which come about once a second.
 
 

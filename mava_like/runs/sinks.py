@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from mava_like.errors import UsageError, import_extra, suggestion
 from mava_like.host import references
 from mava_like.runs.folder import read_config
-from mava_like.runs.metrics import read_records
+from mava_like.runs.metrics import read_records, series_of
 
 _WANDB_ID_FILE = "wandb_id"
 
@@ -69,7 +69,9 @@ class WandbSink:
         self._run.define_metric("*", step_metric="executor_steps")
 
     def write(self, record: Mapping[str, Any]) -> None:
-        values = {f"{record['source']}/{name}": v for name, v in record.items() if name != "source"}
+        values = {
+            f"{series_of(record)}/{n}": v for n, v in record.items() if n not in ("source", "team")
+        }
         self._run.log(values | {"executor_steps": record["executor_steps"]})
 
     def close(self) -> None:

@@ -20,6 +20,17 @@ Spaces = tuple[dict[Any, AgentSpaces], Any]  # Each agent's, and the global stat
 
 
 @dataclasses.dataclass(frozen=True)
+class Contest:
+    """Who plays, where not all agents are one learner's."""
+
+    teams: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    opponents: tuple[str, ...] = ()  # The labels that win rates are recorded under.
+    focus: str | None = None  # The team whose return is the `mean_return`.
+    # Puts the other players into a batch of environments.
+    wrap: Callable[[EnvBatch], EnvBatch] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Adapter(abc.ABC):
     """An environment, as it travels to the nodes. Each API has a subclass.
 
@@ -30,6 +41,7 @@ class Adapter(abc.ABC):
     team: Team
     info_keys: tuple[InfoKey, ...] = ()
     curriculum: Curriculum | None = None
+    contest: Contest | None = None
     api: ClassVar[str]  # As `check` names it.
     wrapper: ClassVar[Any] = None  # Converts each environment to the API of a parent class.
     is_traceable: ClassVar[bool] = False  # It is written in JAX, and can be compiled.
@@ -37,7 +49,25 @@ class Adapter(abc.ABC):
 
     @property
     def scoring(self) -> Scoring:
-        return Scoring(self.team.spec.agents, self.info_keys)
+        contest = self.contest or Contest()
+        return Scoring(
+            self.team.spec.agents, self.info_keys, contest.teams, contest.opponents, contest.focus
+        )
+
+    @property
+    def is_compiled(self) -> bool:
+        """A contest is stepped from Python, where players of any kind can take part."""
+        return self.is_traceable and self.contest is None
+
+    def with_contest(self, **changes: Any) -> "Adapter":
+        return dataclasses.replace(
+            self, contest=dataclasses.replace(self.contest or Contest(), **changes)
+        )
+
+    def open_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
+        """`make_batch`, with the contest's other players in it."""
+        envs = self.make_batch(num_envs, with_state)
+        return self.contest.wrap(envs) if self.contest and self.contest.wrap else envs
 
     def info_reader(self) -> InfoReader:
         return InfoReader(self.info_keys, list(self.team.agent_spaces))

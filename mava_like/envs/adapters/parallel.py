@@ -122,6 +122,7 @@ class PettingZooBatch(abc.ABC):
         self.num_envs, self.infos = num_envs, adapter.info_reader()
         self._envs = [without_checks(adapter.make()) for _ in range(num_envs)]
         self._team = adapter.team
+        self._raw: list[Any] = [None] * num_envs
         self._with_state = with_state and adapter.team.state is not None
 
     def reset(self, seed: int) -> TeamObservation:
@@ -132,6 +133,10 @@ class PettingZooBatch(abc.ABC):
 
     @abc.abstractmethod
     def step(self, actions: dict[str, Action]) -> Step: ...
+
+    def raw(self, index: int, agent: Any) -> tuple[Any, Any]:
+        observations, infos = self._raw[index]
+        return observations[agent], (infos or {}).get(agent) or {}
 
     def close(self) -> None:
         for env in self._envs:
@@ -160,7 +165,7 @@ class PettingZooBatch(abc.ABC):
             step.info[index] = np.fmax(step.info[index], self.infos.read(infos, 1)[0])
 
     def _see(self, index: int, into: TeamObservation, raw: dict[Any, Any], infos: Any) -> None:
-        row = slice(index, index + 1)
+        row, self._raw[index] = slice(index, index + 1), (raw, infos)
         for agent, each in raw.items():
             info = conform.mapping(infos.get(agent), "info") if infos else None
             self._team.write(into, row, agent, each, info)

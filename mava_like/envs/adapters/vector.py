@@ -11,7 +11,7 @@ from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters import autoreset
 from mava_like.envs.adapters.base import Adapter, Spaces
-from mava_like.envs.adapters.vector_answers import observe, read_step, row
+from mava_like.envs.adapters.vector_answers import observe, of_each_agent, read_step, row
 from mava_like.envs.curriculum import ScheduledVectorEnv
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
@@ -88,6 +88,13 @@ class VectorBatch:
         logged = self._logged(info, last) if self.infos else None
         return Step(observed, first, rewards, discount, by_group, valid, last, final, info=logged)
 
+    def raw(self, index: int, agent: Any) -> tuple[Any, Any]:
+        agents = list(self._team.agent_spaces)
+        own = of_each_agent(self._raw, self.num_envs, len(agents), "observation")[
+            agents.index(agent)
+        ]
+        return tree.map_structure(lambda leaf: leaf[index], own), None
+
     def close(self) -> None:
         self._env.close()
 
@@ -101,7 +108,7 @@ class VectorBatch:
         return np.where(last[:, None, None] & ~np.isnan(ended), ended, values)
 
     def _observe(self, raw: Any, info: Any, present: Any = None) -> TeamObservation:
-        observed = observe(self._team, self.num_envs, raw, info, present)
+        observed, self._raw = observe(self._team, self.num_envs, raw, info, present), raw
         if self._state_codec is None:
             return observed
         state = self._state_codec.encode(self._env.state(), self.num_envs)

@@ -1,0 +1,178 @@
+"""From what a user calls a policy, such as `random`, `RUN:CHECKPOINT` or `file.py:name`, to a player."""
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mava_like.compute.joint import members_of
+from mava_like.compute.players import LATEST, PAST, Manner, NetworkPlayer
+from mava_like.envs.adapters.base import Adapter
+from mava_like.errors import UsageError, blaming, suggestion
+from mava_like.host import references
+from mava_like.policies.assembly import PolicySettings
+from mava_like.policies.weights import find_checkpoint, fitted_params
+from mava_like.rollout.contests import FixedTeams, WithFixedTeams, two_sides
+from mava_like.rollout.players import MakePlayer, RandomPlayer, ScriptedPlayer
+from mava_like.runs.checkpoints import POLICY, absolute_run, split_reference
+from mava_like.runs.folder import saved_settings
+
+RANDOM = "random"
+
+
+class Listed(NamedTuple):
+    """One entry of `--opponents`."""
+
+    label: str
+    policy: Any
+    share: float
+
+
+def is_saved_run(policy: Any) -> bool:
+    if not isinstance(policy, str | Path) or str(policy).lower() == RANDOM:
+        return False
+    return Path(split_reference(str(policy))[0]).expanduser().is_dir()
+
+
+def policy_name(policy: Any) -> str:
+    """Spells a policy so that a later process can find it."""
+    return absolute_run(str(policy)) if is_saved_run(policy) else references.spell(policy)
+
+
+def find_player(
+    policy: Any, game: PolicySettings, environment: Adapter, agents: Collection[str], manner: Manner
+) -> MakePlayer:
+    """`agents` are those that it may have to act for, in the environment that `game` names."""
+    if isinstance(policy, str) and policy.lower() == RANDOM:
+        return RandomPlayer
+    if is_saved_run(policy):
+        return _saved_player(str(policy), game, environment, agents, manner)
+    is_code = (
+        isinstance(policy, str)
+        and ":" in policy
+        and (references.names_a_file(policy) or "/" not in policy)
+    )
+    script = references.load(policy, "policy") if is_code else policy
+    if not callable(script):
+        raise UsageError(
+            f"A policy is random, a run as RUN[:CHECKPOINT], or a function or class as file.py:name. "
+            f"{policy!r} is none of them.{suggestion(str(policy), [RANDOM, LATEST, PAST])}"
+        )
+    try:
+        inspect.signature(script).bind(*([] if isinstance(script, type) else [None, None]))
+    except TypeError:
+        raise UsageError(
+            f"The policy {policy} must be a function of (observation, info), or a class that needs "
+            "no arguments."
+        ) from None
+    return functools.partial(ScriptedPlayer, script)
+
+
+def fixed_teams(game: PolicySettings, environment: Adapter) -> FixedTeams:
+    players = []
+    for name, team in game.teams.items():
+        if "policy" in team:
+            agents = environment.scoring.teams[name]
+            with blaming(f"--teams: '{name}'"):
+                players.append(
+                    (agents, find_player(team["policy"], game, environment, agents, "varied"))
+                )
+    return players
+
+
+def with_fixed_teams(environment: Adapter, fixed: FixedTeams) -> Adapter:
+    wrap = functools.partial(WithFixedTeams, environment.team, fixed)
+    return environment.with_contest(wrap=wrap) if fixed else environment
+
+
+def fixed_opponents(game: PolicySettings, environment: Adapter) -> dict[str, MakePlayer]:
+    with blaming("--opponents"):
+        two_sides(environment.team)
+        return {
+            label: find_player(policy, game, environment, environment.team.spec.agents, "varied")
+            for label, policy, _ in parse_opponents(game.opponents)
+            if policy not in (LATEST, PAST)
+        }
+
+
+def parse_opponents(given: Any) -> list[Listed]:
+    """Takes `POLICY[:SHARE],...`, or from Python a dict from each policy to its share."""
+    if isinstance(given, str):
+        given = (
+            []
+            if given.strip().lower() == "none"
+            else filter(None, map(str.strip, given.split(",")))
+        )
+    pairs = given.items() if isinstance(given, Mapping) else map(_policy_and_share, given or ())
+    entries: dict[str, Listed] = {}
+    for policy, share in pairs:
+        if isinstance(policy, str) and policy.lower() in (LATEST, PAST, RANDOM):
+            policy = policy.lower()
+        if not isinstance(share, int | float) or not 0 <= share < math.inf:
+            raise UsageError(
+                f"--opponents: the share of {policy} must be 0 or more, but is {share!r}."
+            )
+        if any(policy == each.policy for each in entries.values()):
+            raise UsageError(f"--opponents lists {policy} twice.")
+        name = policy_name(policy)
+        label = Path(name).name if is_saved_run(policy) else name.rpartition(":")[2].strip("<>")
+        if label in entries or (label in (LATEST, PAST) and policy != label):
+            label += f"-{len(entries) + 1}"
+        entries[label] = Listed(label, policy, share)
+    if entries and not any(each.share for each in entries.values()):
+        raise UsageError("--opponents: at least one share must be above 0.")
+    return list(entries.values())
+
+
+def _policy_and_share(entry: Any) -> tuple[Any, float]:
+    """A checkpoint's name may be a number too."""
+    policy, colon, share = str(entry).rpartition(":")
+    if (
+        not isinstance(entry, str)
+        or not colon
+        or Path(policy, "checkpoints", share).expanduser().is_dir()
+    ):
+        return entry, 1.0
+    try:
+        return policy.strip(), float(share)
+    except ValueError:
+        if policy.strip().lower() in (LATEST, PAST, RANDOM):
+            raise UsageError(
+                f"--opponents: the share of {policy} must be a number, but is {share!r}."
+            ) from None
+        return entry, 1.0
+
+
+def _saved_player(
+    reference: str,
+    game: PolicySettings,
+    environment: Adapter,
+    agents: Collection[str],
+    manner: Manner,
+) -> MakePlayer:
+    run_dir, name = split_reference(reference)
+    with blaming(f"The policy {reference}"):
+        trained, checkpoint = (
+            PolicySettings.among(saved_settings(run_dir, {})),
+            find_checkpoint(run_dir, name),
+        )
+        system, own = dataclasses.replace(
+            trained, env=game.env, env_kwargs=game.env_kwargs
+        ).assemble()
+        params = fitted_params(system, checkpoint.read(POLICY), trained)
+        learned = {agent for member in members_of(system).values() for agent in member.spec.agents}
+        if missing := [agent for agent in agents if agent not in learned]:
+            raise UsageError(f"It has no weights for {missing}.")
+        images = [
+            {a: g.images for g in x.team.spec.groups.values() for a in g.agents}
+            for x in (own, environment)
+        ]
+        if images[0] != images[1]:
+            raise UsageError(
+                "It began in format 1, which reads this environment's images in another way."
+            )
+    manner = "sample" if manner == "varied" and trained.eval_mode == "sample" else manner
+    return functools.partial(NetworkPlayer, system, params, checkpoint.info["counts"], manner)

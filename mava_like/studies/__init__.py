@@ -1,0 +1,1 @@
+"""Many runs: sweeps, tournaments and their statistics."""
