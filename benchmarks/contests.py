@@ -16,8 +16,8 @@ import mava_like
 _SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "A run for each.")
 _LAUNCHERS = flags.DEFINE_list("launchers", ["inline", "launchpad", "ray"], "Taken in turn.")
 _ONLY = flags.DEFINE_list("only", ["scripted", "learning", "pool"], "The contests to run.")
-_TAG_STEPS = flags.DEFINE_integer("tag_steps", 150_000, "For each run on simple_tag.")
-_POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_000_000, "Moves of Connect Four.")
+_TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "For each run on simple_tag.")
+_POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_500_000, "Moves of Connect Four.")
 
 _TAG, _EPISODES = "mpe2.simple_tag_v3", 200
 _HUNTERS = {"agents": "adversary_*", "system": "mappo", "config": {"discount": 0.95}}
@@ -96,8 +96,11 @@ def _pool(**settings: Any) -> tuple[str, bool]:
         "batch_size": 4096,
         "rollout_length": 16,
         "minibatch_size": 512,
-        "hidden_sizes": (256, 128),
-        "entropy_cost": 0.05,
+        "hidden_sizes": (128, 128),
+        "learning_rate": "linear:2e-3:0",
+        "entropy_cost": "linear:0.1:0.02",
+        "discount": 0.9,
+        "num_epochs": 2,
     }
     mava_like.train(
         mava_like.Experiment(
