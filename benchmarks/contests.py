@@ -17,7 +17,7 @@ _SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "A run for each.")
 _LAUNCHERS = flags.DEFINE_list("launchers", ["inline", "launchpad", "ray"], "Taken in turn.")
 _ONLY = flags.DEFINE_list("only", ["scripted", "learning", "pool"], "The contests to run.")
 _TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "For each run on simple_tag.")
-_POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_500_000, "Moves of Connect Four.")
+_POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_000_000, "Moves of Connect Four.")
 
 _TAG, _EPISODES = "mpe2.simple_tag_v3", 200
 _HUNTERS = {"agents": "adversary_*", "system": "mappo", "config": {"discount": 0.95}}
@@ -91,16 +91,18 @@ def _learning(**settings: Any) -> tuple[str, bool]:
 
 def _pool(**settings: Any) -> tuple[str, bool]:
     steps, run_dir = _POOL_STEPS.value, settings["run_dir"]
-    settings |= {"opponents": "latest:0.3,past:0.6,random:0.1", "snapshot_interval": steps // 10}
+    settings |= {"opponents": "latest:0.1,past:0.5,random:0.4", "snapshot_interval": steps // 10}
     config = {
         "batch_size": 4096,
         "rollout_length": 16,
         "minibatch_size": 512,
         "hidden_sizes": (128, 128),
-        "learning_rate": "linear:2e-3:0",
-        "entropy_cost": "linear:0.1:0.02",
+        "learning_rate": "linear:3e-3:0",
+        "entropy_cost": "linear:0.05:0.02",
         "discount": 0.9,
         "num_epochs": 2,
+        "activation": "relu",
+        "normalize_observations": False,
     }
     mava_like.train(
         mava_like.Experiment(

@@ -15,7 +15,8 @@ from onnx import helper
 
 from mava_like import __version__
 from mava_like.errors import UsageError
-from mava_like.policies.onnx_operations import RULES, Builder, Operand, Untranslatable, inner_type
+from mava_like.policies.onnx_builder import Builder, Operand, Untranslatable, inner_type
+from mava_like.policies.onnx_operations import RULES
 
 _OPSET, _IR_VERSION = 18, 8  # ONNX Runtime reads these from its version 1.14 on.
 _ENVS = "envs"

@@ -1,100 +1,18 @@
 """JAX's primitive operations, as nodes of an ONNX graph.
 
 A rule takes the builder, the shape and type of its first result, its operands, and JAX's parameters.
+It ignores those that it does not name: each version of JAX adds some, about precision or placement.
 """
 
 import itertools
 import string
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from onnx import helper, numpy_helper
 
-
-class Untranslatable(Exception):
-    """The operation, or this use of it, has no counterpart here."""
-
-
-class Operand(NamedTuple):
-    """A constant or the name of a tensor, as JAX traced it."""
-
-    value: Any
-    shape: tuple[Any, ...]
-    dtype: Any
-
-
-def inner_type(dtype: Any) -> np.dtype:
-    """ONNX Runtime has few operations for any other than these three."""
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
-        raise Untranslatable
-    return np.dtype({"b": bool, "i": np.int64, "u": np.int64}.get(dtype.kind, np.float32))
-
-
-class Builder:
-    """Collects nodes and constants. `envs` is the symbolic size of the first axis of `first_input`."""
-
-    def __init__(self, envs: Any, first_input: str) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self._names = (f"t{number}" for number in itertools.count())
-        self._envs, self._count = envs, self.op("Shape", first_input, end=1)
-
-    def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        names = [next(self._names) for _ in range(outputs)]
-        self.nodes.append(
-            helper.make_node(kind, list(map(self._name, inputs)), names, **attributes)
-        )
-        return names if outputs > 1 else names[0]
-
-    def cast(self, value: Any, dtype: Any) -> str:
-        return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-    def sizes(self, sizes: Sequence[Any]) -> Any:
-        """Returns them as one tensor. Each is a number, or a multiple of that of the environments."""
-        is_fixed = np.array([isinstance(size, int | np.integer) for size in sizes], bool)
-        factors = [
-            x if fixed else x // self._envs for x, fixed in zip(sizes, is_fixed, strict=True)
-        ]
-        if not all(isinstance(factor, int | np.integer) for factor in factors):
-            raise Untranslatable
-        if is_fixed.all():
-            return np.array(factors, np.int64)
-        return self.op(
-            "Mul", np.array(factors), self.op("Where", is_fixed, np.int64(1), self._count)
-        )
-
-    def reshape(self, value: Any, shape: Sequence[Any]) -> str:
-        return self.op("Reshape", value, self.sizes(shape), allowzero=1)
-
-    def transpose(self, value: Any, order: Sequence[int]) -> Any:
-        order = [int(axis) for axis in order]
-        return value if order == sorted(order) else self.op("Transpose", value, perm=order)
-
-    def broadcast(self, operand: Operand, shape: Sequence[Any], axes: Sequence[int]) -> str:
-        own = dict(zip(axes, operand.shape, strict=True))
-        aligned = self.reshape(operand.value, [own.get(axis, 1) for axis in range(len(shape))])
-        return self.op("Expand", aligned, self.sizes(shape))
-
-    def iota(self, shape: Sequence[Any], axis: int) -> str:
-        end = self.reshape(self.sizes([shape[axis]]), ())
-        counting = self.op("Range", np.int64(0), end, np.int64(1))
-        return self.broadcast(Operand(counting, (shape[axis],), np.int64), shape, [axis])
-
-    def slice(self, value: Any, starts: Any, ends: Any, axes: Any, steps: Any = None) -> str:
-        return self.op(
-            "Slice", value, *map(self.sizes, (starts, ends, axes, steps or [1] * len(axes)))
-        )
-
-    def _name(self, value: Any) -> str:
-        value = value.value if isinstance(value, Operand) else value
-        if isinstance(value, str):
-            return value
-        array = np.asarray(value, inner_type(value.dtype))
-        self.constants.append(numpy_helper.from_array(array, next(self._names)))
-        return self.constants[-1].name
-
+from mava_like.policies.onnx_builder import Builder, Operand, Untranslatable, inner_type
 
 Rule = Callable[..., Any]
 _ONE, _HALF = np.float32(1), np.float32(0.5)
@@ -105,13 +23,13 @@ def _plain(kind: str, **attributes: Any) -> Rule:
 
 
 def _logical(kind: str) -> Rule:
-    return lambda b, out, *xs: b.op(kind if out.dtype == bool else f"Bitwise{kind}", *xs)
+    return lambda b, out, *xs, **_: b.op(kind if out.dtype == bool else f"Bitwise{kind}", *xs)
 
 
 def _on_numbers(kind: str) -> Rule:
     """JAX also orders booleans."""
 
-    def rule(b: Builder, out: Any, *operands: Operand) -> str:
+    def rule(b: Builder, out: Any, *operands: Operand, **_: Any) -> str:
         numbers = [b.cast(x, np.int64) if x.dtype == bool else x for x in operands]
         return b.cast(b.op(kind, *numbers), inner_type(out.dtype))
 
@@ -135,7 +53,9 @@ def _reshape(b: Builder, out: Any, x: Operand, **_: Any) -> str:
     return b.reshape(x, out.shape)
 
 
-def _select(b: Builder, out: Any, which: Operand, first: Operand, *others: Operand) -> str:
+def _select(
+    b: Builder, out: Any, which: Operand, first: Operand, *others: Operand, **_: Any
+) -> str:
     number_type = np.float32 if out.dtype == bool else inner_type(out.dtype)
     chosen = b.cast(first, number_type)
     for index, other in enumerate(others, 1):
@@ -144,18 +64,18 @@ def _select(b: Builder, out: Any, which: Operand, first: Operand, *others: Opera
     return b.cast(chosen, inner_type(out.dtype))
 
 
-def _round(b: Builder, out: Any, x: Operand, rounding_method: Any) -> str:
+def _round(b: Builder, out: Any, x: Operand, rounding_method: Any, **_: Any) -> str:
     if rounding_method == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
         return b.op("Round", x)
     return b.op("Mul", b.op("Sign", x), b.op("Floor", b.op("Add", b.op("Abs", x), _HALF)))
 
 
-def _split(b: Builder, out: Any, x: Operand, sizes: Any, axis: int) -> list[str]:
+def _split(b: Builder, out: Any, x: Operand, sizes: Any, axis: int, **_: Any) -> list[str]:
     ends = np.cumsum([0, *sizes])
     return [b.slice(x, [begin], [end], [axis]) for begin, end in itertools.pairwise(ends)]
 
 
-def _unstack(b: Builder, out: Any, x: Operand, axis: int) -> list[str]:
+def _unstack(b: Builder, out: Any, x: Operand, axis: int, **_: Any) -> list[str]:
     return [b.op("Gather", x, np.int64(index), axis=axis) for index in range(x.shape[axis])]
 
 
@@ -166,7 +86,7 @@ def _dynamic_slice(b: Builder, out: Any, x: Operand, *starts: Operand, **_: Any)
     return b.slice(x, begins, [x + out.shape[i] for x, i in zip(begins, axes, strict=True)], axes)
 
 
-def _pad(b: Builder, out: Any, x: Operand, value: Operand, padding_config: Any) -> str:
+def _pad(b: Builder, out: Any, x: Operand, value: Operand, padding_config: Any, **_: Any) -> str:
     before, after, between = zip(*padding_config, strict=True)
     if any(between):
         raise Untranslatable
@@ -286,7 +206,7 @@ def _scatter(reduction: str) -> Rule:
     return rule
 
 
-def _arctan2(b: Builder, out: Any, y: Operand, x: Operand) -> str:
+def _arctan2(b: Builder, out: Any, y: Operand, x: Operand, **_: Any) -> str:
     zero, tiny, pi = np.float32(0), np.float32(1e-30), np.float32(np.pi)
     angle = b.op("Atan", b.op("Div", y, b.op("Where", b.op("Equal", x, zero), tiny, x)))
     half_turn = b.op("Where", b.op("Less", y, zero), -pi, pi)
@@ -321,20 +241,20 @@ RULES: dict[str, Rule] = {
     "logistic": _plain("Sigmoid"),
     "rem": _plain("Mod", fmod=1),
     "round": _round,
-    "square": lambda b, out, x: b.op("Mul", x, x),
-    "integer_pow": lambda b, out, x, y: b.op("Pow", x, np.int64(y)),
+    "square": lambda b, out, x, **_: b.op("Mul", x, x),
+    "integer_pow": lambda b, out, x, y, **_: b.op("Pow", x, np.int64(y)),
     "rsqrt": lambda b, out, x, **_: b.op("Reciprocal", b.op("Sqrt", x)),
     "log1p": lambda b, out, x, **_: b.op("Log", b.op("Add", x, _ONE)),
     "expm1": lambda b, out, x, **_: b.op("Sub", b.op("Exp", x), _ONE),
-    "erfc": lambda b, out, x: b.op("Sub", _ONE, b.op("Erf", x)),
-    "is_finite": lambda b, out, x: b.op("Less", b.op("Abs", x), np.float32(np.inf)),
-    "ne": lambda b, out, x, y: b.op("Not", RULES["eq"](b, out, x, y)),
-    "clamp": lambda b, out, low, x, high: b.op("Min", b.op("Max", x, low), high),
+    "erfc": lambda b, out, x, **_: b.op("Sub", _ONE, b.op("Erf", x)),
+    "is_finite": lambda b, out, x, **_: b.op("Less", b.op("Abs", x), np.float32(np.inf)),
+    "ne": lambda b, out, x, y, **_: b.op("Not", RULES["eq"](b, out, x, y)),
+    "clamp": lambda b, out, low, x, high, **_: b.op("Min", b.op("Max", x, low), high),
     "select_n": _select,
     "convert_element_type": lambda b, out, x, **_: b.cast(x, inner_type(out.dtype)),
     "argmax": _position_of("ArgMax"),
     "argmin": _position_of("ArgMin"),
-    "cumsum": lambda b, out, x, axis, reverse: b.op(
+    "cumsum": lambda b, out, x, axis, reverse, **_: b.op(
         "CumSum", x, np.int64(axis), reverse=int(reverse)
     ),
     "top_k": lambda b, out, x, k, axis=-1, **_: b.op("TopK", x, b.sizes([k]), outputs=2, axis=axis),
@@ -343,27 +263,27 @@ RULES: dict[str, Rule] = {
     "reshape": lambda b, out, x, dimensions, **_: b.reshape(
         b.transpose(x, dimensions or ()), out.shape
     ),
-    "transpose": lambda b, out, x, permutation: b.transpose(x.value, permutation),
+    "transpose": lambda b, out, x, permutation, **_: b.transpose(x.value, permutation),
     "broadcast_in_dim": lambda b, out, x, broadcast_dimensions, **_: b.broadcast(
         x, out.shape, broadcast_dimensions
     ),
     "iota": lambda b, out, dimension, **_: b.cast(
         b.iota(out.shape, dimension), inner_type(out.dtype)
     ),
-    "concatenate": lambda b, out, *xs, dimension: b.op(
+    "concatenate": lambda b, out, *xs, dimension, **_: b.op(
         "Concat", *(x for x in xs if 0 not in x.shape), axis=dimension
     ),
-    "stack": lambda b, out, *xs, axis: b.op(
+    "stack": lambda b, out, *xs, axis, **_: b.op(
         "Concat", *(b.op("Unsqueeze", x, b.sizes([axis])) for x in xs), axis=axis
     ),
-    "tile": lambda b, out, x, reps: b.op("Tile", x, b.sizes(reps)),
+    "tile": lambda b, out, x, reps, **_: b.op("Tile", x, b.sizes(reps)),
     "split": _split,
     "unstack": _unstack,
-    "slice": lambda b, out, x, start_indices, limit_indices, strides: b.slice(
+    "slice": lambda b, out, x, start_indices, limit_indices, strides, **_: b.slice(
         x, start_indices, limit_indices, range(len(x.shape)), strides
     ),
     "dynamic_slice": _dynamic_slice,
-    "rev": lambda b, out, x, dimensions: b.slice(
+    "rev": lambda b, out, x, dimensions, **_: b.slice(
         x, *([n] * len(dimensions) for n in (-1, -(2**62))), dimensions, [-1] * len(dimensions)
     ),
     "pad": _pad,

@@ -57,19 +57,7 @@ class Policy:
         self.game, self._run_dir = self.environment, run_dir  # The environment with all its agents.
         self.teams = [name for name in members if name]  # Those that learned.
         if team is not None:
-            if team not in self.teams:
-                raise UsageError(
-                    f"--team: the run's learning teams are {self.teams}, and '{team}' is none."
-                )
-            self.system, self.params, self.counts = (
-                members[team],
-                self.params[team],
-                counts_of_team(counts, team),
-            )
-            self.environment = OneTeam(
-                self.game.make, self.game.team.only(self.system.spec.agents), whole=self.game
-            )
-            self.game = self.game.with_contest(focus=team)
+            self._keep_only(team)
         self._acts_for_fixed_teams = bool(self._settings.teams) and team is None
         self._actor = Actor(self.system, 1, self._settings.seed % 2**32, evaluation=not samples)
         self.reset()
@@ -117,6 +105,15 @@ class Policy:
             raise UsageError("--video cannot record an environment that is written in JAX.")
         with replacing(video, "video") as path, filming(game, path) as filmed:
             return self._play(filmed, 1, episodes, seed)
+
+    def _keep_only(self, team: str) -> None:
+        if team not in self.teams:
+            raise UsageError(f"--team: the learning teams are {self.teams}, and '{team}' is none.")
+        self.system, self.params = members_of(self.system)[team], self.params[team]
+        self.counts = counts_of_team(self.counts, team)
+        agents = self.game.team.only(self.system.spec.agents)
+        self.environment = OneTeam(self.game.make, agents, whole=self.game)
+        self.game = self.game.with_contest(focus=team)
 
     @functools.cached_property
     def _fixed_teams(self) -> FixedTeams:
