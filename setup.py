@@ -54,7 +54,7 @@ setup(
     # systems/ is installed inside the package, so that nothing called `systems` is left on the path.
     packages=[*find_packages(include=["mava_like", "mava_like.*"]), "mava_like.systems"],
     package_dir={"mava_like": "mava_like", "mava_like.systems": "systems"},
-    package_data={"mava_like": ["py.typed", "__init__.pyi"], "mava_like.report": ["page.html"]},
+    package_data={"mava_like": ["py.typed", "__init__.pyi"], "mava_like.report": ["templates/*"]},
     install_requires=[
         "absl-py>=2.0",
         "chex>=0.1.87",
@@ -71,11 +71,13 @@ setup(
         "lazy-loader>=0.4",
         "matplotlib>=3.7",
         "ml-dtypes>=0.5",
+        "msgspec>=0.18",
         "numpy>=1.26",
         "optax>=0.2.5",
         "packaging>=22",
         "pandas>=2.0",
         "pettingzoo>=1.25",
+        "plotly>=6.0",  # For the copy of plotly.js that it carries.
         "psutil>=6.0",
         "rich>=13.0",
         "safetensors>=0.4",
@@ -101,6 +103,7 @@ setup(
             "pytest-timeout",
             "pytest-xdist",
             "ruff",
+            "selenium",
         ],
         # On Python 3.10, JaxMARL pins a MuJoCo that dm_control cannot use.
         "dev_jax": [requirement for name in JAX_SUITES for requirement in EXTRAS[name]],
