@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from mava_like.compute.compilation import to_device
@@ -40,7 +41,8 @@ from mava_like.runs.sinks import find_sink
 
 def train(experiment: Experiment) -> LaunchResult:
     """Builds the training graph and runs it to its end."""
-    return launch(build_program(experiment))
+    program = build_program(experiment)
+    return dataclasses.replace(launch(program), run_dir=Path(program.log_dir or "").parent)
 
 
 def build_program(experiment: Experiment) -> Program:

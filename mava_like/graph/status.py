@@ -1,6 +1,7 @@
 """What a launch tells about itself, while it runs and at its end."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from mava_like.graph.time_use import TimeUse
@@ -28,6 +29,7 @@ class LaunchResult:
         reason: Why the program ended.
         results: What each node's `close` returned, by node name.
         signal: The number of the signal that stopped the program.
+        run_dir: The run's folder, in the result of `train`.
     """
 
     state: Literal["running", "finished", "stopped", "failed"]
@@ -37,6 +39,7 @@ class LaunchResult:
     nodes: dict[str, NodeStatus]
     results: dict[str, Any]
     signal: int | None = None
+    run_dir: Path | None = None
 
     @property
     def exit_code(self) -> int:
