@@ -4,17 +4,24 @@ import dataclasses
 from collections.abc import Sequence
 
 from mava_like.cli import flags
-from mava_like.errors import UsageError
-from mava_like.report.page import render
-from mava_like.runs.outputs import refuse_suffixes, replacing
+from mava_like.report.writing import write_report
 from mava_like.settings import setting
 
 
 @dataclasses.dataclass(frozen=True)
 class _ReportFlags:
-    """mava-like report DIR...  Each DIR is a run's folder, or holds such folders."""
+    """mava-like report DIR...  Each DIR is a run's folder or holds some. Or a tournament's FILE.json."""
 
-    out: str = setting("report.html", "The page to write.")
+    out: str = setting(
+        "report.html", "A page (.html), a figure (.pdf, .svg or .png), or the ranking (.csv)."
+    )
+    metric: str | None = setting(
+        None,
+        "The evaluator's field to rank by, or SOURCE/FIELD. With a leading -, lower is better. "
+        "By default, the runs' --best_by.",
+    )
+    figure: str = setting("curves", "What a figure shows: curves, scores, profile or improvement.")
+    against: str = setting("steps", "What curves are drawn against: steps or seconds.")
     run_dir: str | None = setting(None, "One more DIR.")
 
 
@@ -22,11 +29,6 @@ def report(arguments: Sequence[str]) -> int:
     folders: list[str] = []
     options = flags.read(_ReportFlags, arguments, folders)
     folders += filter(None, [options.run_dir])
-    if not folders:
-        raise UsageError("report needs one run folder or more, as in: mava-like report runs/*")
-    refuse_suffixes(options.out, ".pdf .svg .png .jpg .csv .json .md", "an HTML page")
-    page = render(folders)
-    with replacing(options.out, "out") as path:
-        path.write_text(page, encoding="utf-8", errors="replace")
+    write_report(folders, options.out, options.metric, options.figure, options.against)
     print(f"Wrote {options.out}")
     return 0

@@ -1,95 +1,114 @@
-"""From records to charts: a mean over seeds, in a band from their lowest to their highest."""
+"""A run's records, reduced to curves of a size that can be kept for every run, and drawn."""
 
-import io
+import dataclasses
 import math
-import re
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib import rc_context, ticker
-from matplotlib.figure import Figure
 
-from mava_like.report.groups import Group, Run
+from mava_like.report import statistics
+from mava_like.report.records import Columns, read_streams
+from mava_like.report.writing import AXES
 
-COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555"
-_DASHES = "solid", "dashed", "dotted", "dashdot"
-_POINTS = 120
+OUTLINE_POINTS, TREND_POINTS = 600, 120
+THROUGHPUT = "run", "steps_per_second"
+_NO_METRICS = "seconds", "executor_steps", "final", "eval_step"
+_THROUGHPUT_SPANS = 30  # Few, so that each holds several blocks of steps.
+_LARGEST = float(np.finfo(np.float32).max)
 
-Series = tuple[np.ndarray, np.ndarray]
+Key = tuple[str, str]  # A source and one of its fields.
+
+
+class Curve(NamedTuple):
+    """One field of one run. Both arrays are [3, points]: steps, seconds and values.
+
+    Attributes:
+        outline: Actual records, among them every spike.
+        trend: Means of neighbouring records. Statistics over runs are of these.
+    """
+
+    outline: np.ndarray
+    trend: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Recorded:
+    """What a report keeps of a run's records: its curves, and each source's last record."""
+
+    curves: dict[Key, Curve]
+    last: dict[str, dict[str, float]]
 
 
 class Band(NamedTuple):
-    """A curve over several seeds."""
+    """The interquartile mean of several runs along an axis."""
 
     x: np.ndarray
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    y: statistics.Estimate
 
 
-def style(index: int) -> tuple[str, str]:
-    return COLOURS[index % len(COLOURS)], _DASHES[index // len(COLOURS) % len(_DASHES)]
+def read_recorded(run_dir: Path) -> Recorded:
+    curves, last = {}, {}
+    for source, columns in read_streams(run_dir).items():
+        last[source] = {n: float(c[-1]) for n, c in columns.items() if math.isfinite(c[-1])}
+        curves |= {(source, field): curve for field, curve in _curves(columns).items()}
+    trainer = next((curve for key, curve in curves.items() if key[0].startswith("trainer")), None)
+    if trainer and (rate := _throughput(trainer.trend)).size:
+        curves[THROUGHPUT] = Curve(rate, rate)
+    return Recorded(curves, last)
 
 
-def series(run: Run, source: str, field: str, against: str = "executor_steps") -> Series:
-    """A field's finite values, averaged down to a number of points that a chart can show."""
-    records = [r for r in run.of(source) if is_number(r.get(field)) and is_number(r.get(against))]
-    points = np.array(sorted((r[against], r[field]) for r in records), float).reshape(-1, 2)
-    if len(points) > _POINTS:
-        points = np.array([part.mean(axis=0) for part in np.array_split(points, _POINTS)])
-    return points[:, 0], points[:, 1]
+def _curves(columns: Columns) -> dict[str, Curve]:
+    order = np.argsort(columns["executor_steps"], kind="stable")
+    steps, seconds = columns["executor_steps"][order], np.nan_to_num(columns["seconds"][order])
+    curves, has_steps = {}, np.isfinite(steps)
+    for field in (name for name in columns if name not in _NO_METRICS):
+        values = columns[field][order]
+        if (kept := np.isfinite(values) & has_steps).any():
+            points = np.stack([steps, seconds, values.clip(-_LARGEST, _LARGEST)])
+            points = points if kept.all() else points[:, kept]
+            outline = thinned(points, OUTLINE_POINTS).astype(np.float32)
+            curves[field] = Curve(outline, _means(points, TREND_POINTS))
+    return curves
 
 
-def throughput(run: Run) -> Series:
-    """Executor steps a second, over spans long enough to hold several blocks."""
-    seconds, steps = series(run, "trainer", "executor_steps", "seconds")
-    every = max(len(steps) // 30, 1)
-    seconds, steps = seconds[::every], steps[::every]
+def thinned(points: np.ndarray, limit: int) -> np.ndarray:
+    """Keeps at most `limit` points: the ends, and the lowest and highest of each stretch between."""
+    count = points.shape[1]
+    if count <= limit:
+        return points
+    size = math.ceil(count / max(limit // 2 - 1, 1))
+    stretches = np.pad(points[-1], (0, -count % size), "edge").reshape(-1, size)
+    starts = np.arange(0, count, size)
+    kept = [[0, count - 1], starts + stretches.argmin(axis=1), starts + stretches.argmax(axis=1)]
+    return points[:, np.unique(np.concatenate(kept))]
+
+
+def _means(points: np.ndarray, limit: int) -> np.ndarray:
+    count = points.shape[1]
+    if count <= limit:
+        return points
+    edges = np.arange(limit + 1) * count // limit
+    return np.add.reduceat(points, edges[:-1], axis=1) / np.diff(edges)
+
+
+def _throughput(trend: np.ndarray) -> np.ndarray:
+    steps, seconds, _ = _means(trend, _THROUGHPUT_SPANS)
     apart = np.diff(seconds) > 0
-    return steps[1:][apart], np.diff(steps)[apart] / np.diff(seconds)[apart]
+    rates = np.diff(steps)[apart] / np.diff(seconds)[apart]
+    return np.stack([steps[1:][apart], seconds[1:][apart], rates])
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def band(of_seeds: Sequence[Series]) -> Band | None:
-    """Covers the span that all seeds have: a mean would jump where one of them begins or ends."""
-    of_seeds = [each for each in of_seeds if len(each[0])]
-    if not of_seeds:
+def band(trends: Sequence[np.ndarray], against: str, limit: int = TREND_POINTS) -> Band | None:
+    """Covers the span that all runs have: the line would jump where one of them begins or ends."""
+    axis = AXES.index(against)
+    series = [trend[:, np.argsort(trend[axis], kind="stable")][[axis, -1]] for trend in trends]
+    if not series:
         return None
-    first, last = max(x.min() for x, _ in of_seeds), min(x.max() for x, _ in of_seeds)
+    first, last = max(x[0] for x, _ in series), min(x[-1] for x, _ in series)
     if first > last:
         return None
-    grid = np.unique(np.concatenate([x for x, _ in of_seeds]).clip(first, last))
-    grid = grid[np.unique(np.linspace(0, len(grid) - 1, 2 * _POINTS).round().astype(int))]
-    values = np.array([np.interp(grid, x, y) for x, y in of_seeds])
-    return Band(grid, values.mean(0), values.min(0), values.max(0))
-
-
-def chart(groups: Sequence[Group], pick: Callable[[Run], Series], x_label: str) -> str | None:
-    """Returns an SVG, or None without data. It holds no text of the user's: the page has that."""
-    bands = {index: band([pick(run) for run in group.runs]) for index, group in enumerate(groups)}
-    drawn = {index: each for index, each in bands.items() if each}
-    if not drawn:
-        return None
-    figure = Figure(figsize=(5, 3))
-    figure.subplots_adjust(0.13, 0.16, 0.97, 0.94)
-    axes = figure.subplots()
-    for index, (x, mean, low, high) in drawn.items():
-        colour, dashes = style(index)
-        if len(groups[index].runs) > 1:
-            axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
-        axes.plot(x, mean, color=colour, linestyle=dashes, marker="o" if len(x) < 4 else None)
-    axes.set_xlabel(x_label)
-    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-    axes.yaxis.set_major_formatter(lambda y, _: f"{y / 1e3:g}k" if abs(y) >= 1e4 else f"{y:.4g}")
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    text = io.StringIO()
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "mava-like"}):
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return re.sub(r"(?s)^.*?(?=<svg)", "", text.getvalue())
+    grid = np.unique(np.concatenate([x for x, _ in series]).clip(first, last))
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, limit).round().astype(int))]
+    return Band(grid, statistics.iqm_curve(np.array([np.interp(grid, x, y) for x, y in series])))

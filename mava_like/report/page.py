@@ -1,96 +1,95 @@
-"""Puts the report together. The template escapes all text."""
+"""Puts a page together. The templates escape all text, and the script gets its data as JSON."""
 
-import functools
+import base64
+import hashlib
 import importlib.resources
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 
-from mava_like.report import curves, diagram
-from mava_like.report.groups import Group, Run, differing_settings, group_by_settings, read_runs
+from mava_like.report import diagram, page_data, style, verdict
+from mava_like.report.comparison import Comparison
+from mava_like.report.folders import Run, as_text, differing_settings
+from mava_like.report.tournament import Matrix
 
-_STEPS, _SECONDS = "executor steps", "seconds"
-_NO_LOSSES = {"seconds", "executor_steps", "trainer_steps", "policy_version", "policy_lag"}
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("mava_like.report"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+_TEMPLATES.filters |= {"number": style.number, "interval": style.interval, "text": as_text}
 
 
-def render(folders: Sequence[str]) -> str:
-    runs = read_runs(folders)
-    groups = group_by_settings(runs)
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    template = importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    differing = differing_settings(runs)
-    return environment.from_string(template).render(
-        groups=groups,
-        style=curves.style,
-        summary=_summary,
-        sections=_sections(groups, runs),
-        diagrams=_diagrams(groups),
+def save(compared: Comparison, path: Path, against: str) -> None:
+    differing = differing_settings(compared.runs)
+    scripts = [
+        importlib.resources.files(package).joinpath(name).read_text("utf-8")
+        for package, name in [
+            ("plotly", "package_data/plotly.min.js"),
+            ("mava_like.report", "templates/runs.js"),
+        ]
+    ]
+    _write(
+        path,
+        "runs.html",
+        scripts,
+        compared=compared,
+        findings=verdict.findings(compared),
+        cautions=verdict.cautions(compared),
+        styles={method: style.style(index) for index, method in enumerate(compared.methods)},
+        summaries={run: _summary(compared, run, index) for index, run in enumerate(compared.runs)},
+        data=page_data.collect(compared),
+        against=against,
+        diagrams=_diagrams(compared),
         diagram_width=diagram.WIDTH,
         differing=differing,
-        common={name: v for name, v in runs[0].settings.items() if name not in differing},
+        common={n: v for n, v in compared.runs[0].settings.items() if n not in differing},
     )
 
 
-def _sections(groups: Sequence[Group], runs: Sequence[Run]) -> dict[str, dict[str, str]]:
-    """Returns charts by section and by caption."""
+def save_tournament(matrix: Matrix, path: Path) -> None:
+    def colour(rate: float) -> str:
+        return matplotlib.colors.to_hex(matplotlib.colormaps["RdBu"](float(rate)))
 
-    def of(source: str, field: str, against: str = "executor_steps") -> str | None:
-        pick = functools.partial(curves.series, source=source, field=field, against=against)
-        return curves.chart(groups, pick, _SECONDS if against == "seconds" else _STEPS)
-
-    def fields(source: str) -> list[str]:
-        return list(dict.fromkeys(name for run in runs for r in run.of(source) for name in r))
-
-    losses = [name for name in fields("trainer") if name not in _NO_LOSSES and "_share" not in name]
-    sections = {
-        "Returns": {
-            f"{title} return against {unit}": of(source, "mean_return", against)
-            for title, source in (("Evaluation", "evaluator"), ("Training", "executor"))
-            for unit, against in (("steps", "executor_steps"), ("time", "seconds"))
-        },
-        "Each agent's evaluation return": {
-            name.removeprefix("return/"): of("evaluator", name)
-            for name in fields("evaluator")
-            if name.startswith("return/")
-        },
-        "Throughput and policy lag": {
-            "Steps a second": curves.chart(groups, curves.throughput, _STEPS),
-            "Policy lag, in trainer steps": of("trainer", "policy_lag"),
-            "The trainer's share of time at work": of("trainer", "working_share"),
-            "The executors' share of time at work": of("executor", "working_share"),
-        },
-        "Losses and the system's other metrics": {name: of("trainer", name) for name in losses},
-    }
-    drawn = {t: {c: svg for c, svg in charts.items() if svg} for t, charts in sections.items()}
-    return {title: charts for title, charts in drawn.items() if charts}
+    _write(path, "tournament.html", [], matrix=matrix, colour=colour)
 
 
-def _summary(run: Run) -> dict[str, Any]:
-    scores = [
-        r["mean_return"] for r in run.of("evaluator") if curves.is_number(r.get("mean_return"))
+def _write(path: Path, template: str, scripts: list[str], **values: Any) -> None:
+    # The browser runs these scripts and no other, whatever a name holds.
+    digests = [
+        base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts
     ]
-    restarts = [f"{n['name']}: {n['restarts']}" for n in run.status["nodes"] if n["restarts"]]
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests) or "'none'"
+    page = _TEMPLATES.get_template(template).render(scripts=scripts, allowed=allowed, **values)
+    path.write_bytes(page.encode(errors="replace"))
+
+
+def _summary(compared: Comparison, run: Run, index: int) -> dict[str, Any]:
+    last = compared.recorded[run].last
+    restarts = [f"{n['name']}: {n['restarts']}" for n in run.status["nodes"] if n.get("restarts")]
     return {
-        "Run": run.name,
-        "Seed": run.seed,
-        "State": run.status.get("state", "unknown"),
-        "Steps": f"{run.status['counts'].get('executor_steps', 0):,.0f}",
-        "Seconds": f"{max((record.get('seconds', 0) for record in run.records), default=0):,.0f}",
-        "Last evaluation": f"{scores[-1]:.4g}" if scores else "",
-        "Best evaluation": f"{max(scores):.4g}" if scores else "",
-        "Restarts in the last launch": ", ".join(restarts) or "none",
+        "index": index,
+        "steps": run.status["counts"].get("executor_steps", 0),
+        "seconds": max((record.get("seconds", 0) for record in last.values()), default=0),
+        "score": compared.score(run),
+        "latest": last.get(compared.metric.source, {}).get(compared.metric.field),
+        "restarts": ", ".join(restarts) or "none",
     }
 
 
-def _diagrams(groups: Sequence[Group]) -> list[tuple[list[str], diagram.Diagram]]:
-    """Returns each different graph, with the labels of the groups that have it."""
+def _diagrams(compared: Comparison) -> list[tuple[list[str], diagram.Diagram]]:
+    """Returns each different graph, with the methods that have it."""
     distinct: list[tuple[list[str], diagram.Diagram]] = []
-    for group in groups:
-        drawing = diagram.lay_out(group.runs[0].status["nodes"])
-        labels = next((labels for labels, other in distinct if other == drawing), None)
-        if labels is None:
-            distinct.append(([group.label], drawing))
-        else:
-            labels.append(group.label)
+    for group in compared.groups:
+        if nodes := next((run.status["nodes"] for run in group.runs if run.status["nodes"]), None):
+            drawing = diagram.lay_out(nodes)
+            labels = next((labels for labels, other in distinct if other == drawing), None)
+            if labels is None:
+                distinct.append(([group.method], drawing))
+            elif group.method not in labels:
+                labels.append(group.method)
     return distinct

@@ -41,11 +41,11 @@ class CsvSink:
         with path.open("w" if is_new else "a", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
             if is_new:
-                writer.writerow(map(_as_text, columns))
-            writer.writerows([_as_text(row.get(name)) for name in columns] for row in rows)
+                writer.writerow(map(as_cell, columns))
+            writer.writerows([as_cell(row.get(name)) for name in columns] for row in rows)
 
 
-def _as_text(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     """A spreadsheet would run a cell that begins like a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value

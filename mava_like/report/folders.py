@@ -1,0 +1,126 @@
+"""Finds runs, and reads their settings and state. Imports none of the code that they name."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mava_like.errors import UsageError
+from mava_like.experiment.config import DERIVED, Experiment
+from mava_like.runs import history
+from mava_like.runs.folder import read_config, read_status
+from mava_like.runs.saved_values import as_json
+from mava_like.runs.study import FREE_SETTINGS, Entry, Study, state_of
+from mava_like.settings import values_of
+
+STAGE = "stage"  # Keeps the runs that chose a search's winner apart from those that confirm it.
+# These do not make two runs different experiments.
+_INCIDENTAL = "seed", "run_dir", "system_config", "sinks", "ray_address", *history.BOOKKEEPING
+_OF_SYSTEM = "system_config."
+
+
+@dataclasses.dataclass(eq=False)
+class Run:
+    """A run folder, or a run that a study has planned.
+
+    Attributes:
+        settings: The values in force, the system's own among them.
+        given: The names of those that the user chose.
+    """
+
+    path: Path
+    name: str
+    seed: Any
+    settings: dict[str, Any]
+    given: set[str]
+    state: str
+    error: str | None
+    status: dict[str, Any]
+
+
+def find_runs(folders: Sequence[Path]) -> list[Run]:
+    """A folder is a run, or holds runs."""
+    paths: dict[Path, None] = {}
+    studies: dict[Path, Study | None] = {}
+    for folder in (each.resolve() for each in folders):
+        found = [folder] if (folder / "config.json").exists() else []
+        if not found:
+            study = studies[folder] = Study.read(folder)
+            found = [folder / name for name in study.runs] if study else []
+            found += sorted(config.parent.resolve() for config in folder.glob("*/config.json"))
+        if not found:
+            raise UsageError(f"{folder} is no run folder, and holds none.")
+        paths |= dict.fromkeys(found)
+    studies |= {parent: Study.read(parent) for parent in {p.parent for p in paths} - set(studies)}
+    entries = {p: study.runs.get(p.name) if (study := studies[p.parent]) else None for p in paths}
+    runs = [_read(path, entry) for path, entry in entries.items()]
+    if len({run.name for run in runs}) < len(runs):
+        for run in runs:
+            run.name = f"{run.path.parent.name}/{run.name}"
+    _unite_seeds({run: entry for run in runs if (entry := entries[run.path])})
+    return runs
+
+
+def _read(path: Path, entry: Entry | None) -> Run:
+    status, state = read_status(path), state_of(path, entry)
+    error = (status.get("error") or (entry and entry.error)) if state == "failed" else None
+    run = Run(path, path.name, entry and entry.seed, {}, set(), state, error or None, status)
+    if config := read_config(path):
+        run.seed, run.settings = config.get("seed"), _settings(config)
+        run.given = {*config["given"], *config["given"].get("system_config", ())}
+        run.given |= run.settings.keys() - {*config, *config["system_config"], *_defaults()}
+    if entry:
+        run.given |= {name.removeprefix(_OF_SYSTEM) for name in entry.settings} | {STAGE}
+    return run
+
+
+def _defaults() -> dict[str, Any]:
+    return {n: v for n, v in as_json(values_of(Experiment())).items() if n not in _INCIDENTAL}
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    own = {name: value for name, value in config.items() if name not in _INCIDENTAL}
+    # A run from before a setting existed worked as its default does.
+    settings = _defaults() | own | config["system_config"]
+    for change in config["changes"]:  # A run that changed on its way is not like one that did not.
+        for name, values in change["settings"].items():
+            if name.startswith((_OF_SYSTEM, "env_kwargs", "env_schedule", "teams")):
+                when = f"before step {change['executor_steps']:,}"
+                settings[f"{name.removeprefix(_OF_SYSTEM)} {when}"] = values["from"]
+    return settings
+
+
+def _unite_seeds(entries: dict[Run, Entry]) -> None:
+    """Gives the seeds of one combination the same settings, wherever they ran and even if they did not."""
+    combinations = collections.defaultdict(list)
+    for run, entry in entries.items():
+        combinations[run.path.parent, entry.stage, as_text(entry.settings)].append(run)
+    by_system = {run.settings["system"]: run.settings for run in entries if run.settings}
+    for members in combinations.values():
+        entry, begun = entries[members[0]], [run.settings for run in members if run.settings]
+        mixed = {
+            name: "mixed"
+            for name in (*FREE_SETTINGS, *DERIVED)
+            if name != "max_steps" and len({as_text(each.get(name)) for each in begun}) > 1
+        }
+        if not begun:  # The system's defaults are in its code, so a run of the same lends them.
+            chosen = {name.removeprefix(_OF_SYSTEM): v for name, v in entry.settings.items()}
+            like = by_system.get(chosen.get("system", Experiment.system), {})
+            operational = {n: like[n] for n in (*FREE_SETTINGS, *DERIVED) if n in like}
+            begun = [like | _defaults() | operational | chosen]
+        for run in members:
+            run.settings = (run.settings or begun[0]) | mixed
+            run.settings |= {STAGE: entry.stage} if entry.stage else {}
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def differing_settings(runs: Sequence[Run]) -> list[str]:
+    names = dict.fromkeys(name for run in runs for name in run.settings)
+    return [n for n in names if len({as_text(run.settings.get(n)) for run in runs}) > 1]

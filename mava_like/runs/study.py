@@ -1,0 +1,100 @@
+"""study.json, which lists the runs of a sweep, those that have not begun among them."""
+
+import dataclasses
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from mava_like.errors import UsageError
+from mava_like.runs.folder import read_status
+
+STUDY, JOURNAL, BEST_FLAGS = "study.json", "search.journal", "best.flags"
+SEARCH, CONFIRMATION = "search", "confirmation"
+# These say where and how safely a run is trained, so they may change while a study goes on.
+FREE_SETTINGS = frozenset(
+    {"launcher", "ray_address", "trainer_device", "trainer_threads", "sinks"}
+    | {"checkpoint_seconds", "keep_checkpoints", "max_restarts", "stall_seconds"}
+)
+_VERSION = 1
+_SILENT_SECONDS = 120.0  # A launch replaces its status.json about once a second.
+
+
+@dataclasses.dataclass
+class Entry:
+    """One run of a study.
+
+    Attributes:
+        settings: Those that were chosen, with the system's own as `system_config.NAME`.
+        stage: In a search, `search` or `confirmation`.
+        trial: In a search, the number of the trial whose settings these are.
+        error: Why its last launch failed. A process that crashed could not write that itself.
+    """
+
+    seed: int
+    settings: dict[str, Any]
+    stage: str | None = None
+    trial: int | None = None
+    error: str | None = None
+    pruned: bool = False
+
+
+@dataclasses.dataclass
+class Study:
+    """The content of study.json.
+
+    Attributes:
+        settings: Those that were chosen for all runs, spelled as in `Entry`.
+        varied: The names that any of its grids, or its search, has had.
+        options: The last command's own flags, such as its seeds and its grid.
+        runs: By the name of their folder.
+    """
+
+    settings: dict[str, Any]
+    varied: list[str]
+    options: dict[str, Any]
+    runs: dict[str, Entry]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Study | None":
+        try:
+            content = json.loads((folder / STUDY).read_bytes())
+            version = content.pop("study_version")
+            if version <= _VERSION:
+                runs = {name: Entry(**entry) for name, entry in content["runs"].items()}
+                if any(Path(name).name != name or name in ("", "..") for name in runs):
+                    raise ValueError("it names a run outside its folder")
+                return cls(**content | {"runs": runs})
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UsageError(f"{folder / STUDY} is no readable study: {error!r}") from None
+        raise UsageError(f"{folder / STUDY} has version {version}. Upgrade mava-like to read it.")
+
+    def write(self, folder: Path) -> None:
+        content = {"study_version": _VERSION, **dataclasses.asdict(self)}
+        write_whole(folder / STUDY, json.dumps(content, indent=1) + "\n")
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A kill or a power cut leaves the old file or the new one."""
+    temporary = path.with_name(f".{path.name}.tmp")
+    with temporary.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    temporary.replace(path)
+
+
+def state_of(run_dir: Path, entry: Entry | None = None) -> str:
+    """Returns status.json's state, or what it cannot tell: `pruned`, `interrupted`, `not started`."""
+    state = read_status(run_dir).get("state")
+    if state == "finished":
+        return state
+    if entry and (entry.error or entry.pruned):
+        return "failed" if entry.error else "pruned"
+    if state == "running":
+        silence = time.time() - (run_dir / "status.json").stat().st_mtime
+        return "interrupted" if silence > _SILENT_SECONDS else state
+    return state or "not started"
