@@ -21,7 +21,10 @@ from .nodes.variables import VariableClient as VariableClient
 from .nodes.variables import VariableSource as VariableSource
 from .policies.saved import Policy as Policy
 from .policies.saved import load_policy as load_policy
+from .report import report as report
+from .report.frames import load_metrics as load_metrics
 from .settings import setting as setting
+from .studies.sweeps import sweep as sweep
 from .system import DataSpec as DataSpec
 from .system import System as System
 

@@ -24,9 +24,10 @@ from mava_like.host.console import drop_unwritten, show, show_log_messages
 _COMMANDS = {
     "check": ("checking", "Describes an environment, and says what is wrong with it."),
     "train": ("training", "Trains a system on an environment, or resumes the run in --run_dir."),
+    "sweep": ("sweeping", "Trains on several seeds, over a grid of settings or a search."),
     "graph": ("training", "Prints the program that `train` would run, and starts nothing."),
     "evaluate": ("policies", "Plays a saved policy, and can record a video."),
-    "report": ("reporting", "Writes one HTML page on one run or several."),
+    "report": ("reporting", "Compares runs: a page to explore, a figure, or the ranking."),
     "export": ("policies", "Writes a policy that runs without this package."),
 }
 _USAGE = "\n".join(

@@ -1,0 +1,126 @@
+"""Keeps a sweep's places filled with runs, until all have ended or a signal comes."""
+
+import collections
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from mava_like.experiment.config import Experiment
+from mava_like.runs.study import state_of
+from mava_like.studies.capacity import Place
+from mava_like.studies.display import Display
+from mava_like.studies.folder import StudyFolder
+from mava_like.studies.jobs import WAITING, Job
+
+_POLL_SECONDS = 0.1
+_ECHO_SECONDS = 0.25  # `timeout` delivers one signal twice: to the process, and to its group.
+
+
+class Pool:
+    """Starts the runs that are added to it, in that order. A failure ends only its own run.
+
+    Args:
+        field: The evaluator's field that is shown as a run's score.
+    """
+
+    def __init__(self, folder: StudyFolder, places: Sequence[Place], field: str) -> None:
+        self._folder, self._field = folder, field
+        self._free = collections.deque(places)
+        self._waiting = collections.deque[Job]()
+        self._running: dict[Job, Place] = {}
+        self._display = Display(field)
+        self._signal_time, self._is_impatient = 0.0, False
+        self.jobs: dict[str, Job] = {}
+        self.signal: int | None = None
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._free) > len(self._waiting) and self.signal is None
+
+    def add(self, name: str, experiment: Experiment, may_start: bool = True) -> Job:
+        """Takes a run that the folder has entered. One that has finished is only listed."""
+        if name not in self.jobs:
+            entry, path = self._folder.runs[name], self._folder.path / name
+            job = self.jobs[name] = Job(experiment, path, entry.seed, self._field)
+            if (state := state_of(path, entry)) == "finished" or not may_start:
+                job.state = state if state in ("finished", "failed", "pruned") else "stopped"
+                job.error = entry.error
+            else:
+                self._waiting.append(job)
+        return self.jobs[name]
+
+    def prune(self, jobs: Sequence[Job]) -> None:
+        """Ends these runs for good."""
+        for job in jobs:
+            if job.state not in ("finished", "failed"):
+                self._folder.runs[job.name].pruned = True
+            if job.state == WAITING:
+                self._waiting.remove(job)
+                job.state = "pruned"
+        self._folder.save()
+
+    def run(self, steer: Callable[[], None] = lambda: None) -> None:
+        """Returns when no run is left. `steer` is called between looks, and may add or prune runs."""
+        while True:
+            self._collect()
+            if self.signal is None:
+                steer()
+            while self._waiting and self._free and self.signal is None:
+                self._start(self._waiting.popleft())
+            if not self._running:
+                return
+            for job in self._running:
+                if self._is_impatient:
+                    job.kill()
+                elif self.signal or self._folder.runs[job.name].pruned:
+                    job.stop()
+            self._display.update(self.jobs.values(), is_stopping=self.signal is not None)
+            time.sleep(_POLL_SECONDS)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Hears signals and shows progress meanwhile, and leaves no run behind."""
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under `nohup`.
+            numbers.append(signal.SIGHUP)
+        if threading.current_thread() is not threading.main_thread():
+            numbers = []
+        before = {number: signal.signal(number, self._on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for job in self._running:
+                job.kill()
+            self._display.finish(self.jobs.values())
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self.signal is None:
+            self.signal, self._signal_time = number, time.monotonic()
+        elif number != signal.SIGHUP and time.monotonic() - self._signal_time > _ECHO_SECONDS:
+            self._is_impatient = True
+
+    def _start(self, job: Job) -> None:
+        entry = self._folder.runs[job.name]
+        if entry.error or entry.pruned:
+            entry.error, entry.pruned = None, False
+            self._folder.save()
+        job.start(self._free[0])
+        self._running[job] = self._free.popleft()
+        self._display.note(job)
+
+    def _collect(self) -> None:
+        for job in [job for job in self._running if job.has_ended()]:
+            self._free.append(self._running.pop(job))
+            entry = self._folder.runs[job.name]
+            if job.state == "failed" and self.signal:  # A scheduler signals every process at once.
+                job.state, job.error = "stopped", None
+            if job.state == "stopped" and entry.pruned:
+                job.state = "pruned"
+            if job.error:
+                entry.error = job.error
+                self._folder.save()
+            self._display.note(job)

@@ -1,0 +1,214 @@
+"""Runs an experiment on several seeds, over a grid or a search."""
+
+import dataclasses
+import logging
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mava_like import settings
+from mava_like.errors import UsageError, import_extra
+from mava_like.experiment.config import Experiment
+from mava_like.host.console import show_log_messages
+from mava_like.report.comparison import DEFAULT_METRIC, Metric
+from mava_like.runs.study import BEST_FLAGS
+from mava_like.settings import setting
+from mava_like.studies import capacity, combinations, space
+from mava_like.studies.combinations import Values, spell
+from mava_like.studies.flag_file import as_flag_file
+from mava_like.studies.folder import StudyFolder
+from mava_like.studies.jobs import pickled
+from mava_like.studies.pool import Pool
+from mava_like.studies.search import Search
+
+_LOG = logging.getLogger(__name__)
+
+Checked = list[tuple[Values, Experiment]]
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepOptions:
+    """The sweep's own flags"""
+
+    study_dir: str | None = setting(
+        None, "The folder for the runs. If it holds a study, that goes on."
+    )
+    seeds: tuple[int, ...] = setting((), "As 0,1,2. By default, --seed alone.", minimum=0)
+    grid: Any = setting(
+        None, 'JSON from a flag\'s name to its values: {"system": ["ppo", "mappo"]}.'
+    )
+    parallel: int | None = setting(
+        None, "Runs at a time. By default, as many as the cores allow.", minimum=1, maximum=1024
+    )
+    search: Any = setting(
+        None,
+        "JSON from a flag's name to log:LOW:HIGH, uniform:LOW:HIGH, int:LOW:HIGH or a list of "
+        'choices: {"learning_rate": "log:1e-4:1e-2"}.',
+    )
+    trials: int | None = setting(None, "The trials of the whole search.", minimum=1)
+    finalists: int = setting(2, "The best trials that are run again on fresh seeds.", minimum=1)
+    fresh_seeds: int = setting(3, "How many seeds each finalist gets.", minimum=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepResult:
+    """How a sweep ended.
+
+    Attributes:
+        runs: Each run's state by its folder: `finished`, `failed`, `pruned`, `stopped` or `waiting`.
+        best: The values that a search has confirmed.
+        exit_code: 0, or 1 if a run failed or a search found nothing, or 128 plus a signal's number.
+    """
+
+    study_dir: Path
+    runs: dict[Path, str]
+    best: Values | None
+    exit_code: int
+
+
+def sweep(
+    experiment: Experiment,
+    study_dir: str | os.PathLike[str],
+    seeds: Iterable[int] = (),
+    grid: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Sequence[Any]]] | None = None,
+    parallel: int | None = None,
+    *,
+    search: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    finalists: int = SweepOptions.finalists,
+    fresh_seeds: int = SweepOptions.fresh_seeds,
+) -> SweepResult:
+    """Trains a run in `study_dir` for each seed and combination. Called again, it does what is left.
+
+    The arguments are the flags of `mava-like sweep`. A run that fails raises nothing: see the result.
+
+    Raises:
+        UsageError: A combination is wrong, or contradicts the study. No run was started.
+    """
+    given = {"study_dir": study_dir, "grid": grid, "parallel": parallel, "search": search}
+    given |= {"trials": trials, "finalists": finalists, "fresh_seeds": fresh_seeds}
+    if isinstance(seeds, range):
+        combinations.require_few_runs(len(seeds))
+    listed = seeds if isinstance(seeds, str | int) else tuple(seeds)
+    return run_sweep(experiment, settings.build(SweepOptions, given | {"seeds": listed}))
+
+
+def run_sweep(experiment: Experiment, options: SweepOptions) -> SweepResult:
+    show_log_messages()
+    _refuse_conflicts(experiment, options)
+    options = dataclasses.replace(options, seeds=options.seeds or (int(experiment.seed),))
+    path = Path(options.study_dir or "").expanduser().absolute()
+    result = (_run_grid if options.search is None else _run_search)(experiment, options, path)
+    lines = [f"To compare:  mava-like report {shlex.quote(str(path))}"]
+    if result.best is not None:
+        lines.append(
+            f"To train it: mava-like train --flagfile={shlex.quote(str(path / BEST_FLAGS))}"
+        )
+    elif result.exit_code > (0 if options.search is None else 128):
+        lines.append("The same command again goes on with the runs that have not finished.")
+    elif result.exit_code:
+        lines.append(f"No trial was confirmed, so {BEST_FLAGS} was not written.")
+    _LOG.info("%s", "\n".join(lines))
+    return result
+
+
+def _refuse_conflicts(experiment: Experiment, options: SweepOptions) -> None:
+    is_search = options.search is not None
+    for is_wrong, message in [
+        (not options.study_dir, "--study_dir is needed, for example --study_dir=runs/study."),
+        (experiment.run_dir, "--run_dir: a sweep names its runs' folders itself, in --study_dir."),
+        (options.seeds and int(experiment.seed), "Give --seeds or --seed, not both."),
+        (len(set(options.seeds)) < len(options.seeds), "--seeds: a seed comes twice."),
+        (is_search and not options.trials, "--search needs --trials, for example --trials=20."),
+        (options.trials and not is_search, "--trials needs --search."),
+        (is_search and options.grid, "--search takes no --grid. Give it the lists, as choices."),
+    ]:
+        if is_wrong:
+            raise UsageError(message)
+
+
+def _run_grid(experiment: Experiment, options: SweepOptions, path: Path) -> SweepResult:
+    grids = combinations.read_grids(options.grid)
+    every = _experiments(experiment, combinations.expand(grids, len(options.seeds)))
+    spelled = [{name: list(map(spell, values)) for name, values in grid.items()} for grid in grids]
+    varied = [name for grid in grids for name in grid]
+    saved = {"seeds": list(options.seeds), "grid": spelled}
+    folder = StudyFolder(path, _base(experiment, every), varied, saved)
+    # Seed by seed, so that a sweep that is cut short has something of every combination.
+    runs = {
+        folder.enter(each, values, seed): index
+        for seed in options.seeds
+        for index, (values, each) in enumerate(every)
+    }
+    unfinished = {index for name, index in runs.items() if folder.state(name) != "finished"}
+    pool = _checked_pool(folder, [every[index] for index in sorted(unfinished)], options, every)
+    with folder.held(), pool.opened():
+        for name, index in runs.items():
+            pool.add(name, every[index][1])
+        pool.run()
+    return _result(path, pool, None, is_complete=True)
+
+
+def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> SweepResult:
+    import_extra("optuna", "search")
+    trials, seeds = options.trials or 0, options.seeds
+    combinations.require_few_runs(trials * len(seeds) + options.finalists * options.fresh_seeds)
+    dimensions = space.fitted(space.read_space(options.search), experiment)
+    landmarks = _experiments(experiment, space.landmarks(dimensions))
+    for _, each in landmarks:
+        as_flag_file(each)
+    spelled = {
+        name: each if isinstance(each, str) else list(map(spell, each))
+        for name, each in combinations.read_json(options.search, "search", "").items()
+    }
+    saved = {name: getattr(options, name) for name in ("trials", "finalists", "fresh_seeds")}
+    saved |= {"seeds": list(seeds), "search": spelled}
+    folder = StudyFolder(path, _base(experiment, landmarks), dimensions, saved)
+    pool, best = _checked_pool(folder, landmarks, options, landmarks), None
+    with folder.held(), pool.opened():
+        search = Search(folder, pool, experiment, dimensions, seeds, _metric(landmarks))
+        search.explore(trials)
+        # Someone may have stopped a single run. Its trial is then still open.
+        if pool.signal is None and not any(job.state == "stopped" for job in pool.jobs.values()):
+            fresh = range(max(seeds) + 1, max(seeds) + 1 + options.fresh_seeds)
+            best = search.confirm(options.finalists, fresh)
+    return _result(path, pool, best, is_complete=best is not None)
+
+
+def _experiments(experiment: Experiment, every: Sequence[Values]) -> Checked:
+    """Makes the quick checks of all combinations, before the slow ones of any."""
+    found = []
+    for values in every:
+        try:
+            found.append((values, combinations.with_values(experiment, values)))
+        except UsageError as error:
+            raise capacity.naming(values, error) from None
+        pickled(found[-1][1])
+    return found
+
+
+def _base(experiment: Experiment, every: Checked) -> Experiment:
+    """What all runs share. Its system is the first one, whose config gives the settings their types."""
+    return combinations.with_values(experiment, {"system": every[0][1].system})
+
+
+def _metric(every: Checked) -> Metric:
+    chosen = {getattr(experiment, "best_by", DEFAULT_METRIC) for _, experiment in every}
+    return Metric.of_evaluator(chosen.pop() if len(chosen) == 1 else DEFAULT_METRIC)
+
+
+def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions, every: Checked) -> Pool:
+    places = []
+    if due:
+        _LOG.info("Checking %d combination%s.", len(due), "s" * (len(due) > 1))
+        places = capacity.find_places(capacity.check_all(due), options.parallel, due[0][1])
+        _LOG.info("Training %d at a time, in %s", len(places), folder.path)
+    return Pool(folder, places, _metric(every).field)
+
+
+def _result(path: Path, pool: Pool, best: Values | None, is_complete: bool) -> SweepResult:
+    runs = {job.run_dir: job.state for job in pool.jobs.values()}
+    is_complete &= set(runs.values()) <= {"finished", "pruned"}
+    return SweepResult(path, runs, best, 128 + pool.signal if pool.signal else int(not is_complete))
