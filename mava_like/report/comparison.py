@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +15,9 @@ from mava_like.report.curves import Key, Recorded
 from mava_like.report.folders import Run, find_runs
 from mava_like.report.groups import Group, group_runs
 from mava_like.report.statistics import Estimate
+from mava_like.runs.ranking import Ranking
 
-DEFAULT_METRIC = "mean_return"
+DEFAULT_METRIC = Ranking().field
 THRESHOLDS = np.linspace(0, 1, 101)  # Of a performance profile.
 
 
@@ -29,7 +30,14 @@ class Metric(NamedTuple):
 
     @classmethod
     def of_evaluator(cls, text: str) -> "Metric":
-        return cls("evaluator", text.removeprefix("-"), -1 if text.startswith("-") else 1)
+        ranking = Ranking(text)
+        return cls("evaluator", ranking.field, int(ranking.merit(1)))
+
+    @classmethod
+    def shared_by(cls, best_by: Iterable[str]) -> "Metric":
+        """The one that all runs pick their best by, or else the return."""
+        chosen = set(best_by)
+        return cls.of_evaluator(chosen.pop() if len(chosen) == 1 else DEFAULT_METRIC)
 
     @property
     def key(self) -> Key:
@@ -162,9 +170,7 @@ def compare(folders: Sequence[Path], metric: str | None = None) -> Comparison:
     if metric:
         keys = dict.fromkeys(key for each in recorded.values() for key in each.curves)
         return Comparison(runs, recorded, _find_metric(metric, keys))
-    chosen = {run.settings.get("best_by", DEFAULT_METRIC) for run in runs}
-    shared = chosen.pop() if len(chosen) == 1 else DEFAULT_METRIC
-    return Comparison(runs, recorded, Metric.of_evaluator(shared))
+    return Comparison(runs, recorded, Metric.shared_by(run.settings["best_by"] for run in runs))
 
 
 def _find_metric(text: str, keys: Collection[Key]) -> Metric:

@@ -38,7 +38,7 @@ def _task_of(run: Run) -> str:
 
 
 def _evaluated_with(run: Run) -> dict[str, Any]:
-    return run.settings["env_kwargs"] | run.settings.get("eval_env_kwargs", {})
+    return run.settings["env_kwargs"] | run.settings["eval_env_kwargs"]
 
 
 def _task_details(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:

@@ -85,7 +85,7 @@ def cautions(compared: Comparison) -> list[str]:
         partial := [m for m in compared.methods if m not in complete]
     ):
         notes.append(f"Not compared over tasks, for lack of a score on each: {'; '.join(partial)}.")
-    if len({run.settings.get("best_by") for run in compared.runs}) > 1:
+    if len({run.settings["best_by"] for run in compared.runs}) > 1:
         notes.append(f"The runs differ in --best_by. All are ranked by {compared.metric.title}.")
     return notes
 

@@ -10,7 +10,7 @@ from typing import Any
 from mava_like import settings
 from mava_like.errors import UsageError, suggestion
 from mava_like.experiment.config import Experiment
-from mava_like.experiment.plan import as_saved
+from mava_like.experiment.plan import absolute_run, as_saved
 from mava_like.host import references
 from mava_like.runs import history
 from mava_like.runs.saved_values import as_json
@@ -124,6 +124,8 @@ def _spelled(experiment: Experiment) -> dict[str, Any]:
     values = history.settings_in(as_saved(experiment))
     if ":" not in values["system"] and not values["system"].startswith("<"):
         values["system"] = values["system"].lower()
+    if values["init_from"]:
+        values["init_from"] = absolute_run(values["init_from"])
     return {n: references.absolute(v) if isinstance(v, str) else v for n, v in values.items()}
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from mava_like.errors import UsageError
-from mava_like.experiment.config import Experiment
+from mava_like.experiment.config import CODE, Experiment
 from mava_like.runs.saved_values import is_savable
 from mava_like.studies.combinations import OF_SYSTEM, chosen_settings
 
@@ -17,7 +17,7 @@ def as_flag_file(experiment: Experiment, comments: Sequence[str] = ()) -> str:
             continue
         text = value if isinstance(value, str) else "none" if value is None else json.dumps(value)
         name = name.removeprefix(OF_SYSTEM)
-        is_nameless = name in ("system", "env") and text.startswith("<")
+        is_nameless = name in CODE and text.startswith("<")
         if name == "limits" or is_nameless or not is_savable(value) or not text.isprintable():
             raise UsageError(f"--search ends in a flag file, which cannot hold {name}={value!r}.")
         # The reader takes one pair of quotes off, and the spaces and the backslash at a line's end.

@@ -12,7 +12,7 @@ from mava_like import settings
 from mava_like.errors import UsageError, import_extra
 from mava_like.experiment.config import Experiment
 from mava_like.host.console import show_log_messages
-from mava_like.report.comparison import DEFAULT_METRIC, Metric
+from mava_like.report.comparison import Metric
 from mava_like.runs.study import BEST_FLAGS
 from mava_like.settings import setting
 from mava_like.studies import capacity, combinations, space
@@ -195,8 +195,7 @@ def _base(experiment: Experiment, every: Checked) -> Experiment:
 
 
 def _metric(every: Checked) -> Metric:
-    chosen = {getattr(experiment, "best_by", DEFAULT_METRIC) for _, experiment in every}
-    return Metric.of_evaluator(chosen.pop() if len(chosen) == 1 else DEFAULT_METRIC)
+    return Metric.shared_by(experiment.best_by for _, experiment in every)
 
 
 def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions, every: Checked) -> Pool:

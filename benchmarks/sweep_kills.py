@@ -1,0 +1,93 @@
+"""Kills a sweep at random moments, starts it again, and checks that each run ends complete, once.
+
+python benchmarks/sweep_kills.py [--kills=10] [--seed=0] [--search] [flags of the sweep]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from mava_like.runs.folder import read_status
+from mava_like.runs.metrics import read_records
+
+TOYS = Path(__file__).parent.parent / "tests" / "toys.py"
+STEPS, TAG = 600, "MAVA_LIKE_SWEEP_KILLS"
+FLAGS = f"--system={TOYS}:Ticker", f"--env={TOYS}:Clock", '--env_kwargs={"step_seconds": 0.004}'
+GRID = "--seeds=0,1", '--grid={"width": [1, 2]}'
+SEARCH = '--search={"width": "int:1:99"}', "--trials=3", "--finalists=1", "--fresh_seeds=1"
+
+
+def survivors(tag):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            found += [process] * (process.environ().get(TAG) == tag)
+    return found
+
+
+def finished_runs(study):
+    runs = [path for path in study.glob("*/") if path.is_dir()]
+    return {
+        run: {path: path.stat().st_mtime_ns for path in run.rglob("*")}
+        for run in runs
+        if read_status(run).get("state") == "finished"
+    }
+
+
+def check(study):
+    names = json.loads((study / "study.json").read_text())["runs"]
+    assert len(names) == 4 and {run.name for run in finished_runs(study)} == set(names), names
+    assert len([path for path in study.iterdir() if path.is_dir()]) == len(names)
+    for name in names:
+        records = list(read_records(study / name))
+        updates = [each["trainer_steps"] for each in records if each["source"] == "trainer"]
+        assert updates == list(range(1, len(updates) + 1)), (name, updates)
+        assert sum("final" in each for each in records) == 1, name
+        assert read_status(study / name)["counts"]["executor_steps"] >= STEPS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--longest", type=float, default=14, help="Seconds before a kill, at most.")
+    parser.add_argument("--search", action="store_true")
+    options, more = parser.parse_known_args()
+    chance, untouched, kills = random.Random(options.seed), {}, 0
+    with tempfile.TemporaryDirectory() as folder:
+        study = Path(folder, "study")
+        command = [sys.executable, "-m", "mava_like", "sweep", f"--study_dir={study}", *FLAGS]
+        command += [*(SEARCH if options.search else GRID), f"--max_steps={STEPS}", "--parallel=2"]
+        command += ["--checkpoint_seconds=0.3", *more]
+        while True:
+            sweep = subprocess.Popen(command, env=os.environ | {TAG: folder})
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                sweep.wait(chance.uniform(2, options.longest) if kills < options.kills else None)
+                break
+            sweep.send_signal(number := chance.choice([signal.SIGKILL] * 3 + [signal.SIGINT]))
+            sweep.wait()
+            kills, deadline = kills + 1, time.monotonic() + 5
+            while survivors(folder):
+                assert time.monotonic() < deadline, survivors(folder)
+                time.sleep(0.1)
+            assert untouched.items() <= finished_runs(study).items()
+            untouched = finished_runs(study)
+            print(f"{number.name}, with {len(untouched)} runs finished.", flush=True)
+        assert sweep.returncode == 0 and untouched.items() <= finished_runs(study).items()
+        assert (study / "best.flags").exists() == options.search
+        check(study)
+    print(f"After {kills} kills, each run is complete, once.")
+
+
+if __name__ == "__main__":
+    main()
