@@ -23,7 +23,7 @@ def sweep(arguments: Sequence[str]) -> int:
         defaults = combinations.as_fields(study.settings)
         if defaults.pop("ray_address", None) or "ray_address" in given:
             defaults.pop("launcher", None)
-        own = {n: v for n, v in study.options.items() if n != "seeds" or "seed" not in given} | own
+        own = _not_overridden(study.options, arguments) | own
     if "run_dir" in given:
         raise UsageError("--run_dir: a sweep names its runs' folders itself, in --study_dir.")
     options = settings.build(SweepOptions, own)
@@ -31,6 +31,15 @@ def sweep(arguments: Sequence[str]) -> int:
     system = [f"--system={name}" for name in _first_system(options)]
     experiment, _ = read_experiment([*arguments, *system], defaults, more=[SweepOptions])
     return run_sweep(experiment, options).exit_code
+
+
+def _not_overridden(saved: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any]:
+    """A flag of this command beats the values that an earlier grid had for it."""
+    named = {each.lstrip("-").partition("=")[0] for each in arguments if each.startswith("-")}
+    kept = {name: value for name, value in saved.items() if name != "seeds" or "seed" not in named}
+    if "grid" in kept:
+        kept["grid"] = [{n: v for n, v in grid.items() if n not in named} for grid in kept["grid"]]
+    return kept
 
 
 def _first_system(options: SweepOptions) -> list[Any]:

@@ -49,7 +49,8 @@ class Band(NamedTuple):
 
 
 def read_recorded(run_dir: Path) -> Recorded:
-    curves, last = {}, {}
+    curves: dict[Key, Curve] = {}
+    last = {}
     for source, columns in read_streams(run_dir).items():
         last[source] = {n: float(c[-1]) for n, c in columns.items() if math.isfinite(c[-1])}
         curves |= {(source, field): curve for field, curve in _curves(columns).items()}

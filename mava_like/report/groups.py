@@ -66,7 +66,7 @@ def _differences(values: dict[Run, dict[str, Any]]) -> dict[Run, dict[str, Any]]
 
 
 def _flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         is_object = isinstance(value, dict)
         flat |= _flattened(value, f"{prefix}{name}.") if is_object else {prefix + name: value}

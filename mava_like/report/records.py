@@ -1,9 +1,11 @@
 """Reads the numbers of metrics.jsonl as columns, without a dict for each of millions of records."""
 
 import collections
+import itertools
 import json
 import math
 import re
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from mava_like.runs.metrics import METRICS_FILE
 
 Columns = dict[str, np.ndarray]  # By field, with NaN where a record has no such number.
 
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**18  # Its values then stay in the processor's cache.
 _OPENING = b'{"source": "'
 _PLAIN_NAME = re.compile(r"[ !#-\[\]-~]+")  # msgspec takes no name that JSON would escape.
 
@@ -28,12 +30,14 @@ def read_streams(run_dir: Path) -> dict[str, Columns]:
     parsers: dict[bytes, _Parser] = collections.defaultdict(_Parser)
     chunks: dict[str, list[Columns]] = collections.defaultdict(list)
     head = len(_OPENING) + 4
-    with path.open("rb") as file:
+    with path.open("rb", buffering=_CHUNK_BYTES) as file:
         while lines := file.readlines(_CHUNK_BYTES):
             # Lines that open alike have much the same fields, which keeps each parser narrow.
-            alike = collections.defaultdict(list)
+            alike: dict[bytes, list[bytes]] = collections.defaultdict(list)
             for line in lines:
-                alike[line[:head] if line.startswith(_OPENING) else b""].append(line)
+                alike[line[:head]].append(line)
+            if not all(opening.startswith(_OPENING) for opening in alike):
+                alike = {b"": lines}
             for opening, members in alike.items():
                 for source, columns in _by_source(parsers[opening].parse(members)).items():
                     chunks[source].append(columns)
@@ -46,30 +50,30 @@ class _Parser:
     def __init__(self) -> None:
         self._learn(["source", "team", "executor_steps", "seconds"])
 
-    def parse(self, lines: Sequence[bytes]) -> dict[str, tuple[Any, ...]]:
-        rows, as_row = [], msgspec.structs.astuple
-        for line in lines:
-            try:
-                rows.append(as_row(self._decode(line)))
-            except (msgspec.DecodeError, UnicodeError):  # A new field, a NaN, or a line cut short.
-                if record := _as_record(line):
-                    if new := [name for name in record if name not in self._names]:
-                        self._learn([*self._names, *new])
-                        rows = [row + (None,) * len(new) for row in rows]
-                    rows.append(tuple(map(record.get, self._names)))
-        return dict(zip(self._names, zip(*rows, strict=True), strict=False))
+    def parse(self, lines: Sequence[bytes]) -> dict[str, list[Any]]:
+        """Returns each field's values, with None where a record lacks it."""
+        try:
+            rows = map(msgspec.structs.astuple, map(self._decode, lines))
+            values = list(itertools.chain.from_iterable(rows))
+        except (msgspec.DecodeError, UnicodeError):  # A new field, a NaN, or a line cut short.
+            records = list(filter(None, map(_as_record, lines)))
+            names = list(dict.fromkeys(itertools.chain(self._names, *records)))
+            if names != self._names:
+                self._learn(names)
+            values = [record.get(name) for record in records for name in names]
+        return {name: values[i :: len(self._names)] for i, name in enumerate(self._names)}
 
     def _learn(self, names: list[str]) -> None:
-        self._names = dict.fromkeys(names)
+        self._names = names
         spellings = {
             f"field_{i}": name if _PLAIN_NAME.fullmatch(name) else f"\x7f{i}"
             for i, name in enumerate(names)
         }
         fields: Any = [(field, Any, None) for field in spellings]
-        struct = msgspec.defstruct(
+        record = msgspec.defstruct(
             "Record", fields, rename=spellings, forbid_unknown_fields=True, gc=False
         )
-        self._decode = msgspec.json.Decoder(struct).decode
+        self._decode = msgspec.json.Decoder(record).decode
 
 
 def _as_record(line: bytes) -> dict[str, Any] | None:
@@ -80,8 +84,8 @@ def _as_record(line: bytes) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def _by_source(values: dict[str, tuple[Any, ...]]) -> dict[str, Columns]:
-    if not values:
+def _by_source(values: dict[str, list[Any]]) -> dict[str, Columns]:
+    if not values["source"]:
         return {}
     sources, teams = values.pop("source"), values.pop("team")
     columns = {name: _as_numbers(column) for name, column in values.items()}
@@ -98,10 +102,12 @@ def _source(source: Any, team: Any) -> str:
     return str(source) if team is None else f"{source}/{team}"
 
 
-def _as_numbers(column: tuple[Any, ...]) -> np.ndarray:
+def _as_numbers(column: list[Any]) -> np.ndarray:
+    if column[0] is None and column.count(None) == len(column):
+        return np.full(len(column), math.nan)
     try:
-        return np.fromiter(column, float, len(column))
-    except (TypeError, ValueError):
+        return np.frombuffer(struct.pack(f"{len(column)}d", *column))  # Sooner than np.array.
+    except struct.error:
         return np.array([x if isinstance(x, int | float) else math.nan for x in column], float)
 
 

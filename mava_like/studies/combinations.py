@@ -99,7 +99,7 @@ def with_values(experiment: Experiment, values: Values) -> Experiment:
             f"There is no setting '{unknown[0]}' for {built.system}."
             + suggestion(unknown[0], [*known, *_FIELDS])
         )
-    config = settings.build(config_class, built.system_config)
+    config: Any = settings.build(config_class, built.system_config)
     typed = {name: getattr(config, name) for name in built.system_config}
     return dataclasses.replace(built, system_config=typed)
 

@@ -40,13 +40,12 @@ class Pool:
         return len(self._free) > len(self._waiting) and self.signal is None
 
     def add(self, name: str, experiment: Experiment, may_start: bool = True) -> Job:
-        """Takes a run that the folder has entered. One that has finished is only listed."""
+        """Takes a run that the folder has entered. One that has finished, or may not start, is only listed."""
         if name not in self.jobs:
             entry, path = self._folder.runs[name], self._folder.path / name
             job = self.jobs[name] = Job(experiment, path, entry.seed, self._field)
             if (state := state_of(path, entry)) == "finished" or not may_start:
-                job.state = state if state in ("finished", "failed", "pruned") else "stopped"
-                job.error = entry.error
+                job.state, job.error = state, entry.error if state == "failed" else None
             else:
                 self._waiting.append(job)
         return self.jobs[name]

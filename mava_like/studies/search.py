@@ -56,8 +56,11 @@ class Search:
         self._open: list[_Trial] = []
         self._open_storage(folder.path / JOURNAL)
 
-    def explore(self, trials: int) -> None:
-        """Goes on with the trials that were cut short, and adds new ones until there are `trials`."""
+    def explore(self, trials: int) -> bool:
+        """Goes on with the trials that were cut short, and adds new ones until there are `trials`.
+
+        Returns whether all are over. A signal, to the sweep or to a single run, leaves some open.
+        """
         for frozen in self._study.trials:
             if frozen.state == self._states.RUNNING:
                 study_id = self._storage.get_study_id_from_name(_NAME)
@@ -74,6 +77,7 @@ class Search:
                 self._begin(self._study.ask())
 
         self._pool.run(steer)
+        return not self._open and self._pool.signal is None
 
     def confirm(self, finalists: int, seeds: Sequence[int]) -> Values | None:
         """The best of many trials was partly lucky, so fresh seeds decide among the best few."""

@@ -169,9 +169,7 @@ def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> Sw
     pool, best = _checked_pool(folder, landmarks, options, landmarks), None
     with folder.held(), pool.opened():
         search = Search(folder, pool, experiment, dimensions, seeds, _metric(landmarks))
-        search.explore(trials)
-        # Someone may have stopped a single run. Its trial is then still open.
-        if pool.signal is None and not any(job.state == "stopped" for job in pool.jobs.values()):
+        if search.explore(trials):
             fresh = range(max(seeds) + 1, max(seeds) + 1 + options.fresh_seeds)
             best = search.confirm(options.finalists, fresh)
     return _result(path, pool, best, is_complete=best is not None)
@@ -209,5 +207,5 @@ def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions, ever
 
 def _result(path: Path, pool: Pool, best: Values | None, is_complete: bool) -> SweepResult:
     runs = {job.run_dir: job.state for job in pool.jobs.values()}
-    is_complete &= set(runs.values()) <= {"finished", "pruned"}
+    is_complete &= {"failed", "stopped"}.isdisjoint(runs.values())
     return SweepResult(path, runs, best, 128 + pool.signal if pool.signal else int(not is_complete))

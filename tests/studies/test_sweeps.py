@@ -41,6 +41,8 @@ def test_a_failed_run_stops_no_other_and_alone_is_run_again(tmp_path, messages):
     assert snapshot(healthy) == before and status(broken)["state"] == "finished"
     with pytest.raises(UsageError, match="--max_steps was 200 and is now 400"):
         sweep([f"--study_dir={study}", "--max_steps=400"])
+    assert sweep([f"--study_dir={study}", "--seeds=3", '--grid={"env_kwargs.faults": [null]}']) == 0
+    assert snapshot(healthy) == before and len(Study.read(study).runs) == 2
     with filelock.FileLock(study / ".lock"), pytest.raises(UsageError, match="another sweep"):
         sweep([f"--study_dir={study}"])
 
