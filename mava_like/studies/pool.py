@@ -40,7 +40,7 @@ class Pool:
         return len(self._free) > len(self._waiting) and self.signal is None
 
     def add(self, name: str, experiment: Experiment, may_start: bool = True) -> Job:
-        """Takes a run that the folder has entered. One that has finished, or may not start, is only listed."""
+        """Takes a run of the folder. One that has finished, or may not start, is only listed."""
         if name not in self.jobs:
             entry, path = self._folder.runs[name], self._folder.path / name
             job = self.jobs[name] = Job(experiment, path, entry.seed, self._field)
