@@ -25,6 +25,7 @@ from .report import report as report
 from .report.frames import load_metrics as load_metrics
 from .settings import setting as setting
 from .studies.sweeps import sweep as sweep
+from .studies.tournament import tournament as tournament
 from .system import DataSpec as DataSpec
 from .system import System as System
 

@@ -12,7 +12,6 @@ from mava_like.errors import UsageError, suggestion
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.plan import absolute_run, as_saved
 from mava_like.host import references
-from mava_like.runs import history
 from mava_like.runs.saved_values import as_json
 from mava_like.systems import find_system
 
@@ -90,6 +89,8 @@ def with_values(experiment: Experiment, values: Values) -> Experiment:
     for name in sorted(values, key=lambda name: name.count(".")):  # A part goes over its whole.
         fields = _with_entry(fields, full_name(name).split("."), values[name], name)
     built = settings.build(Experiment, fields)
+    if not all(isinstance(team, Mapping) for team in built.teams.values()):
+        raise UsageError("--teams takes a JSON object for each team.")
     if not built.system_config:
         return built
     config_class = find_system(built.system).Config
@@ -121,7 +122,8 @@ def chosen_settings(experiment: Experiment) -> dict[str, Any]:
 
 
 def _spelled(experiment: Experiment) -> dict[str, Any]:
-    values = history.settings_in(as_saved(experiment))
+    values = as_saved(experiment)
+    values |= {OF_SYSTEM + name: value for name, value in values.pop("system_config").items()}
     if ":" not in values["system"] and not values["system"].startswith("<"):
         values["system"] = values["system"].lower()
     if values["init_from"]:
@@ -142,6 +144,4 @@ def describe(values: Values) -> str:
 
 def spell(value: Any) -> Any:
     """Returns the value as JSON holds it, with a class or a file named so that it can be found."""
-    if isinstance(value, str):
-        return references.absolute(value)
-    return references.describe(value) if callable(value) else as_json(value)
+    return references.spell(value) if isinstance(value, str) or callable(value) else as_json(value)

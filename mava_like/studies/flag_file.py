@@ -13,7 +13,7 @@ def as_flag_file(experiment: Experiment, comments: Sequence[str] = ()) -> str:
     """Leaves out the seed, the folder and the cluster. Refuses what no flag can say."""
     lines = [f"# {json.dumps(comment)[1:-1]}" for comment in comments]
     for name, value in ({"system": Experiment.system} | chosen_settings(experiment)).items():
-        if name == "ray_address" or (name == "system" and getattr(experiment, "teams", None)):
+        if name == "ray_address" or (name == "system" and experiment.teams):
             continue
         text = value if isinstance(value, str) else "none" if value is None else json.dumps(value)
         name = name.removeprefix(OF_SYSTEM)
