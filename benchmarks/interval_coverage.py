@@ -1,6 +1,6 @@
 """How often the report's 95% interval of the IQM holds the true one, on simulated runs.
 
-python benchmarks/interval_coverage.py [--studies=1000]
+python benchmarks/interval_coverage.py [--studies=500]
 """
 
 import argparse
@@ -20,7 +20,7 @@ SEEDS = 3, 5, 10, 20
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--studies", type=int, default=500)
     studies, random = parser.parse_args().studies, np.random.default_rng(0)
     print("| Scores |", " | ".join(f"{seeds} seeds" for seeds in SEEDS), "|")
     for name, draw in SHAPES.items():
