@@ -1,1 +1,1 @@
-"""Many runs: sweeps, tournaments and their statistics."""
+"""Many runs: sweeps, searches and tournaments."""
