@@ -1,3 +1,4 @@
+from . import report as report
 from .batch import Action as Action
 from .cli.main import run_script as run_script
 from .errors import CallError as CallError
@@ -21,7 +22,6 @@ from .nodes.variables import VariableClient as VariableClient
 from .nodes.variables import VariableSource as VariableSource
 from .policies.saved import Policy as Policy
 from .policies.saved import load_policy as load_policy
-from .report import report as report
 from .report.frames import load_metrics as load_metrics
 from .settings import setting as setting
 from .studies.sweeps import sweep as sweep

@@ -4,9 +4,10 @@ This package is also the function `mava_like.report(sources, out="report.html", 
 which `mava_like.report.writing.write_report` describes.
 """
 
+import importlib
 import sys
 import types
-from typing import TYPE_CHECKING
+from typing import Any
 
 from mava_like.report.writing import write_report
 
@@ -16,9 +17,9 @@ class _CallablePackage(types.ModuleType):
 
     __call__ = staticmethod(write_report)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle knows only plain modules, and a script's nodes may refer to this one."""
+        return importlib.import_module, (__name__,)
 
-if TYPE_CHECKING:
-    report = write_report
-else:
-    report = sys.modules[__name__]
-    report.__class__ = _CallablePackage
+
+sys.modules[__name__].__class__ = _CallablePackage

@@ -78,11 +78,13 @@ class Progress:
             best, field = status.results.get("checkpointer", {}), self._run.best_by
             text = f"{steps:,} steps, {counts.get('trainer_steps', 0):,} trainer steps. "
             text += f"Evaluation return {figure(evaluation['mean_return'], 2)}"
+            if own := self._own_metrics(evaluation):
+                text += f" ({', '.join(own)})"
             if "best_score" in best:
                 text += f", best {field} {figure(best['best_score'], 2)}"
             elif "best_return" in best:
                 text += f", best {figure(best['best_return'], 2)}"
-            lines += [f"{text}.", "Evaluation: " + ", ".join(self._own_metrics(evaluation))]
+            lines.append(f"{text}.")
         if advice := self._bottleneck.advice():
             lines.append(advice)
         lines += _next_commands(self._run_dir, self._run, status)

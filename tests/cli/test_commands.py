@@ -45,7 +45,14 @@ def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
         .finish()
         .out
     )
-    assert result.keys() == {"episodes", "mean_return", "std_return", "agent_returns"}
+    assert result.keys() == {
+        "episodes",
+        "mean_return",
+        "std_return",
+        "agent_returns",
+        "returns",
+        "episode_length",
+    }
     assert result["episodes"] == 3 and result["mean_return"] > 100
 
     before = status(run_dir)["counts"]
