@@ -105,7 +105,7 @@ class Collector:
         self._recorder = make_recorder(spec, num_envs, jnp)
         self._length, self.num_streams = length, self._recorder.num_streams
 
-    def start(self, seed: Array, run_steps: Array) -> Nest:
+    def start(self, seed: Array, run_steps: Array = 0) -> Nest:
         return self._player.start(seed, run_steps), self._recorder.initial_state()
 
     def block(

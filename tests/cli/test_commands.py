@@ -209,7 +209,7 @@ def test_a_terminal_gets_a_live_display(tmp_path):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "mava_like", "train", *TOY_FLAGS, "--launcher=inline"]
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "200"}
-    line = rb"steps \| [\d,]+/s \| return 5.0 .* policy lag .* left"
+    line = rb"steps \| [\d,]+/s \| return 5.00 .* policy lag .* left"
     process, shown = subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=env), b""
     os.close(theirs)
     try:
