@@ -15,7 +15,10 @@ BOOKKEEPING = "format_version", "first_format", "versions", "given", "changes"
 # The settings that a folder may be older than, with the values that it ran under.
 LATER_SETTINGS: Config = {
     **dict.fromkeys(("encoder", "state_encoder"), "auto"),
-    **dict.fromkeys(("init_from", "snapshot_interval")),
+    **dict.fromkeys(("init_from", "snapshot_interval", "trainer_threads")),
+    "eval_episode_steps": 30_000,
+    "inference": "local",
+    "sinks": [],
     "env_schedule": {},
     "log_info": [],
     "best_by": "mean_return",

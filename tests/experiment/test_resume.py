@@ -11,7 +11,7 @@ from support import records, status, toy_experiment
 from mava_like import Experiment, UsageError, build_program, launch, load_policy, train
 from mava_like.cli.experiment_flags import read_experiment
 from mava_like.experiment.plan import make_plan
-from mava_like.report.groups import read_runs
+from mava_like.report.folders import find_runs
 from mava_like.runs import history
 from mava_like.runs.checkpoints import CheckpointFolder
 
@@ -63,14 +63,14 @@ def test_each_change_is_listed_with_its_step_and_given_settings_stand_apart(tmp_
     ]
     assert saved["given"].keys() == {"system", "env", "system_config", "launcher", "max_steps"}
     assert saved["given"]["system_config"] == {"stride": 4, "min_size": 3}
-    (run,) = read_runs([tmp_path])
-    assert run.settings[f"min_size before step {counts['executor_steps']}"] == "8"
+    (run,) = find_runs([tmp_path])
+    assert run.settings[f"min_size before step {counts['executor_steps']:,}"] == 8
 
 
 def test_the_settings_of_a_launch_that_left_no_checkpoint_drop_out():
     at = {"executor_steps": 100, "trainer_steps": 4}
     lost = at | {"settings": {"seed": {"from": 0, "to": 1}}}
-    saved = {"seed": 1, "system_config": {}, "changes": [lost]}
+    saved = {"seed": 1, "system_config": {}, "teams": {}, "changes": [lost]}
     assert history.changes_with(saved, saved | {"seed": 0}, at) == []
     (change,) = history.changes_with(saved, saved | {"seed": 2}, at)
     assert change["settings"] == {"seed": {"from": 0, "to": 2}}
