@@ -3,8 +3,9 @@ PYTHON ?= launchpad
 VENV ?= .venv
 # Files or folders of tests, in place of all.
 TESTS ?=
-# Which of the slow tests of launchers, as for pytest's -k.
+# Which of the slow tests of launchers, and which of the others, as for pytest's -k.
 FAULTS ?=
+SLOW ?=
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
@@ -22,7 +23,7 @@ test: $(READY)
 # Tests that time a stop get the machine to themselves.
 test-slow: $(READY)
 	$(BIN)/python -m pytest -q -m slow tests/launchers -k "$(FAULTS)"
-	$(BIN)/python -m pytest -q -n 2 -m slow --ignore=tests/launchers
+	$(BIN)/python -m pytest -q -n 2 -m slow --ignore=tests/launchers -k "$(SLOW)"
 
 # mypy and import-linter do not follow setup.py's mapping of systems/, so they get a tree as installed.
 lint: $(READY)

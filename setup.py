@@ -68,6 +68,7 @@ setup(
         "gymnasium>=1.1",
         "jax>=0.6.2",
         "jinja2>=3.1",
+        "joblib>=1.4",
         "lazy-loader>=0.4",
         "matplotlib>=3.7",
         "ml-dtypes>=0.5",

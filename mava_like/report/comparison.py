@@ -166,7 +166,7 @@ class Comparison:
 
 def compare(folders: Sequence[Path], metric: str | None = None) -> Comparison:
     runs = find_runs(folders)
-    recorded = {run: curves.read_recorded(run.path) for run in runs}
+    recorded = dict(zip(runs, curves.read_all([run.path for run in runs]), strict=True))
     if metric:
         keys = dict.fromkeys(key for each in recorded.values() for key in each.curves)
         return Comparison(runs, recorded, _find_metric(metric, keys))
