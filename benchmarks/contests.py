@@ -16,7 +16,10 @@ import mava_like
 _SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "A run for each.")
 _LAUNCHERS = flags.DEFINE_list("launchers", ["inline", "launchpad", "ray"], "Taken in turn.")
 _ONLY = flags.DEFINE_list("only", ["scripted", "learning", "pool"], "The contests to run.")
-_TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "For each run on simple_tag.")
+_SCRIPTED_STEPS = flags.DEFINE_integer(
+    "scripted_steps", 120_000, "On simple_tag, against the script."
+)
+_TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "On simple_tag, with two learning teams.")
 _POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_000_000, "Moves of Connect Four.")
 
 _TAG, _EPISODES = "mpe2.simple_tag_v3", 200
@@ -40,7 +43,7 @@ def _score(run_dir: str, team: str, checkpoint: str = "latest", **against: str) 
 def _scripted(**settings: Any) -> tuple[str, bool]:
     teams = {"hunters": _HUNTERS, "prey": {"agents": "agent_*", "policy": f"{__file__}:flee"}}
     mava_like.train(
-        mava_like.Experiment(env=_TAG, teams=teams, max_steps=_TAG_STEPS.value, **settings)
+        mava_like.Experiment(env=_TAG, teams=teams, max_steps=_SCRIPTED_STEPS.value, **settings)
     )
     learned, random = _score(settings["run_dir"], "hunters") / 10, _random_catches() / 10
     return (
