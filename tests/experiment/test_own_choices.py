@@ -99,13 +99,6 @@ def test_all_choices_work_together_and_after_a_resume(launcher, tmp_path, capsys
     assert np.mean(shown["returns"]) == pytest.approx(shown["info/won"])
 
 
-@dataclasses.dataclass(frozen=True)
-class Distance:
-    max_steps_in_episode: int = 2
-    falls_at: int = 99
-    nan_at: int = 99
-
-
 class Informative(Walk):
     def step_env(self, key, state, action, params):
         *answer, _ = super().step_env(key, state, action, params)
@@ -116,7 +109,7 @@ class Informative(Walk):
 def test_they_work_on_an_environment_in_jax(executors, tmp_path):
     config = SMALL | {"entropy_cost": "cosine:0.1:0", "clip_epsilon": "linear:0.2:0.1"}
     settings = {
-        "env": lambda: (Informative(), Distance()),
+        "env": lambda: Informative(max_steps_in_episode=2),
         "encoder": papers.flat,
         "env_schedule": {"max_steps_in_episode": "linear:2:6:400"},
         "log_info": ("time:mean", "limit"),
