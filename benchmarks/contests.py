@@ -20,7 +20,7 @@ _SCRIPTED_STEPS = flags.DEFINE_integer(
     "scripted_steps", 120_000, "On simple_tag, against the script."
 )
 _TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "On simple_tag, with two learning teams.")
-_POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_000_000, "Moves of Connect Four.")
+_POOL_STEPS = flags.DEFINE_integer("pool_steps", 2_000_000, "Moves of Connect Four.")
 
 _TAG, _EPISODES = "mpe2.simple_tag_v3", 200
 _HUNTERS = {"agents": "adversary_*", "system": "mappo", "config": {"discount": 0.95}}
@@ -103,7 +103,7 @@ def _pool(**settings: Any) -> tuple[str, bool]:
         "learning_rate": "linear:3e-3:0",
         "entropy_cost": "linear:0.05:0.02",
         "discount": 0.9,
-        "num_epochs": 2,
+        "num_epochs": 4,
         "activation": "relu",
         "normalize_observations": False,
     }
