@@ -1,205 +1,142 @@
-"""Trains each system with its default settings, and writes the table in docs/learning.md.
+"""Trains the flag files in launch/tuned, and writes the table and the curves in docs/learning.md.
 
-Runs go one at a time. A row that is run replaces its line in the table; the others stay.
+Runs go one at a time. Each is kept in benchmarks/results until its flag file changes, so the rows
+can be trained in several goes, and with different Pythons.
 """
 
 import dataclasses
 import json
 import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from absl import app, flags
-from running import read_table, replace_table
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from running import command, replace_table
 
+from mava_like.cli.flags import expand_flag_files
+from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import read_records
 
-_ONLY = flags.DEFINE_string("only", "", "Runs the rows whose name matches this regular expression.")
-_SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The seeds of each row.")
+_ONLY = flags.DEFINE_string("only", "", "Trains the rows that match this regular expression.")
+_SEEDS = flags.DEFINE_list("seeds", ["1", "2", "3"], "Seed 0 is kept for tuning.")
+_AGAIN = flags.DEFINE_bool("again", False, "Also trains the seeds that have a result.")
 _KEEP = flags.DEFINE_string("keep", None, "Keeps the run folders here.")
 
-_PAGE = Path(__file__).parent.parent / "docs" / "learning.md"
-_HEADER = (
-    "| Row | Launcher | Mark | Seeds | Steps to the mark | Return on fresh episodes | Seconds | Met |\n"
-    "|---|---|---|---|---|---|---|---|"
-)
-_FRESH_SEED = 12345
+_ROOT = Path(__file__).parent.parent
+_FRESH_SEED, _CURVE_POINTS, _COLUMNS = 12345, 25, 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    system: str
-    env: str
+    name: str  # Of its flag file.
     mark: float
-    steps: int
-    interval: int
-    episodes: int
+    published: str
+    field: str = "mean_return"
+    episodes: int = 500
     launcher: str = "inline"
-    flags: tuple[str, ...] = ()
-    margin: float = 0.0  # The run goes on until this far past the mark, against lucky evaluations.
-    is_control: bool = False  # It must stay below the mark.
-    rival: str | None = None  # A system that gets the same wall time, in a line of its own.
 
     @property
-    def name(self) -> str:
-        return " ".join([self.system, self.env, *self.flags])
+    def flags(self) -> list[str]:
+        return expand_flag_files([f"--flagfile={_ROOT}/launch/tuned/{self.name}.flags"])
+
+    @property
+    def steps(self) -> int:
+        return int(dict(flag.partition("=")[::2] for flag in self.flags)["--max_steps"])
+
+    @property
+    def _path(self) -> Path:
+        return _ROOT / "benchmarks" / "results" / f"{self.name}.json"
+
+    def runs(self) -> dict[str, Any]:
+        """By seed, the results of the flag file as it is now."""
+        saved = json.loads(self._path.read_text()) if self._path.exists() else {}
+        return saved["runs"] if saved.get("flags") == self.flags else {}
+
+    def record(self, seed: str, result: dict[str, Any]) -> None:
+        saved = {"flags": self.flags, "runs": self.runs() | {seed: result}}
+        self._path.write_text(json.dumps(saved) + "\n")
 
 
-SPREAD, LISTENER = "mpe2.simple_spread_v3", "mpe2.simple_speaker_listener_v4"
-CONTINUOUS = ('--env_kwargs={"continuous_actions":true}',)
+_SPREAD = "-8 to -12 [1]"
 ROWS = [
-    *(
-        Row("ppo", "CartPole-v1", 475, 200_000, 10_000, 50, launcher, margin=15)
-        for launcher in ("launchpad", "inline")
-    ),
-    Row("appo", "CartPole-v1", 475, 200_000, 10_000, 50, "launchpad", margin=15),
-    Row("mappo", SPREAD, -19, 1_000_000, 50_000, 256, "launchpad", margin=1),
-    Row("madqn", "CartPole-v1", 475, 300_000, 10_000, 50, "launchpad", margin=15),
-    Row(
-        "r2d2",
-        "stateless_cartpole",
-        195,
-        310_000,
-        10_000,
-        50,
-        "launchpad",
-        ("--num_executors=3",),
-        4,
-    ),
-    Row("madqn", "stateless_cartpole", 195, 310_000, 10_000, 50, is_control=True),
-    Row("qmix", "two_step_game", 8, 30_000, 3_000, 1),
-    *(Row(system, SPREAD, -21, 500_000, 25_000, 256, margin=1) for system in ("vdn", "qmix")),
-    Row("dial", "switch_riddle", 0.70, 1_000_000, 100_000, 5000, margin=0.008),
-    Row(
-        "dial",
-        "switch_riddle",
-        0.56,
-        1_000_000,
-        500_000,
-        5000,
-        flags=("--nomessages",),
-        is_control=True,
-    ),
-    Row("sac", "Pendulum-v1", -200, 30_000, 2_000, 64, "launchpad", margin=30),
-    Row("flashsac", "Pendulum-v1", -200, 30_000, 2_000, 64, margin=30),
-    *(
-        Row(system, LISTENER, -13, 300_000, 20_000, 256, flags=CONTINUOUS, margin=1.5)
-        for system in ("maddpg", "mad4pg")
-    ),
-    Row("dmpo", "dm_control/cartpole-swingup", 800, 300_000, 20_000, 5, margin=15),
-    Row(
-        "sac",
-        "HalfCheetah-v5",
-        4000,
-        150_000,
-        10_000,
-        5,
-        margin=200,
-        rival="flashsac",
-    ),
+    *(Row(f"{system}-MPE_simple_spread_v3", -9, _SPREAD) for system in ("mappo", "pqn", "mat")),
+    Row("mappo-simple_spread_v3", -10, _SPREAD, launcher="launchpad"),
+    Row("mappo-2s3z", 0.95, "About 0.95 [1]", "info/won"),
+    Row("pqn-2s3z", 0.9, "About 0.95, by MAPPO [1]", "info/won"),
+    *(Row(f"{system}-Breakout-MinAtar", 28, "28, by PPO [2]") for system in ("ppo", "pqn")),
+    Row("mappo-Foraging-8x8-2p-2f-coop-v3", 0.9, "1.00 at 20M [3]", "total_return"),
+    Row("ppo-LunarLander-v3", 240, "242 [4]", episodes=100),
+    Row("ppo-Hopper-v5", 2400, "2,383 to 2,410 [4, 5]", episodes=30),
+    Row("ppo-Walker2d-v5", 2300, "2,288 to 3,479 [4, 5]", episodes=30),
+    Row("sac-HalfCheetah-v5", 9500, "9,635 to 12,139 [5, 6]", episodes=20),
+    Row("flashsac-HalfCheetah-v5", 6000, "9,815 on v4 [7]", episodes=20),
+    Row("happo-HalfCheetah-2x3", 3000, "About 7,000 at 10M [8]", episodes=20),
+    Row("masac-HalfCheetah-2x3", 5000, "About 7,000 at 10M, by HAPPO [8]", episodes=20),
 ]
 
 
-def _mava_like(*arguments: str) -> str:
-    done = subprocess.run(
-        [sys.executable, "-m", "mava_like", *arguments], capture_output=True, text=True
-    )
-    if done.returncode:
-        raise RuntimeError(f"mava-like {' '.join(arguments)} failed:\n{done.stderr}")
-    return done.stdout
-
-
-def _run(row: Row, seed: str, folder: Path, limit: str) -> dict[str, Any]:
-    run_dir = Path(tempfile.mkdtemp(prefix=f"{row.system}_{seed}_", dir=folder))
-    _mava_like(
-        "train",
-        f"--system={row.system}",
-        f"--env={row.env}",
-        f"--launcher={row.launcher}",
-        f"--seed={seed}",
-        f"--run_dir={run_dir}",
-        f"--max_steps={row.steps}",
-        f"--eval_interval={row.interval}",
-        f"--eval_episodes={row.episodes}",
-        limit,
-        *row.flags,
-    )
-    scores = [record for record in read_records(run_dir) if "eval_step" in record]
-    # The best of many evaluations flatters the policy, so it is scored again on other episodes.
-    fresh = _mava_like(
-        "evaluate",
-        f"--run_dir={run_dir}",
-        "--checkpoint=best",
-        f"--episodes={row.episodes}",
-        f"--seed={_FRESH_SEED}",
-        "--json",
-    )
-    result = {
-        "steps": next((r["eval_step"] for r in scores if r["mean_return"] >= row.mark), None),
-        "return": json.loads(fresh)["mean_return"],
-        "seconds": json.loads((run_dir / "status.json").read_text())["seconds"],
+def _train(row: Row, seed: str, folder: str) -> dict[str, Any]:
+    run_dir = Path(tempfile.mkdtemp(prefix=f"{row.name}_{seed}_", dir=folder))
+    own = f"--launcher={row.launcher}", f"--seed={seed}", f"--eval_interval={row.steps}"
+    command("train", f"--run_dir={run_dir}", *row.flags, *own)
+    fresh = "--checkpoint=latest", f"--episodes={row.episodes}", f"--seed={_FRESH_SEED}"
+    scores = json.loads(command("evaluate", f"--run_dir={run_dir}", *fresh, "--json"))
+    played = [r for r in read_records(run_dir) if r["source"] == "executor" and row.field in r]
+    points = np.array([(record["executor_steps"], record[row.field]) for record in played])
+    parts = np.array_split(points, min(_CURVE_POINTS, len(points)))
+    return {
+        "score": round(scores[row.field], 3),
+        "minutes": round(read_status(run_dir)["seconds"] / 60, 1),
+        "curve": [part.mean(axis=0).round(3).tolist() for part in parts],
     }
-    print(row.name, row.launcher, f"seed {seed}:", result, flush=True)
-    return result
 
 
-def _line(row: Row, seeds: Sequence[str], results: Sequence[dict[str, Any]], mark: str = "") -> str:
-    if row.is_control:
-        met = [result["return"] < row.mark for result in results]
-    else:
-        met = [result["steps"] is not None and result["return"] >= row.mark for result in results]
-    wanted = f"below {row.mark:g} for" if row.is_control else f"{row.mark:g} within"
-    cells = [
-        f"`{row.name}`",
-        row.launcher,
-        mark or f"{wanted} {row.steps // 1000:,}k",
-        ", ".join(seeds),
-        ", ".join("never" if r["steps"] is None else f"{r['steps'] // 1000}k" for r in results),
-        ", ".join(
-            f"{r['return']:.{0 if abs(r['return']) >= 100 else 3 if abs(r['return']) < 1 else 1}f}"
-            for r in results
-        ),
-        ", ".join(f"{r['seconds']:.0f}" for r in results),
-        "-" if mark else f"{sum(met)} of {len(met)}",
-    ]
+def _line(row: Row) -> str:
+    def shown(score: float) -> str:
+        return f"{score:,.{0 if abs(row.mark) >= 100 else 3 if abs(row.mark) < 1 else 1}f}"
+
+    runs, ours = row.runs(), ["Not run", "", ""]
+    if runs:
+        mean = np.mean([run["score"] for run in runs.values()])
+        ours = [
+            shown(mean) + ("" if mean >= row.mark else ", **missed**"),
+            "; ".join(f"{seed}: {shown(run['score'])}" for seed, run in runs.items()),
+            f"{np.mean([run['minutes'] for run in runs.values()]):.0f}",
+        ]
+    score = "Return" if row.field == "mean_return" else f"`{row.field}`"
+    steps = EngFormatter(sep="")(row.steps)
+    cells = f"`{row.name}`", score, steps, row.published, f"{row.mark:,g}", *ours
     return f"| {' | '.join(cells)} |"
 
 
-def _write(line: str) -> None:
-    def key(line: str) -> tuple[str, ...]:
-        return tuple(line.split(" | ")[:2])
-
-    lines = {key(old): old for old in [*read_table(_PAGE)[2:], line]}
-    order = [(f"| `{row.name}`", row.launcher) for row in ROWS]
-    ordered = sorted(lines, key=lambda name: order.index(name) if name in order else len(order))
-    replace_table(_PAGE, [_HEADER, *(lines[name] for name in ordered)])
+def _draw(rows: Sequence[Row], path: Path) -> None:
+    lines = -(-len(rows) // _COLUMNS)
+    figure = Figure(figsize=(3 * _COLUMNS, 2.3 * lines), layout="constrained")
+    for place, row in enumerate(rows, 1):
+        axes = figure.add_subplot(lines, _COLUMNS, place, xlabel="Steps", ylabel=row.field)
+        axes.set_title(row.name, fontsize=10)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.axhline(row.mark, color="grey", linestyle="--", linewidth=1)
+        for run in row.runs().values():
+            (curve,) = axes.plot(*zip(*run["curve"], strict=True))
+            axes.plot(row.steps, run["score"], "o", color=curve.get_color())
+    figure.savefig(path, dpi=90)
 
 
 def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(_KEEP.value or temporary)
-        folder.mkdir(parents=True, exist_ok=True)
-        for row in ROWS:
-            if not re.search(_ONLY.value, row.name):
-                continue
-            seeds = _SEEDS.value
-            stop = f"--stop_at_return={'none' if row.is_control else row.mark + row.margin}"
-            results = [_run(row, seed, folder, stop) for seed in seeds]
-            _write(_line(row, seeds, results))
-            if row.rival:
-                rival = dataclasses.replace(row, system=row.rival, steps=10**8)
-                limits = [f"--max_seconds={result['seconds']}" for result in results]
-                results = [
-                    _run(rival, seed, folder, limit)
-                    for seed, limit in zip(seeds, limits, strict=True)
-                ]
-                _write(
-                    _line(rival, seeds, results, f"{row.mark:g} in the wall time of `{row.system}`")
-                )
+        for row in (row for row in ROWS if re.search(_ONLY.value, row.name)):
+            for seed in (s for s in _SEEDS.value if _AGAIN.value or s not in row.runs()):
+                row.record(seed, result := _train(row, seed, _KEEP.value or temporary))
+                print(f"{row.name}, seed {seed}: {result['score']}", flush=True)
+    header = "| Flag file | Score | Steps | Published | Mark | Ours | By seed | Minutes a run |"
+    replace_table(_ROOT / "docs" / "learning.md", [header, "|---" * 8 + "|", *map(_line, ROWS)])
+    _draw([row for row in ROWS if row.runs()], _ROOT / "docs" / "learning.png")
 
 
 if __name__ == "__main__":

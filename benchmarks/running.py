@@ -29,6 +29,16 @@ def slow_cartpole_flags(seconds: float) -> list[str]:
     return [f"--env={__file__}:slow_cartpole", f'--env_kwargs={{"seconds": {seconds}}}']
 
 
+def command(*arguments: str) -> str:
+    """Runs `mava-like` to its end, and returns what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-m", "mava_like", *arguments], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"mava-like {' '.join(arguments)} failed:\n{done.stderr}")
+    return done.stdout
+
+
 def _marks(name: str) -> tuple[str, str]:
     return f"<!-- {name} -->", f"<!-- end of {name} -->"
 

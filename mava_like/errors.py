@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from mava_like.host.console import printing_to
+
 # What installs a module that an environment misses, where its own message would not say.
 _PROVIDERS = {
     "mujoco": "'mava-like[mujoco]'",
@@ -78,7 +80,7 @@ def require_known(task: str, known: Iterable[str], suite: str) -> None:
 def import_extra(module: str, extra: str) -> Any:
     """Imports a module that one of the package's extras brings."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()):  # Some greet, or list what they lack.
+        with printing_to(io.StringIO()):  # Some greet, or list what they lack.
             return importlib.import_module(module)
     except ImportError as error:
         raise UsageError(

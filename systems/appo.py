@@ -12,12 +12,12 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest, TeamSpec
 from mava_like.learning import teams
-from mava_like.learning.networks import at_time
 from mava_like.learning.normalizers import Moments
+from mava_like.learning.on_policy import require_multiple
 from mava_like.learning.returns import generalized_advantages, vtrace
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
-from mava_like.systems.ppo import PPO, PPOConfig, State, Targets, require_multiple
+from mava_like.systems.ppo import PPO, PPOConfig, State, Targets
 
 
 @with_defaults(learning_rate=2e-3, minibatch_size=512, num_epochs=2, activation="tanh")
@@ -52,10 +52,9 @@ class APPO(PPO):
 
     def _loss(self, params: Nest, state: State, batch: Batch) -> tuple[Array, Any]:
         by_group, return_moments = [], {}
-        for name in self.spec.groups:
-            inputs = self.training_inputs(state, batch, name)
-            distribution, values = self.forward(params, name, inputs, batch.carry[name])
-            distribution = at_time(distribution, slice(-1))
+        inputs = {name: self.training_inputs(state, batch, name) for name in self.spec.groups}
+        outputs, batch = self.over_rollouts(params, state, batch, inputs)
+        for name, (distribution, values) in outputs.items():
             log_ratio = distribution.log_prob(batch.action[name]) - batch.extras[name]
             targets, return_moments[name] = self._lagged_targets(
                 state.return_moments[name], batch, name, *jax.lax.stop_gradient((values, log_ratio))

@@ -16,8 +16,9 @@ from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
 from mava_like.learning.encoders import encode
 from mava_like.learning.networks import Inputs
+from mava_like.learning.q_agents import q_head
 from mava_like.settings import setting, with_defaults
-from mava_like.systems.q_learning import MADQN, MADQNConfig, q_head
+from mava_like.systems.q_learning import MADQN, MADQNConfig
 
 
 @with_defaults(

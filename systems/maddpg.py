@@ -11,12 +11,13 @@ from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.learning import distributions, networks, off_policy, teams
 from mava_like.learning.critic_views import CriticViews
 from mava_like.learning.critics import ReturnRange, ValueHead
-from mava_like.learning.distributions import gumbel_softmax, mask_illegal, split_parts
+from mava_like.learning.distributions import as_vector, gumbel_softmax, mask_illegal, split_parts
 from mava_like.learning.encoders import encode, encode_state
 from mava_like.learning.independent import random_until_trained
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import RecurrentReplayConfig, Transitions, descend
+from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Observations, System, Update
 
@@ -75,7 +76,7 @@ class MADDPG(System):
         parts = {"actor": config.optimizer(), "critic": config.optimizer()}
         self._optimizer = optax.multi_transform(parts, {name: name for name in parts})
         self._actor = networks.transform(functools.partial(_actor, config))
-        self._critic = networks.transform(functools.partial(_critic, config))
+        self._critic = networks.transform(functools.partial(_critic, config, self._views))
         self._critic_memory = networks.transform(
             functools.partial(_critic_memory, config, spec, self._views)
         )
@@ -96,8 +97,7 @@ class MADDPG(System):
             view = features, shared, observed[name].present
             memory = self._critic_memory.init(memory_key, name, view, carry)
             summary, _ = self._critic_memory.apply(memory, name, view, carry)
-            visible_actions = self._views.actions(name, actions, actions)
-            head = self._critic.init(critic_key, summary, visible_actions)
+            head = self._critic.init(critic_key, name, summary, actions, actions)
             online["critic"][name] = {"memory": memory, "head": head}
         moments = teams.initial_moments(self.spec), Moments.initial(shared.shape[-1])
         returns = {name: ReturnRange.initial() for name in groups}
@@ -157,7 +157,7 @@ class MADDPG(System):
                 actions[name] = jnp.concatenate(parts, axis=-1) * present[..., None]
             return actions, raw
 
-        def summarize(critic: Nest, name: str, later: bool) -> Array:
+        def summarize(critic: Nest, name: str, later: bool) -> Nest:
             features = {group: each.features for group, each in inputs.items()}
             view = features, shared, inputs[name].remember
             memory = functools.partial(self._critic_memory.apply, critic["memory"], name)
@@ -165,7 +165,7 @@ class MADDPG(System):
 
         acted = transitions.now(batch.acted)
         taken = {
-            n: _as_vector(g, transitions.now(batch.action[n])) * acted[n][..., None]
+            n: as_vector(g, transitions.now(batch.action[n])) * acted[n][..., None]
             for n, g in groups.items()
         }
         next_actions, _ = choose(state.target["actor"], later=True)
@@ -177,14 +177,13 @@ class MADDPG(System):
                 critic, target = params["critic"][name], state.target["critic"][name]
                 head = ValueHead(config.num_atoms, state.returns[name].limit(config.value_limit))
                 reward, factor = transitions.sum_rewards(batch.reward[name], batch.discount[name])
-                sees = functools.partial(self._views.actions, name)
-                following = summarize(target, name, True), sees(next_actions, next_actions)
-                later = self._critic.apply(target["head"], *following)
+                following = summarize(target, name, True), next_actions, next_actions
+                later = self._critic.apply(target["head"], name, *following)
                 summary = summarize(critic, name, False)
-                outputs = self._critic.apply(critic["head"], summary, sees(taken, taken))
+                outputs = self._critic.apply(critic["head"], name, summary, taken, taken)
                 # Each agent improves its own action, with the others' as they were taken (eq. 5).
-                fixed = jax.lax.stop_gradient((critic["head"], summary))
-                value = head.value(self._critic.apply(*fixed, sees(chosen, taken)))
+                fixed, summary = jax.lax.stop_gradient((critic["head"], summary))
+                value = head.value(self._critic.apply(fixed, name, summary, chosen, taken))
                 penalty = config.action_penalty * jnp.mean(raw[name] ** 2, axis=-1)
                 errors[name] = head.value(outputs) - reward - factor * head.value(later)
                 losses = {
@@ -232,15 +231,10 @@ def _action_parts(group: GroupSpec, outputs: Array, legal: Array, key: Array | N
     return [*map(gumbel_softmax, logits, keys), jnp.tanh(outputs[..., choices:])]
 
 
-def _as_vector(group: GroupSpec, action: Action) -> Array:
-    one_hots = map(jax.nn.one_hot, jnp.moveaxis(action.discrete, -1, 0), group.discrete_sizes)
-    return jnp.concatenate([*one_hots, action.continuous], axis=-1)
-
-
 def _actor(
     config: MADDPGConfig, group: GroupSpec, inputs: Inputs, carry: Array
 ) -> tuple[Array, Array]:
-    features = teams.with_agent_ids(encode(inputs.features, group, since_format=2))
+    features = [encode(inputs.features, group, since_format=2), agent_ids(group.size)]
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     if config.recurrent:
         hidden, carry = networks.gru(hidden, carry, inputs.remember)
@@ -249,22 +243,28 @@ def _actor(
 
 def _critic_memory(
     config: MADDPGConfig, spec: TeamSpec, views: CriticViews, name: str, inputs: Nest, carry: Array
-) -> tuple[Array, Array]:
+) -> tuple[Nest, Array]:
     """Sums up the past observations, so that actions can be tried without unrolling again."""
     features, shared, remember = inputs
     embeddings = {
         other: encode(features[other], group, since_format=2, name=f"group_{index}_image")
         for index, (other, group) in enumerate(spec.groups.items())
     }
-    view = views.observations(name, embeddings, encode_state(shared, spec))
+    observed = embeddings, encode_state(shared, spec)
     if not config.recurrent:
-        return view, carry
+        return (observed, []), carry
+    view = views.observation_parts(name, *observed)
     hidden = networks.mlp(view, config.hidden_sizes[:1], "relu", "torso")
     hidden, carry = networks.gru(hidden, carry, remember)
-    return jnp.concatenate([view, hidden], axis=-1), carry
+    return (observed, [hidden]), carry
 
 
-def _critic(config: MADDPGConfig, summary: Array, actions: Array) -> Array:
-    inputs = jnp.concatenate([summary, actions], axis=-1)
-    hidden = networks.mlp(inputs, config.hidden_sizes, "relu", "torso")
+def _critic(
+    config: MADDPGConfig, views: CriticViews, name: str, summary: Nest, own: Nest, others: Nest
+) -> Array:
+    observed, memory = summary
+    view = [*views.observation_parts(name, *observed), *memory]
+    hidden = networks.mlp(
+        view + views.action_parts(name, own, others), config.hidden_sizes, "relu", "torso"
+    )
     return networks.linear(hidden, config.num_atoms, "head", gain=0.1)

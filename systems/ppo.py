@@ -18,21 +18,22 @@ import jax.numpy as jnp
 import optax
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
-from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
 from mava_like.learning.distributions import ActionDistribution
 from mava_like.learning.encoders import encode, encode_state
 from mava_like.learning.networks import Activation, at_time
 from mava_like.learning.normalizers import Moments
+from mava_like.learning.on_policy import as_rows, over_minibatches, rollout_spec
+from mava_like.learning.on_policy import require_multiple as require_multiple
 from mava_like.learning.returns import generalized_advantages
-from mava_like.learning.shuffling import random_orders
+from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, with_defaults
-from mava_like.system import Context, DataSpec, Observations, System, Update
+from mava_like.system import Context, Observations, System, Update
 
 _INITIAL_LOG_STD = hk.initializers.Constant(-0.5)
 _MAX_IMPORTANCE = 2.0
 # Clipping does not bound the loss of a bad action that has become far more likely. This does.
-_MAX_LOG_RATIO = 3.0
+MAX_LOG_RATIO = 3.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +57,7 @@ class PPOConfig:
     max_gradient_norm: float = setting(1.0, "Larger gradients are scaled down to this.", above=0)
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)
     # With tanh, a solved task is more often lost again, probably because it saturates on rare states.
-    activation: Activation = setting("elu", "tanh, relu or elu.", fixed=True)
+    activation: Activation = setting("elu", "tanh, relu, elu or gelu.", fixed=True)
     recurrent: bool = setting(False, "Adds a GRU after the actor's layers.", fixed=True)
     recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)
     shared_torso: bool = setting(False, "The critic builds on the actor's layers.", fixed=True)
@@ -117,22 +118,16 @@ class PPO(System):
 
     Config: ClassVar[type] = PPOConfig
     central_critic: ClassVar[bool] = False
+    team_reward: ClassVar[bool] = False
 
     def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
-        minibatch = min(config.minibatch_size, config.batch_size)
-        require_multiple("batch_size", config.batch_size, "rollout_length", config.rollout_length)
-        require_multiple("batch_size", config.batch_size, "minibatch_size", minibatch)
-        if config.recurrent:
-            require_multiple("minibatch_size", minibatch, "rollout_length", config.rollout_length)
-        self._minibatches = config.batch_size // minibatch
-        count, length = config.batch_size // config.rollout_length, config.rollout_length
-        self.data = DataSpec("queue", count, length, num_envs=count, uses_state=self.central_critic)
+        self.data = rollout_spec(config, self.central_critic, self.team_reward)
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(config.max_gradient_norm),
             optax.adam(config.learning_rate, eps=1e-6 if spec.has_images else 1e-5),
         )
-        self._actor = networks.transform(functools.partial(_actor, config))
+        self._actor = networks.transform(functools.partial(actor_network, config))
         self._critic = networks.transform(functools.partial(_critic, config, spec))
 
     @classmethod
@@ -181,16 +176,15 @@ class PPO(System):
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         state = self.with_moments_of(state, batch)
+        inputs = {name: self.training_inputs(state, batch, name) for name in self.spec.groups}
+        outputs, batch = self.over_rollouts((state.actor, state.critic), state, batch, inputs)
         steps, return_moments = {}, {}
-        for name in self.spec.groups:
-            inputs = self.training_inputs(state, batch, name)
-            targets, return_moments[name] = self._targets(state, batch, name, inputs)
-            steps[name] = at_time(inputs, slice(-1)), targets
-        data = steps, batch.carry
-        if not self.config.recurrent:  # Each step is a sequence of its own, and can be shuffled.
-            rows = batch.valid.size
-            steps = jax.tree.map(lambda x: x.reshape(rows, 1, *x.shape[2:]), steps)
-            data = steps, jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:])), batch.carry)
+        for name, (policy, values) in outputs.items():
+            targets, return_moments[name] = self._targets(
+                state.return_moments[name], batch, name, policy, values
+            )
+            steps[name] = at_time(inputs[name], slice(-1)), targets
+        data = as_rows(self.config, steps, batch.carry)
         state = state._replace(return_moments=return_moments)
         return *self.run_epochs(state, data, key, self._loss), None
 
@@ -207,16 +201,7 @@ class PPO(System):
             learned = {"actor": actor, "critic": critic, "optimizer": optimizer}
             return state._replace(**learned, return_moments=moments), metrics
 
-        if self._minibatches == self.config.num_epochs == 1:  # Then nothing needs copying.
-            return gradient_step(state, data)
-        rows = len(jax.tree.leaves(data)[0])
-        orders = random_orders(key, self.config.num_epochs, rows)
-
-        def step_on(state: State, picked: Array) -> Any:
-            return gradient_step(state, jax.tree.map(lambda x: x[picked], data))
-
-        state, metrics = jax.lax.scan(step_on, state, orders.reshape(-1, rows // self._minibatches))
-        return state, jax.tree.map(jnp.mean, metrics)
+        return over_minibatches(self.config, gradient_step, state, data, key)
 
     def with_moments_of(self, state: State, batch: Batch) -> State:
         if not self.config.normalize_observations:
@@ -243,16 +228,43 @@ class PPO(System):
         distribution, torso, _ = self._actor.apply(actor[name], group, inputs, carry)
         return distribution, self._critic.apply(critic[name], group, inputs, torso)
 
+    def over_rollouts(
+        self, params: Nest, state: State, batch: Batch, inputs: dict[str, Inputs]
+    ) -> tuple[dict[str, tuple[ActionDistribution, Array]], Batch]:
+        """Returns each group's policy at the steps and its values, and the batch to learn from."""
+        outputs, values = {}, {}
+        for name, own in inputs.items():
+            policy, standard = self.forward(params, name, own, batch.carry[name])
+            outputs[name] = at_time(policy, slice(-1)), standard
+            values[name] = state.return_moments[name].denormalize(jax.lax.stop_gradient(standard))
+        return outputs, teams.with_later_pay(batch, values, self.config.discount)
+
     def standardized(
         self, moments: Moments, batch: Batch, name: str, log_prob: Array, gae: Array, returns: Array
     ) -> tuple[Targets, Moments]:
         """Returns targets in standard units, and the moments of returns with these merged in."""
         acted = batch.acted[name]
-        if self.config.normalize_returns:
-            moments = moments.update(returns, acted)
-        advantage = Moments.initial().update(gae, acted).normalize(gae)
-        value = (returns - moments.mean) / moments.deviation
+        advantage, value, moments = self._in_standard_units(moments, gae, returns, acted)
         return Targets(batch.action[name], acted, log_prob, advantage, value), moments
+
+    def team_targets(
+        self, moments: Moments, batch: Batch, values: Array
+    ) -> tuple[Array, Array, Moments]:
+        """From the team's `[B, T+1, 1]` values: its advantages, value targets and new moments."""
+        config, values = self.config, moments.denormalize(values)
+        (reward, discount), valid = teams.team_steps(batch), batch.valid[..., None]
+        gae = generalized_advantages(
+            reward, config.discount * discount, values, valid, config.gae_lambda
+        )
+        return self._in_standard_units(moments, gae, gae + values[:, :-1], valid)
+
+    def _in_standard_units(
+        self, moments: Moments, gae: Array, returns: Array, counts: Array
+    ) -> tuple[Array, Array, Moments]:
+        if self.config.normalize_returns:
+            moments = moments.update(returns, counts)
+        advantage = Moments.initial().update(gae, counts).normalize(gae)
+        return advantage, (returns - moments.mean) / moments.deviation, moments
 
     def loss_terms(
         self, distribution: ActionDistribution, value: Array, targets: Targets
@@ -260,7 +272,7 @@ class PPO(System):
         """The clipped surrogate (eq. 7), and the other terms of eq. 9."""
         chex.assert_equal_shape([value, targets.value, targets.advantage, targets.log_prob])
         log_ratio = distribution.log_prob(targets.action) - targets.log_prob
-        log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, _MAX_LOG_RATIO), 0)
+        log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, MAX_LOG_RATIO), 0)
         ratio, advantage, reach = jnp.exp(log_ratio), targets.advantage, self.config.clip_epsilon
         clipped = jnp.clip(ratio, 1 - reach, 1 + reach)
         terms = {
@@ -278,19 +290,16 @@ class PPO(System):
         return loss, {"loss": loss, **terms}
 
     def _targets(
-        self, state: State, batch: Batch, name: str, inputs: Inputs
+        self, moments: Moments, batch: Batch, name: str, policy: ActionDistribution, values: Array
     ) -> tuple[Targets, Moments]:
-        config, moments = self.config, state.return_moments[name]
-        params = state.actor, state.critic
-        distribution, values = self.forward(params, name, inputs, batch.carry[name])
+        config = self.config
         values, discount = moments.denormalize(values), config.discount * batch.discount[name]
         reward, acted = batch.reward[name], batch.acted[name]
         gae = generalized_advantages(reward, discount, values, acted, config.gae_lambda)
-        log_prob = at_time(distribution, slice(-1)).log_prob(batch.action[name])
+        log_prob = policy.log_prob(batch.action[name])
         returns = gae + values[:, :-1]
         targets, moments = self.standardized(moments, batch, name, log_prob, gae, returns)
-        importance = jnp.exp(jnp.minimum(log_prob - batch.extras[name], jnp.log(_MAX_IMPORTANCE)))
-        return targets._replace(advantage=importance * targets.advantage), moments
+        return corrected_for_lag(targets, batch.extras[name]), moments
 
     def _loss(self, params: Nest, state: State, minibatch: Nest) -> tuple[Array, Any]:
         steps, carry = minibatch
@@ -309,21 +318,30 @@ class MAPPO(PPO):
     central_critic = True
 
 
-def _actor(
+def corrected_for_lag(targets: Targets, acting_log_prob: Array) -> Targets:
+    """Weights the advantages by how much likelier each action has become since it was taken."""
+    log_ratio = jnp.minimum(targets.log_prob - acting_log_prob, jnp.log(_MAX_IMPORTANCE))
+    return targets._replace(advantage=jnp.exp(log_ratio) * targets.advantage)
+
+
+def actor_network(
     config: PPOConfig, group: GroupSpec, inputs: Inputs, carry: Array
 ) -> tuple[ActionDistribution, Array, Array]:
-    features = teams.with_agent_ids(encode(inputs.features, group))
+    features = [encode(inputs.features, group), agent_ids(inputs.features.shape[-2])]
     # Through a head that starts small, the policy's gradient would hardly reach the convolutions.
     torso_gain, head_gain = (1.0, 1.0) if group.images else (math.sqrt(2), 0.01)
     torso = networks.mlp(features, config.hidden_sizes, config.activation, "torso", gain=torso_gain)
     if config.recurrent:
         torso, carry = networks.gru(torso, carry, inputs.remember)
+    return policy_head(torso, inputs.legal, group, head_gain), torso, carry
+
+
+def policy_head(torso: Array, legal: Array, group: GroupSpec, gain: float) -> ActionDistribution:
     choices = sum(group.discrete_sizes)
-    outputs = networks.linear(torso, choices + group.continuous_size, "head", head_gain)
+    outputs = networks.linear(torso, choices + group.continuous_size, "head", gain)
     log_std = hk.get_parameter("log_std", [group.continuous_size], init=_INITIAL_LOG_STD)
-    logits, mean, sizes = outputs[..., :choices], outputs[..., choices:], group.discrete_sizes
-    distribution = ActionDistribution.from_logits(logits, inputs.legal, sizes, mean, log_std)
-    return distribution, torso, carry
+    logits, mean = outputs[..., :choices], outputs[..., choices:]
+    return ActionDistribution.from_logits(logits, legal, group.discrete_sizes, mean, log_std)
 
 
 def _critic(
@@ -332,16 +350,10 @@ def _critic(
     if config.shared_torso:
         parts = [actor_torso]
     else:
-        parts = [teams.with_agent_ids(encode(inputs.features, group))]
+        parts = [encode(inputs.features, group), agent_ids(group.size)]
         if config.recurrent:  # It reads the actor's memory, and so needs no carry of its own.
             parts.append(jax.lax.stop_gradient(actor_torso))
-    parts.append(teams.for_each_agent(encode_state(inputs.state, spec), actor_torso.shape[-2]))
-    hidden = jnp.concatenate(parts, axis=-1)
+    hidden = [*parts, encode_state(inputs.state, spec)[..., None, :]]
     if inputs.state.shape[-1] or not config.shared_torso:
         hidden = networks.mlp(hidden, config.hidden_sizes, config.activation, "torso")
     return networks.linear(hidden, 1, "value", gain=1.0 if group.images else 0.1)[..., 0]
-
-
-def require_multiple(name: str, value: int, unit_name: str, unit: int) -> None:
-    if value % unit:
-        raise UsageError(f"--{name}={value} must be a multiple of --{unit_name}={unit}.")

@@ -120,7 +120,11 @@ def _actor(config: SACConfig, features: Array, noise: Array, group: GroupSpec) -
 
 
 def _critics(config: SACConfig, features: Array, action: Array, group: GroupSpec) -> list[Array]:
-    inputs = jnp.concatenate([encode(features, group, since_format=2), action], axis=-1)
+    return twin_values(config, encode(features, group, since_format=2), action)
+
+
+def twin_values(config: SACConfig, embedding: Array, action: Array) -> list[Array]:
+    inputs = jnp.concatenate([embedding, action], axis=-1)
     return [
         networks.linear(networks.mlp(inputs, config.hidden_sizes, "relu", name), 1, name)[..., 0]
         for name in ("first", "second")

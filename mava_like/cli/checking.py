@@ -14,6 +14,7 @@ from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.check import Findings, examine
 from mava_like.errors import UsageError
+from mava_like.host.console import printing_to
 from mava_like.settings import setting
 from mava_like.systems import BUILT_IN, build_system, find_system
 
@@ -28,7 +29,7 @@ class _CheckFlags:
 
 def check(arguments: Sequence[str]) -> int:
     options = flags.read(_CheckFlags, arguments)
-    with contextlib.redirect_stdout(sys.stderr):
+    with printing_to(sys.stderr):
         environment = open_environment(options.env, options.env_kwargs)
         findings = examine(environment)
     print(_describe(str(options.env), environment, findings))

@@ -1,6 +1,5 @@
 """The commands `evaluate` and `export`."""
 
-import contextlib
 import dataclasses
 import json
 import sys
@@ -12,7 +11,7 @@ import jax
 
 from mava_like.cli import flags
 from mava_like.errors import UsageError
-from mava_like.host.console import figure
+from mava_like.host.console import figure, printing_to
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.export import export_policy
 from mava_like.policies.onnx_export import export_onnx
@@ -84,7 +83,7 @@ def evaluate(arguments: Sequence[str]) -> int:
     if options.video:
         prefer_offscreen_rendering()
     # Environments may print, and standard output is for the result alone.
-    with contextlib.redirect_stdout(sys.stderr):
+    with printing_to(sys.stderr):
         result = options.load(against=options.against).evaluate(
             options.episodes, options.seed, options.video
         )
@@ -112,7 +111,7 @@ def export(arguments: Sequence[str]) -> int:
         raise UsageError("--out is needed, for example --out=policy.onnx.")
     refuse_suffixes(options.out, _OTHER_FORMATS, "ONNX as policy.onnx, or JAX's own as policy.jax")
     if Path(options.out).suffix.lower() == ".onnx":
-        with replacing(options.out, "out") as path, contextlib.redirect_stdout(sys.stderr):
+        with replacing(options.out, "out") as path, printing_to(sys.stderr):
             data, signature = export_onnx(options.load_one_team())
             path.write_bytes(data)
         print(f"Wrote {options.out}, which onnxruntime can run:\n{signature}")

@@ -1,6 +1,5 @@
 """The command `tournament`."""
 
-import contextlib
 import dataclasses
 import json
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from mava_like.cli import flags
+from mava_like.host.console import printing_to
 from mava_like.settings import setting
 from mava_like.studies.tournament import Tournament
 from mava_like.studies.tournament import tournament as play
@@ -32,7 +32,7 @@ def tournament(arguments: Sequence[str]) -> int:
     policies: list[str] = []
     options = dataclasses.asdict(flags.read(_TournamentFlags, arguments, policies))
     as_json = options.pop("json")
-    with contextlib.redirect_stdout(sys.stderr):
+    with printing_to(sys.stderr):
         result = play(policies, **options)
     print(json.dumps(vars(result)) if as_json else _table(result))
     return 0

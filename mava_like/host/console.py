@@ -4,6 +4,8 @@ import contextlib
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 
 def show(text: str) -> None:
@@ -11,6 +13,17 @@ def show(text: str) -> None:
     with contextlib.suppress(OSError):
         # Looked up each time, because the live display redirects it.
         print(text, end="", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def printing_to(stream: Any) -> Iterator[None]:
+    """Redirects `print`, even in a library that puts Python's original stream back, as JaxMARL does."""
+    before = sys.stdout, sys.__stdout__, sys.stderr
+    sys.stdout = sys.__stdout__ = stream  # type: ignore[misc]
+    try:
+        yield
+    finally:
+        sys.stdout, sys.__stdout__, sys.stderr = before  # type: ignore[misc]
 
 
 def figure(value: float, decimals: int = 1) -> str:

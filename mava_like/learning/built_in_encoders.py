@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import tree
 
 from mava_like.batch import Array, Image, Nest
+from mava_like.learning.attention import attend
 from mava_like.learning.convolutions import convolve
 from mava_like.learning.images import encode_images
 from mava_like.learning.networks import linear
@@ -60,10 +61,8 @@ def attention(observation: Nest) -> Array:
     is_real = jnp.concatenate([jnp.any(x != 0, axis=-1, keepdims=True) for x in sets], axis=1)
     hidden = jax.nn.relu(hidden)
     heads = linear(hidden, 3 * _ENTITY_WIDTH, "heads").reshape(*hidden.shape[:2], _HEADS, -1)
-    query, key, value = jnp.split(heads.swapaxes(1, 2), 3, axis=-1)
-    scores = query @ key.swapaxes(2, 3) / math.sqrt(key.shape[-1])
-    weights = jax.nn.softmax(jnp.where(is_real[:, None, None, :, 0], scores, -1e9))
-    hidden += linear((weights @ value).swapaxes(1, 2).reshape(hidden.shape), _ENTITY_WIDTH, "mix")
+    attended = attend(*jnp.split(heads, 3, axis=-1), is_real[:, None, :, 0])
+    hidden += linear(attended, _ENTITY_WIDTH, "mix")
     hidden = jax.nn.relu(linear(hidden, _ENTITY_WIDTH, "output")) * is_real
     mean = hidden.sum(axis=1) / jnp.maximum(is_real.sum(axis=1), 1)
     return jnp.concatenate([mean, hidden.max(axis=1), *others], axis=-1)

@@ -1,13 +1,14 @@
 """What each agent's critic sees of the team."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Array, TeamSpec
 from mava_like.errors import UsageError, suggestion
 from mava_like.learning import teams
+from mava_like.learning.wide_inputs import Visible, agent_ids, side_by_side
 
 
 class CriticViews:
@@ -30,29 +31,35 @@ class CriticViews:
                 raise UsageError(f"--neighbours: '{agent}' needs a list, but got {others!r}.")
             self._sees[self._index(agent), [self._index(other) for other in others]] = True
 
-    def observations(self, name: str, features: Mapping[str, Array], state: Array) -> Array:
-        own = teams.with_agent_ids(features[name])
+    def observation_parts(
+        self, name: str, features: Mapping[str, Array], state: Array
+    ) -> list[Any]:
+        """What `observations` gives, in the form that `networks.linear` takes without copying."""
+        own = [features[name], agent_ids(features[name].shape[-2])]
         if self._kind == "decentralised":
             return own
-        if self._kind == "state":
-            return jnp.concatenate([own, teams.for_each_agent(state, own.shape[-2])], axis=-1)
-        joint = teams.flatten_agents(features)[..., None, :]
-        return jnp.concatenate([own, joint * self._columns(self._sees, name, features)], axis=-1)
+        if self._kind == "networked":
+            return [*own, self._visible(self._sees, name, features)]
+        common = state if self._kind == "state" else teams.flatten_agents(features)
+        return [*own, common[..., None, :]]
 
-    def actions(self, name: str, own: Mapping[str, Array], others: Mapping[str, Array]) -> Array:
+    def action_parts(
+        self, name: str, own: Mapping[str, Array], others: Mapping[str, Array]
+    ) -> list[Any]:
         """Each agent's view has its action from `own`, then those it sees from `others`."""
         if self._kind == "decentralised":
-            return own[name]
-        visible = self._columns(self._sees & ~self._is_self, name, others)
-        joint = teams.flatten_agents(others)[..., None, :]
-        return jnp.concatenate([own[name], joint * visible], axis=-1)
+            return [own[name]]
+        return [own[name], self._visible(self._sees & ~self._is_self, name, others)]
 
-    def _columns(self, relation: np.ndarray, name: str, arrays: Mapping[str, Array]) -> np.ndarray:
-        """Widens an agent-by-agent relation to the group's rows and the joint vector's columns."""
-        groups = self._spec.groups
-        widths = [arrays[key].shape[-1] for key, group in groups.items() for _ in group.agents]
-        rows = [self._index(agent) for agent in groups[name].agents]
-        return np.repeat(relation[rows], widths, axis=1)
+    def observations(self, name: str, features: Mapping[str, Array], state: Array) -> Array:
+        return side_by_side(self.observation_parts(name, features, state))
+
+    def actions(self, name: str, own: Mapping[str, Array], others: Mapping[str, Array]) -> Array:
+        return side_by_side(self.action_parts(name, own, others))
+
+    def _visible(self, relation: np.ndarray, name: str, arrays: Mapping[str, Array]) -> Visible:
+        rows = [self._index(agent) for agent in self._spec.groups[name].agents]
+        return Visible([arrays[group] for group in self._spec.groups], relation[rows])
 
     def _index(self, agent: str) -> int:
         agents = self._spec.agents

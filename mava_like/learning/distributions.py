@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Action, Array
+from mava_like.batch import Action, Array, GroupSpec
 
 # Finite, so that an illegal action's probability of 0 times its log-probability is not NaN.
 ILLEGAL = -1e9
@@ -32,6 +32,12 @@ def stack_choices(choices: list[Array], leading_shape: tuple[int, ...]) -> Array
     if not choices:
         return jnp.zeros((*leading_shape, 0), jnp.int32)
     return jnp.stack(choices, axis=-1).astype(jnp.int32)
+
+
+def as_vector(group: GroupSpec, action: Action) -> Array:
+    """Returns `[..., action_size]`, with the discrete parts one-hot."""
+    one_hots = map(jax.nn.one_hot, jnp.moveaxis(action.discrete, -1, 0), group.discrete_sizes)
+    return jnp.concatenate([*one_hots, action.continuous], axis=-1)
 
 
 def gaussian_log_prob(value: Array, mean: Array, log_std: Array) -> Array:

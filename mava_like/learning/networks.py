@@ -7,11 +7,13 @@ from typing import Any, Literal, NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mava_like.batch import Array, Batch, Nest
 from mava_like.learning import tracing
+from mava_like.learning.wide_inputs import Visible, is_cheap_to_copy, side_by_side
 
-Activation = Literal["tanh", "relu", "elu"]
+Activation = Literal["tanh", "relu", "elu", "gelu"]
 
 # On a CPU, a product with up to this many columns is faster one column at a time.
 _NARROW = 4
@@ -36,15 +38,33 @@ def as_matrix(inputs: Array) -> Array:
 
 
 def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
-    """A dense layer whose outputs start with `gain` times the spread of its inputs."""
+    """A dense layer whose outputs start with `gain` times the spread of its inputs.
+
+    The inputs may be a list of parts, as `wide_inputs` describes. The weights are the same either way.
+    """
+    parts = inputs if isinstance(inputs, list) else [inputs]
+    if len(parts) > 1 and is_cheap_to_copy(parts):
+        parts = [side_by_side(parts)]
+    widths = [part.shape[-1] for part in parts]
     initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
-    flat = as_matrix(inputs)
     with hk.name_scope(name):
-        weights = hk.get_parameter("w", (flat.shape[-1], size), init=initializer)
+        weights = hk.get_parameter("w", (max(sum(widths), 1), size), init=initializer)
         bias = hk.get_parameter("b", (size,), init=jnp.zeros)
-    is_tuned = tracing.is_for_cpu() and size and flat.dtype == weights.dtype
+    if len(parts) == 1:
+        return _affine(parts[0], weights, bias)
+    shares = (
+        part.times(rows) if isinstance(part, Visible) else _affine(part, rows, jnp.zeros_like(bias))
+        for part, rows in zip(parts, jnp.split(weights, np.cumsum(widths)[:-1]), strict=True)
+        if len(rows)
+    )
+    return sum(sorted(shares, key=jnp.size), bias)  # The small ones are added before they spread.
+
+
+def _affine(inputs: Array, weights: Array, bias: Array) -> Array:
+    flat = as_matrix(inputs)
+    is_tuned = tracing.is_for_cpu() and len(bias) and flat.dtype == weights.dtype
     outputs = _affine_on_cpu(flat, weights, bias) if is_tuned else flat @ weights + bias
-    return outputs.reshape(*inputs.shape[:-1], size)
+    return outputs.reshape(*inputs.shape[:-1], len(bias))
 
 
 @jax.custom_vjp
@@ -78,13 +98,22 @@ def mlp(
     gain: float = math.sqrt(2),
 ) -> Array:
     """Activated dense layers. `layer_norm` normalises the first, which bounds any input's effect."""
+    if not sizes:
+        inputs = side_by_side(inputs) if isinstance(inputs, list) else inputs
+        return as_matrix(inputs).reshape(*inputs.shape[:-1], max(inputs.shape[-1], 1))
+    inputs = linear(inputs, sizes[0], f"{name}_0", gain)
     leading, inputs = inputs.shape[:-1], as_matrix(inputs)
-    for index, size in enumerate(sizes):
-        inputs = linear(inputs, size, f"{name}_{index}", gain)
-        if layer_norm and index == 0:
-            inputs = hk.LayerNorm(-1, True, True, name=f"{name}_norm")(inputs)
-        inputs = getattr(jax.nn, activation)(inputs)
-    return inputs.reshape(*leading, inputs.shape[-1])
+    if layer_norm:
+        inputs = normalize_layer(inputs, f"{name}_norm")
+    activate = getattr(jax.nn, activation)
+    for index, size in enumerate(sizes[1:], 1):
+        inputs = linear(activate(inputs), size, f"{name}_{index}", gain)
+    return activate(inputs).reshape(*leading, sizes[-1])
+
+
+def normalize_layer(inputs: Array, name: str) -> Array:
+    """Layer normalisation (Ba et al. 2016)."""
+    return hk.LayerNorm(-1, True, True, name=name)(as_matrix(inputs)).reshape(inputs.shape)
 
 
 def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tuple[Array, Array]:

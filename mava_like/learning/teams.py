@@ -33,6 +33,50 @@ def global_state(batch: Batch) -> Array:
     return flatten_agents({name: observed.features for name, observed in batch.observation.items()})
 
 
+def team_steps(batch: Batch) -> tuple[Array, Array]:
+    """Returns the `[B, T, 1]` mean reward, and the discount of a team that goes on while any agent does."""
+    reward, discount = join(batch.reward), join(batch.discount)
+    if reward.shape[-1] == 1:
+        return reward, discount
+    anyone = presence(batch.observation)[:, 1:].any(axis=-1, keepdims=True)
+    return reward.mean(axis=-1, keepdims=True), anyone.astype(jnp.float32)
+
+
+def with_later_pay(batch: Batch, values: Mapping[str, Array], discount: float) -> Batch:
+    """Adds to a dying agent's last reward what the environment will go on paying it.
+
+    That is a share of the survivors' `[B, T+1, N]` values: 1 where the dead get the team's reward,
+    and 0 where they get nothing. It is fitted to the batch. Without it, agents learn to hide.
+    """
+    reward, acted, survives = (
+        join(batch.reward),
+        join(batch.acted),
+        presence(batch.observation)[:, 1:],
+    )
+    if reward.shape[-1] == 1:
+        return batch
+    is_absent = batch.valid[..., None] & ~acted
+    for_the_living = mean_of_agents(reward, acted) * is_absent
+    share = jnp.sum(reward * for_the_living) / jnp.maximum(jnp.sum(for_the_living**2), 1e-12)
+    later = discount * jnp.clip(share, 0, 1) * mean_of_agents(join(values)[:, 1:], survives)
+    rewards = {
+        name: own + jnp.where(batch.acted[name] & ~batch.observation[name].present[:, 1:], later, 0)
+        for name, own in batch.reward.items()
+    }
+    return batch._replace(reward=rewards)
+
+
+def mean_of_agents(values: Array, counts: Array) -> Array:
+    """Averages `[..., N]` values to `[..., 1]`, over the agents that count. With none, it is 0."""
+    total = jnp.sum(jnp.where(counts, values, 0), axis=-1, keepdims=True)
+    return total / jnp.maximum(counts.sum(axis=-1, keepdims=True), 1)
+
+
+def presence(observation: Mapping[str, Observation]) -> Array:
+    """Returns `[..., N]` for the agents of all groups."""
+    return join({name: observed.present for name, observed in observation.items()})
+
+
 def global_state_size(spec: TeamSpec) -> int:
     return spec.state_size or sum(group.size * group.feature_size for group in spec.groups.values())
 

@@ -40,6 +40,10 @@ CASES = {
     "ppo": (ON_POLICY | {"shared_torso": True}, True),
     "mappo": (ON_POLICY | MEMORY, False),
     "appo": (ON_POLICY | MEMORY | {"vtrace": True}, False),
+    "happo": (ON_POLICY | MEMORY, True),
+    "mat": (ON_POLICY | {"hidden_sizes": [8, 8], "num_heads": 2}, False),
+    "pqn": (ON_POLICY | MEMORY | {"mixer": "monotonic"}, False),
+    "masac": (REPLAY, True),
     "madqn": (REPLAY | {"fingerprints": True, "dueling": False, "prioritized": True}, False),
     "vdn": (REPLAY | {"double_q": False}, False),
     "qmix": (SEQUENCES | {"stored_state": False}, False),
@@ -105,9 +109,7 @@ def test_on_a_changing_team_with_masks(name):
 
         return {g: jax.tree.map(functools.partial(where_absent, g), x) for g, x in by_group.items()}
 
-    reward = (
-        batch.reward if name in ("vdn", "qmix") else scramble(batch.reward)
-    )  # The team's counts.
+    reward = batch.reward if system.data.team_reward else scramble(batch.reward)
     scrambled = updated(
         learner, state, batch._replace(action=scramble(batch.action), reward=reward)
     )
@@ -145,7 +147,7 @@ def test_two_devices_give_the_same_update(name):
             assert_allclose(split[key], after[key], rtol=2e-3, atol=1e-4, err_msg=key)
 
 
-@pytest.mark.parametrize("name", ["mappo", "r2d2", "dial", "maddpg"])
+@pytest.mark.parametrize("name", ["mappo", "happo", "r2d2", "dial", "maddpg"])
 def test_recurrent_state_does_not_outlive_its_episode(name):
     plan, state, batch = experience(name)
     system, carries = plan.system, []

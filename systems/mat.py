@@ -1,0 +1,252 @@
+"""MAT (Wen et al. 2022): a transformer whose tokens are the agents.
+
+The encoder reads all observations and gives the values. The decoder picks the actions one agent
+after another, each seeing those before it. In training the actions are known, so a mask lets it
+take all agents at once.
+"""
+
+import functools
+from typing import Any
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mava_like.batch import Action, Array, Batch, Nest, Observations, TeamSpec
+from mava_like.errors import UsageError
+from mava_like.learning import networks, teams
+from mava_like.learning.attention import attend
+from mava_like.learning.distributions import ActionDistribution, as_vector
+from mava_like.learning.encoders import encode
+from mava_like.learning.networks import at_time, linear, mlp, normalize_layer
+from mava_like.learning.normalizers import Moments
+from mava_like.learning.on_policy import as_rows, require_multiple
+from mava_like.learning.wide_inputs import agent_ids
+from mava_like.settings import setting, with_defaults
+from mava_like.system import Context, Update
+from mava_like.systems.ppo import PPO, MAPPOConfig, State, Targets, corrected_for_lag, policy_head
+
+
+@with_defaults(hidden_sizes=(64,), num_epochs=4)
+class MATConfig(MAPPOConfig):
+    """MAT's settings. Each of hidden_sizes, which must be equal, is a block."""
+
+    num_heads: int = setting(1, "Heads of attention.", minimum=1, fixed=True)
+
+
+class MAT(PPO):
+    """For a cooperative team that is controlled from one place, which sees all observations."""
+
+    Config = MATConfig
+    team_reward = True
+
+    def __init__(self, config: MATConfig, spec: TeamSpec) -> None:
+        for name in ("recurrent", "shared_torso"):
+            if getattr(config, name):
+                raise UsageError(f"--{name} cannot be on for mat, whose network is a transformer.")
+        if len(set(config.hidden_sizes)) != 1:
+            raise UsageError("--hidden_sizes must be equal for mat: they are residual blocks.")
+        require_multiple("hidden_sizes", config.hidden_sizes[0], "num_heads", config.num_heads)
+        super().__init__(config, spec)
+        self._encoder = networks.transform(functools.partial(_encoder, config, spec))
+        self._decoder = networks.transform(functools.partial(_decoder, config))
+        self._embedding = networks.transform(functools.partial(_embedding, config))
+        self._head = networks.transform(functools.partial(policy_head, gain=0.01))
+        self._critic = networks.transform(functools.partial(_critic, config))
+
+    @classmethod
+    def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
+        for_images = {"hidden_sizes": (128,), "shared_torso": False}
+        return super().defaults_for(spec) | (for_images if spec.has_images else {})
+
+    def init(self, key: Array) -> State:
+        groups = self.spec.groups
+        keys = iter(jax.random.split(key, 3 + 2 * len(groups)))
+        blank = {name: teams.blank_observation(group) for name, group in groups.items()}
+        tokens = jnp.zeros((1, 1, self.config.hidden_sizes[0]))
+        actor: Nest = {
+            "encoder": self._encoder.init(next(keys), blank),
+            "decoder": self._decoder.init(next(keys), tokens, tokens),
+            "embeddings": {},
+            "heads": {},
+        }
+        for name, group in groups.items():
+            actor["embeddings"][name] = self._embedding.init(
+                next(keys), jnp.zeros(group.action_size)
+            )
+            actor["heads"][name] = self._head.init(
+                next(keys), tokens, blank[name].legal[:, :1], group
+            )
+        critic = self._critic.init(next(keys), tokens)
+        moments = teams.initial_moments(self.spec), Moments.initial(0), {"team": Moments.initial()}
+        return State(actor, critic, self._optimizer.init((actor, critic)), *moments)
+
+    def act(
+        self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
+    ) -> tuple[dict[str, Action], Nest, Nest]:
+        actor, agents = params["actor"], len(self.spec.agents)
+        observation = self._normalized(params["observation_moments"], observation)
+        encoded = self._encoder.apply(actor["encoder"], observation)
+
+        def decode(name: str, earlier: Nest, agent: Nest) -> Nest:
+            (last_action, memory), (token, legal, present, place, key) = earlier, agent
+            output, memory = self._decoder.apply(
+                actor["decoder"], last_action[:, None], token[:, None], memory, place
+            )
+            distribution = self._head.apply(
+                actor["heads"][name], output[:, 0], legal, self.spec.groups[name]
+            )
+            action = distribution.mode() if context.evaluation else distribution.sample(key)
+            embedded = self._embed(actor, name, action, present)
+            return (embedded, memory), (action, distribution.log_prob(action))
+
+        memory = jnp.zeros((*encoded.shape[:2], 2 * encoded.shape[2]))
+        earlier = jnp.zeros_like(encoded[:, 0]), [memory] * 2 * len(self.config.hidden_sizes)
+        turns = encoded.swapaxes(0, 1), jnp.arange(agents), jax.random.split(key, agents)
+        tokens, places, keys = (teams.split(self.spec, x, axis=0) for x in turns)
+        actions, log_probs = {}, {}
+        for name, (_, legal, present) in observation.items():
+            each = tokens[name], legal.swapaxes(0, 1), present.T, places[name], keys[name]
+            earlier, chosen = jax.lax.scan(functools.partial(decode, name), earlier, each)
+            actions[name], log_probs[name] = jax.tree.map(lambda x: x.swapaxes(0, 1), chosen)
+        return actions, carry, log_probs
+
+    def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
+        state = self.with_moments_of(state, batch)
+        observation = self._normalized(state.observation_moments, batch.observation)
+        encoded = self._encoder.apply(state.actor["encoder"], observation)
+        values, present = self._critic.apply(state.critic, encoded), teams.presence(observation)
+        # The team's value is the mean of its agents', as in the paper's joint advantage.
+        value = teams.mean_of_agents(values, present)
+        advantage, returns, moments = self.team_targets(state.return_moments["team"], batch, value)
+        observation, targets = at_time(observation, slice(-1)), {}
+        policies = self._policies(
+            state.actor, encoded[:, :-1], observation, batch.action, batch.acted
+        )
+        for name, acted in batch.acted.items():
+            of_team = (jnp.broadcast_to(x, acted.shape) for x in (advantage, returns))
+            own = Targets(
+                batch.action[name], acted, policies[name].log_prob(batch.action[name]), *of_team
+            )
+            targets[name] = corrected_for_lag(own, batch.extras[name])
+        data, _ = as_rows(self.config, (observation, targets), ())
+        state = state._replace(return_moments={"team": moments})
+        return *self.run_epochs(state, data, key, self._loss), None
+
+    def _loss(self, params: Nest, state: State, minibatch: Nest) -> tuple[Array, Any]:
+        """Eq. 4 for the encoder, and eq. 5 for the decoder."""
+        (actor, critic), (observation, targets) = params, minibatch
+        encoded = self._encoder.apply(actor["encoder"], observation)
+        values = teams.split(self.spec, self._critic.apply(critic, encoded))
+        actions, acted = ({name: x[i] for name, x in targets.items()} for i in range(2))
+        policies = self._policies(actor, encoded, observation, actions, acted)
+        by_group = [
+            self.loss_terms(policies[name], values[name], targets[name]) for name in targets
+        ]
+        loss, metrics = self.total_loss(teams.average(by_group))
+        return loss, (metrics, state.return_moments)
+
+    def _policies(
+        self, actor: Nest, encoded: Array, observation: Observations, actions: Nest, acted: Nest
+    ) -> dict[str, ActionDistribution]:
+        """Each agent's policy, given the actions that the agents before it took."""
+        groups = self.spec.groups
+        taken = jnp.concatenate([self._embed(actor, n, actions[n], acted[n]) for n in groups], -2)
+        shifted = jnp.concatenate([jnp.zeros_like(taken[..., :1, :]), taken[..., :-1, :]], axis=-2)
+        rows = (jax.lax.collapse(x, 0, -2) for x in (shifted, encoded))
+        decoded, _ = self._decoder.apply(actor["decoder"], *rows)
+        outputs = teams.split(self.spec, decoded.reshape(encoded.shape), axis=-2)
+        return {
+            name: self._head.apply(
+                actor["heads"][name], outputs[name], observation[name].legal, group
+            )
+            for name, group in groups.items()
+        }
+
+    def _embed(self, actor: Nest, name: str, action: Action, acted: Array) -> Array:
+        vector = jnp.where(acted[..., None], as_vector(self.spec.groups[name], action), 0)
+        return self._embedding.apply(actor["embeddings"][name], vector) * acted[..., None]
+
+    def _normalized(self, moments: dict[str, Moments], observation: Observations) -> Observations:
+        enabled = self.config.normalize_observations
+        return {
+            name: each._replace(
+                features=moments[name].normalize(each.features, enabled) * each.present[..., None]
+            )
+            for name, each in observation.items()
+        }
+
+
+def _encoder(config: MATConfig, spec: TeamSpec, observation: Observations) -> Array:
+    """Returns a `[..., N, width]` token for each agent of the team."""
+    by_group = []
+    for index, (name, group) in enumerate(spec.groups.items()):
+        features = encode(observation[name].features, group, name=f"group_{index}_image")
+        parts = [features, agent_ids(group.size)]
+        by_group.append(mlp(parts, config.hidden_sizes[:1], config.activation, f"group_{index}"))
+    embedded = jnp.concatenate(by_group, axis=-2)
+    tokens = normalize_layer(jax.lax.collapse(embedded, 0, -2), "input_norm")
+    sees = teams.presence(observation).reshape(len(tokens), 1, -1)
+    for block in range(len(config.hidden_sizes)):
+        pairs = linear(tokens, 2 * tokens.shape[-1], f"block_{block}_pairs")
+        tokens = _attention(config, tokens, pairs, sees, f"block_{block}")
+        tokens = _feed_forward(config, tokens, f"block_{block}")
+    return tokens.reshape(embedded.shape)
+
+
+def _decoder(
+    config: MATConfig,
+    last_actions: Array,
+    encoded: Array,
+    memory: list[Array] | None = None,
+    place: Array = None,
+) -> tuple[Array, list[Array]]:
+    """Takes `[B, N, width]` tokens: each agent's own, and the action of the agent before it.
+
+    In acting it takes only the agent at `place`, with the earlier ones' keys and values as `memory`.
+    """
+    places = np.arange((memory[0] if memory else encoded).shape[1])
+    sees = (places <= (place if memory else places[:, None])).reshape(1, -1, len(places))
+    remembered: list[Array] = []
+
+    def masked_attention(queries: Array, sources: Array, name: str) -> Array:
+        pairs = linear(sources, 2 * sources.shape[-1], f"{name}_pairs")
+        if memory:
+            pairs = jnp.where(places[:, None] == place, pairs, memory[len(remembered)])
+        remembered.append(pairs)
+        return _attention(config, queries, pairs, sees, name)
+
+    start = hk.get_parameter("start", encoded.shape[-1:], init=hk.initializers.RandomNormal(0.1))
+    tokens = normalize_layer(last_actions + start, "input_norm")
+    for block in range(len(config.hidden_sizes)):
+        tokens = masked_attention(tokens, tokens, f"block_{block}_actions")
+        tokens = masked_attention(encoded, tokens, f"block_{block}_observations")
+        tokens = _feed_forward(config, tokens, f"block_{block}")
+    return mlp(tokens, config.hidden_sizes[:1], config.activation, "output"), remembered
+
+
+def _embedding(config: MATConfig, action: Array) -> Array:
+    return mlp(action, config.hidden_sizes[:1], config.activation, "action")
+
+
+def _critic(config: MATConfig, encoded: Array) -> Array:
+    hidden = mlp(encoded, config.hidden_sizes[:1], config.activation, "torso")
+    return linear(hidden, 1, "value", gain=0.1)[..., 0]
+
+
+def _attention(config: MATConfig, tokens: Array, pairs: Array, sees: Array, name: str) -> Array:
+    """A residual step. `pairs` has the keys and the values side by side."""
+    width = tokens.shape[-1]
+    parts = linear(tokens, width, f"{name}_query"), *jnp.split(pairs, 2, axis=-1)
+    attended = attend(*(x.reshape(*x.shape[:2], config.num_heads, -1) for x in parts), sees)
+    return normalize_layer(
+        tokens + linear(attended, width, f"{name}_mix", gain=0.1), f"{name}_mix_norm"
+    )
+
+
+def _feed_forward(config: MATConfig, tokens: Array, name: str) -> Array:
+    hidden = mlp(tokens, config.hidden_sizes[:1], config.activation, f"{name}_up")
+    return normalize_layer(
+        tokens + linear(hidden, tokens.shape[-1], f"{name}_down", gain=0.1), f"{name}_down_norm"
+    )
