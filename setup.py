@@ -50,11 +50,17 @@ EXTRAS = {
 }
 JAX_SUITES = "gymnax", "jaxmarl", "jumanji", "pgx", "brax"
 
+MAPPED = {"mava_like.systems": "systems", "mava_like.tuned": "launch/tuned"}
+
 setup(
     # systems/ is installed inside the package, so that nothing called `systems` is left on the path.
-    packages=[*find_packages(include=["mava_like", "mava_like.*"]), "mava_like.systems"],
-    package_dir={"mava_like": "mava_like", "mava_like.systems": "systems"},
-    package_data={"mava_like": ["py.typed", "__init__.pyi"], "mava_like.report": ["templates/*"]},
+    packages=[*find_packages(include=["mava_like", "mava_like.*"]), *MAPPED],
+    package_dir={"mava_like": "mava_like", **MAPPED},
+    package_data={
+        "mava_like": ["py.typed", "__init__.pyi"],
+        "mava_like.report": ["templates/*"],
+        "mava_like.tuned": ["*.flags"],
+    },
     install_requires=[
         "absl-py>=2.0",
         "chex>=0.1.87",

@@ -34,6 +34,11 @@ TOY_FLAGS = (f"--system={TOYS}:Ticker", f"--env={TOYS}:Clock")
 _TAG = "MAVA_LIKE_TEST_COMMAND"
 
 
+def released_run(name):
+    """The oldest run folder of this name."""
+    return min(FIXTURES.glob(f"format_*/{name}"))
+
+
 def needs(module):
     """Skips the test without importing the module, which the product may have to prepare for."""
     if not importlib.util.find_spec(module):

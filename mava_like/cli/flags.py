@@ -1,6 +1,7 @@
 """absl flags made from config dataclasses."""
 
 import dataclasses
+import importlib.resources
 import json
 import os
 import re
@@ -28,7 +29,7 @@ def expand_flag_files(arguments: Sequence[str], depth: int = 0) -> list[str]:
         if name not in ("--flagfile", "-flagfile"):
             expanded.append(argument)
             continue
-        path = Path(os.path.expanduser(value if equals else next(rest, "")))
+        path = _flag_file(value if equals else next(rest, ""))
         if depth > 16:
             raise UsageError(f"--flagfile: {path} includes itself.")
         try:
@@ -40,6 +41,20 @@ def expand_flag_files(arguments: Sequence[str], depth: int = 0) -> list[str]:
         kept = [_as_argument(line) for line in lines if line and not line.startswith(("#", "//"))]
         expanded += expand_flag_files(kept, depth + 1)
     return expanded
+
+
+def _flag_file(name: str) -> Path:
+    """`tuned:NAME` is one of the files that come with the package."""
+    if not name.startswith("tuned:"):
+        return Path(os.path.expanduser(name))
+    folder = Path(str(importlib.resources.files("mava_like.tuned")))
+    files = {path.stem: path for path in sorted(folder.glob("*.flags"))}
+    if (wanted := name.removeprefix("tuned:").removesuffix(".flags")) not in files:
+        raise UsageError(
+            f"--flagfile: there is no {name}.{suggestion(wanted, files)} "
+            f"{folder} has {', '.join(files)}."
+        )
+    return files[wanted]
 
 
 def _as_argument(line: str) -> str:
@@ -99,7 +114,13 @@ def help_text(config_classes: Sequence[type], defaults: Mapping[str, Any] | None
         topics = {k: v.split() for k, v in getattr(config_class, "_TOPICS", {}).items()}
         for heading, names in (topics or {title: list(fields)}).items():
             lines += ["", heading, *(_flag_help(fields[name], defaults or {}) for name in names)]
-    return "\n".join([*lines, "", "--flagfile=FILE reads flags from a file, one a line."])
+    return "\n".join(
+        [
+            *lines,
+            "",
+            "--flagfile=FILE reads flags from a file, one a line. tuned:NAME is one of the package's.",
+        ]
+    )
 
 
 def _flag_help(field: "dataclasses.Field[Any]", defaults: Mapping[str, Any]) -> str:

@@ -39,8 +39,8 @@ class compiled:
         self._cpu_options = _cpu_options(use)
         self._executable: Any = None
 
-    def prepare(self, *args: Any) -> None:
-        """Compiles now, for arguments like these."""
+    def prepare(self, *args: Any) -> Any:
+        """Compiles now, for arguments like these, and returns JAX's executable."""
         device = node_devices()[0]
         on_cpu = device.platform == "cpu"
         with runtime.compiling(), tracing.for_cpu(on_cpu), jax.default_device(device):
@@ -48,6 +48,7 @@ class compiled:
             with _one_process_at_a_time(lowered):
                 work = functools.partial(lowered.compile, self._cpu_options if on_cpu else {})
                 self._executable = _replacing_damaged_entries(work)
+        return self._executable
 
     def __call__(self, *args: Any) -> Any:
         if self._executable is None:

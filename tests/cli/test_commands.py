@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, TOY_FLAGS, records, status
+from support import ROOT, TOY_FLAGS, records, released_run, status
 
 import mava_like
 from mava_like import UsageError
@@ -18,7 +18,8 @@ from mava_like.cli import training
 from mava_like.cli.experiment_flags import read_experiment
 from mava_like.errors import HelpRequested
 from mava_like.experiment.plan import make_plan
-from mava_like.systems import BUILT_IN
+from mava_like.settings import build
+from mava_like.systems import BUILT_IN, find_system
 
 
 def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
@@ -111,6 +112,33 @@ def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeyp
 def test_the_papers_flag_files(path):
     experiment, _ = read_experiment([f"--flagfile={path}", "--env=Pendulum-v1"])
     assert make_plan(experiment).experiment.system == path.stem
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "launch" / "tuned").glob("*.flags")), ids=lambda path: path.stem
+)
+def test_a_tuned_flag_file_is_complete_and_found_from_any_folder(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    experiment, _ = read_experiment([f"--flagfile=tuned:{path.stem}"])
+    assert experiment == read_experiment([f"--flagfile={path}"])[0]
+    assert path.stem.startswith(f"{experiment.system}-") and experiment.env and experiment.max_steps
+    build(find_system(experiment.system).Config, experiment.system_config)
+
+
+def test_an_unknown_tuned_flag_file_is_refused_with_the_list():
+    with pytest.raises(
+        mava_like.UsageError, match=r"no tuned:ppo-Hopper\..*ppo-Hopper-v5.*sac-Half"
+    ):
+        read_experiment(["--flagfile=tuned:ppo-Hopper"])
+
+
+def test_json_stays_clean_when_a_library_puts_the_original_stream_back(start, tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "import sys, gymnasium\nsys.stdout = sys.__stdout__\nprint('Hello')\n"
+        "def make():\n    return gymnasium.make('CartPole-v1')\n"
+    )
+    arguments = f"--run_dir={released_run('ppo')}", "--env=noisy.py:make", "--episodes=1", "--json"
+    assert json.loads(start("evaluate", *arguments).finish().out)["episodes"] == 1
 
 
 def test_graph_prints_the_program_and_writes_nothing(tmp_path, capsys):

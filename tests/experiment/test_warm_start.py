@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import FIXTURES
+from support import released_run
 
 import mava_like
 from mava_like import Experiment, UsageError
@@ -9,25 +9,23 @@ from mava_like.experiment.warm_start import warm_start
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.systems import BUILT_IN
 
-RUNS = FIXTURES / "format_1"
-
 
 def after(name, tmp_path, checkpoint="", **changes):
-    source = f"{RUNS / name}{checkpoint}"
+    source = f"{released_run(name)}{checkpoint}"
     return Experiment.from_run(
-        RUNS / name, run_dir=tmp_path, init_from=source, launcher="inline", **changes
+        released_run(name), run_dir=tmp_path, init_from=source, launcher="inline", **changes
     )
 
 
 @pytest.mark.parametrize("name", [*BUILT_IN, "sac-image"])
 def test_weights_and_normalisers_carry_over_and_optimisers_do_not(name, tmp_path):
-    saved = CheckpointFolder(RUNS / name / "checkpoints").latest().read("state")
+    saved = CheckpointFolder(released_run(name) / "checkpoints").latest().read("state")
     taken = warm_start(make_plan(after(name, tmp_path)))
     assert set(taken) == {key for key in saved if "optimizer" not in key and "updates" not in key}
 
 
 def test_a_policy_alone_also_sets_the_target_network(tmp_path):
-    best = CheckpointFolder(RUNS / "qmix" / "checkpoints").best().read("policy")
+    best = CheckpointFolder(released_run("qmix") / "checkpoints").best().read("policy")
     taken = warm_start(make_plan(after("qmix", tmp_path, ":best")))
     for name in (name for name in best if name.startswith("agents/")):
         np.testing.assert_array_equal(taken[f"online/{name}"], best[name])
@@ -38,7 +36,7 @@ def test_a_policy_alone_also_sets_the_target_network(tmp_path):
 def test_the_new_run_counts_from_zero_and_resumes_from_its_own_weights(tmp_path):
     mava_like.train(after("ppo", tmp_path, max_steps=3000, system_config={"learning_rate": 1e-9}))
     old, new = (
-        CheckpointFolder(path / "checkpoints").latest() for path in (RUNS / "ppo", tmp_path)
+        CheckpointFolder(path / "checkpoints").latest() for path in (released_run("ppo"), tmp_path)
     )
     state, updates = new.read("state"), new.info["counts"]["trainer_steps"]
     assert 0 < updates < 3 and state["optimizer/1/0/count"] == 32 * updates

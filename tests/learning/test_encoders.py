@@ -21,7 +21,7 @@ from mava_like.learning.encoders import encode, encode_state
 from mava_like.policies.encoder_choice import with_encoders
 from mava_like.systems import BUILT_IN
 
-CONTINUOUS = "sac", "flashsac", "dmpo"
+CONTINUOUS = "sac", "masac", "flashsac", "dmpo"
 PIXELS = 16 * 16 * 3
 
 
@@ -125,9 +125,9 @@ def test_without_a_state_a_state_encoder_sees_each_agents_observation():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_system_begins_with_the_users_encoder_on_unscaled_values(name):
-    reads_state = name in ("mappo", "qmix")
+    reads_state = name in ("mappo", "qmix", "happo", "masac")
     choices = {"encoder": papers.flat, "state_encoder": papers.flat if reads_state else "auto"}
-    kwargs = {"continuous": name in ("sac", "flashsac", "dmpo")}
+    kwargs = {"continuous": name in CONTINUOUS}
     plan = make_plan(
         Experiment(
             name, Shifts, kwargs, {"learning_rate": "linear:1:0"}, launcher="inline", **choices
@@ -138,7 +138,7 @@ def test_every_system_begins_with_the_users_encoder_on_unscaled_values(name):
         for key in named_arrays(plan.state_shapes)
         if key.endswith("mine/w") and "optimizer" not in key
     ]
-    has_critic = name not in ("madqn", "vdn", "qmix", "r2d2", "dial")
+    has_critic = name not in ("madqn", "vdn", "qmix", "r2d2", "dial", "pqn", "mat")
     assert any("critic" in key for key in weights) == has_critic
     assert any("critic" not in key for key in weights)
     assert any("state_encoder" in key for key in weights) == reads_state

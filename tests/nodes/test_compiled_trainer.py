@@ -171,10 +171,10 @@ def test_a_time_limit_is_not_the_end(tmp_path):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_system_trains(name, tmp_path):
     env, kwargs = (Duel if name in ("appo", "r2d2") else Squad), {}
-    if name in ("sac", "flashsac", "dmpo"):
+    if name in ("sac", "masac", "flashsac", "dmpo"):
         env, kwargs = Walk, {"continuous": True}
     config = {"batch_size": 64, "rollout_length": 8, "minibatch_size": 64, "num_epochs": 1}
-    if not name.endswith("ppo"):
+    if not name.endswith(("ppo", "mat", "pqn")):
         config = {
             "batch_size": 8,
             "min_replay_size": 64,

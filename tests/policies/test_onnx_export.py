@@ -8,7 +8,7 @@ import onnxruntime
 import papers
 import pytest
 import tree
-from support import FIXTURES, ROOT
+from support import FIXTURES, ROOT, released_run
 from test_export import SMALL, Nested, play
 from toys import Shifts
 
@@ -78,7 +78,7 @@ def assert_plays_the_same(run_dir, folder):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_systems_file_gives_the_policys_actions_over_whole_episodes(name, tmp_path):
-    assert_plays_the_same(FIXTURES / "format_1" / name, tmp_path)
+    assert_plays_the_same(released_run(name), tmp_path)
 
 
 @pytest.mark.parametrize(

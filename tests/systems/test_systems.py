@@ -41,7 +41,7 @@ CASES = {
     "mappo": (ON_POLICY | MEMORY, False),
     "appo": (ON_POLICY | MEMORY | {"vtrace": True}, False),
     "happo": (ON_POLICY | MEMORY, True),
-    "mat": (ON_POLICY | {"hidden_sizes": [8, 8], "num_heads": 2}, False),
+    "mat": (ON_POLICY | {"num_heads": 2}, False),
     "pqn": (ON_POLICY | MEMORY | {"mixer": "monotonic"}, False),
     "masac": (REPLAY, True),
     "madqn": (REPLAY | {"fingerprints": True, "dueling": False, "prioritized": True}, False),
@@ -109,7 +109,9 @@ def test_on_a_changing_team_with_masks(name):
 
         return {g: jax.tree.map(functools.partial(where_absent, g), x) for g, x in by_group.items()}
 
-    reward = batch.reward if system.data.team_reward else scramble(batch.reward)
+    # What the absent are paid counts for a team, and PPO credits it to the step before they died.
+    is_counted = system.data.team_reward or name.endswith("ppo")
+    reward = batch.reward if is_counted else scramble(batch.reward)
     scrambled = updated(
         learner, state, batch._replace(action=scramble(batch.action), reward=reward)
     )
@@ -312,6 +314,11 @@ def test_a_time_limit_is_not_the_end(name, tmp_path):
         ({"system": "madqn", "system_config": {"replay_size": 10}}, "would never start"),
         ({"system": "madqn", "system_config": {"replay_size": 1e13}}, "GB. Lower --replay_size"),
         ({"system": "maddpg", "system_config": {"critic": "networked"}}, "--neighbours"),
+        ({"system": "masac"}, "masac needs continuous actions"),
+        ({"system": "pqn", "env": "Pendulum-v1"}, "needs a Discrete action space"),
+        ({"system": "mat", "system_config": {"num_heads": 3}}, "multiple of --num_heads=3"),
+        ({"system": "mat", "system_config": {"recurrent": True}}, "--recurrent cannot be on"),
+        ({"system": "happo", "system_config": {"shared_torso": True}}, "cannot be on for happo"),
         ({"trainer_devices": 3}, "does not divide"),
     ],
 )
