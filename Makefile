@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: run test test-slow lint pins setup
 
 run: $(READY)
-	@$(BIN)/mava-like train --system=mappo --env=mpe2.simple_spread_v3 --num_executors=2 --max_seconds=120
+	@$(BIN)/mava-like train --flagfile=launch/demo.flags
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n 2 -m "not slow" $(TESTS)
