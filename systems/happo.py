@@ -166,8 +166,8 @@ class HAPPO(PPO):
 
     def _init_actors(self, key: Array, name: str) -> Nest:
         group, carry = self.spec.groups[name], self.initial_carry()[name][None, :1]
-        blank = jax.tree.map(lambda x: x[:, None, :1], teams.blank_observation(group))
-        inputs, keys = Inputs(*blank, None), jax.random.split(key, group.size)
+        features, legal, present = (x[:, None, :1] for x in teams.blank_observation(group))
+        inputs, keys = Inputs(features, legal, present, None), jax.random.split(key, group.size)
         return jax.vmap(lambda key: self._one_actor.init(key, group, inputs, carry))(keys)
 
     def _apply_actors(self, params: Nest, group: GroupSpec, inputs: Inputs, carry: Array) -> Nest:

@@ -81,8 +81,9 @@ class MASAC(SAC):
         features = {name: teams.with_agent_ids(x.features) for name, x in batch.observation.items()}
         observed = features, teams.global_state(batch)
         acted, valid = transitions.now(batch.acted), transitions.valid[..., None]
-        state = self._with_moments_of(state, *transitions.now(observed), acted, transitions.valid)
-        features, shared = self._normalized(state, *transitions.now(observed))
+        features, shared = transitions.now(observed)
+        state = self._with_moments_of(state, features, shared, acted, transitions.valid)
+        features, shared = self._normalized(state, features, shared)
         next_features, next_shared = self._normalized(state, *transitions.later(observed))
         temperature = jax.tree.map(jnp.exp, state.log_temperature)
 

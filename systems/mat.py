@@ -239,7 +239,8 @@ def _attention(config: MATConfig, tokens: Array, pairs: Array, sees: Array, name
     """A residual step. `pairs` has the keys and the values side by side."""
     width = tokens.shape[-1]
     parts = linear(tokens, width, f"{name}_query"), *jnp.split(pairs, 2, axis=-1)
-    attended = attend(*(x.reshape(*x.shape[:2], config.num_heads, -1) for x in parts), sees)
+    query, key, value = (x.reshape(*x.shape[:2], config.num_heads, -1) for x in parts)
+    attended = attend(query, key, value, sees)
     return normalize_layer(
         tokens + linear(attended, width, f"{name}_mix", gain=0.1), f"{name}_mix_norm"
     )

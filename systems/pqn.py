@@ -63,8 +63,10 @@ class PQN(QAgents):
         )
 
     def init(self, key: Array) -> State:
-        online, *moments = self.init_online(key)
-        return State(online, self._optimizer.init(online), *moments, Moments.initial())
+        online, moments, state_moments = self.init_online(key)
+        return State(
+            online, self._optimizer.init(online), moments, state_moments, Moments.initial()
+        )
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         state, shared = self._with_moments_of(state, batch)

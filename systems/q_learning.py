@@ -83,8 +83,10 @@ class MADQN(QAgents):
         self._optimizer = config.optimizer()
 
     def init(self, key: Array) -> State:
-        online, *moments = self.init_online(key)
-        return State(online, online, self._optimizer.init(online), *moments, jnp.int32(0))
+        online, moments, state_moments = self.init_online(key)
+        return State(
+            online, online, self._optimizer.init(online), moments, state_moments, jnp.int32(0)
+        )
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         config, transitions = self.config, Transitions(batch, self.config)

@@ -61,7 +61,8 @@ def attention(observation: Nest) -> Array:
     is_real = jnp.concatenate([jnp.any(x != 0, axis=-1, keepdims=True) for x in sets], axis=1)
     hidden = jax.nn.relu(hidden)
     heads = linear(hidden, 3 * _ENTITY_WIDTH, "heads").reshape(*hidden.shape[:2], _HEADS, -1)
-    attended = attend(*jnp.split(heads, 3, axis=-1), is_real[:, None, :, 0])
+    query, key, value = jnp.split(heads, 3, axis=-1)
+    attended = attend(query, key, value, is_real[:, None, :, 0])
     hidden += linear(attended, _ENTITY_WIDTH, "mix")
     hidden = jax.nn.relu(linear(hidden, _ENTITY_WIDTH, "output")) * is_real
     mean = hidden.sum(axis=1) / jnp.maximum(is_real.sum(axis=1), 1)
