@@ -20,9 +20,9 @@ _SCRIPTED_STEPS = flags.DEFINE_integer(
     "scripted_steps", 120_000, "On simple_tag, against the script."
 )
 _TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "On simple_tag, with two learning teams.")
-_POOL_STEPS = flags.DEFINE_integer("pool_steps", 2_000_000, "Moves of Connect Four.")
+_POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_500_000, "Moves of Connect Four.")
 
-_TAG, _EPISODES = "mpe2.simple_tag_v3", 200
+_TAG, _EPISODES, _GAMES = "mpe2.simple_tag_v3", 200, 1000
 _HUNTERS = {"agents": "adversary_*", "system": "mappo", "config": {"discount": 0.95}}
 _MOVES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 
@@ -99,21 +99,26 @@ def _pool(**settings: Any) -> tuple[str, bool]:
         "batch_size": 4096,
         "rollout_length": 16,
         "minibatch_size": 512,
-        "hidden_sizes": (128, 128),
+        "hidden_sizes": (128,),
+        "shared_torso": True,
         "learning_rate": "linear:3e-3:0",
         "entropy_cost": "linear:0.05:0.02",
         "discount": 0.9,
         "num_epochs": 4,
         "activation": "relu",
-        "normalize_observations": False,
     }
     mava_like.train(
         mava_like.Experiment(
-            "ppo", "pgx/connect_four", system_config=config, max_steps=steps, **settings
+            "ppo",
+            "pgx/connect_four",
+            system_config=config,
+            encoder="cnn",
+            max_steps=steps,
+            **settings,
         )
     )
     players = ["random", *(f"{run_dir}:step-{steps * tenths // 10}" for tenths in (1, 4, 10))]
-    result = mava_like.tournament(players, episodes=2 * _EPISODES)
+    result = mava_like.tournament(players, episodes=_GAMES)
     against_random, against_early = result.win_rate[-1][:2]
     text = f"{against_random:.1%} against random, {against_early:.1%} against its first tenth, "
     text += "ratings " + ", ".join(f"{rating:.0f}" for rating in result.rating)

@@ -17,6 +17,7 @@ from mava_like.learning import networks, teams
 from mava_like.learning.encoders import encode
 from mava_like.learning.networks import Inputs
 from mava_like.learning.q_agents import q_head
+from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, with_defaults
 from mava_like.systems.q_learning import MADQN, MADQNConfig
 
@@ -116,7 +117,11 @@ def _mean_of_others(messages: Array, speaks: Array) -> Array:
 def _cell(
     config: DIALConfig, group: GroupSpec, inputs: Inputs, state: Array, inbox: Array
 ) -> tuple[Array, Array, Array]:
-    features = jnp.concatenate([encode(inputs.features, group, since_format=2), inbox[:, None]], -1)
+    features = [
+        encode(inputs.features, group, since_format=2),
+        agent_ids(group.size),
+        inbox[:, None],
+    ]
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     hidden, state = networks.gru(hidden, state, inputs.remember)
     # A large gain, or the first messages would drown in the noise and get no useful gradient.

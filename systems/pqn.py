@@ -16,6 +16,7 @@ from mava_like.learning.off_policy import descend
 from mava_like.learning.on_policy import as_rows, over_minibatches, rollout_spec
 from mava_like.learning.q_agents import QAgents, QAgentsConfig, q_head
 from mava_like.learning.returns import generalized_advantages
+from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
 
@@ -116,7 +117,7 @@ class PQN(QAgents):
 def _network(
     config: PQNConfig, group: GroupSpec, inputs: Inputs, memory: Array
 ) -> tuple[Array, Array]:
-    hidden = encode(inputs.features, group)
+    hidden: Any = [encode(inputs.features, group), agent_ids(group.size)]
     for index, size in enumerate(config.hidden_sizes):
         hidden = networks.mlp(hidden, [size], "relu", f"torso_{index}", layer_norm=True)
     if config.recurrent:

@@ -18,6 +18,7 @@ from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import RecurrentReplayConfig, Transitions, descend
 from mava_like.learning.q_agents import QAgents, QAgentsConfig, q_head
 from mava_like.learning.returns import rescale_value, unscale_value
+from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
 
@@ -154,7 +155,8 @@ class R2D2(MADQN):
 def _network(
     config: MADQNConfig, group: GroupSpec, inputs: Inputs, memory: Array
 ) -> tuple[Array, Array]:
-    hidden = networks.mlp(encode(inputs.features, group), config.hidden_sizes, "relu", "torso")
+    features = [encode(inputs.features, group), agent_ids(group.size)]
+    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     if config.recurrent:
         hidden, memory = networks.gru(hidden, memory, inputs.remember)
     return q_head(config, hidden, inputs.legal), memory

@@ -183,7 +183,7 @@ class QAgents(System):
         features = moments.normalize(features, self.config.normalize_observations)
         fingerprint = fingerprint[:, None, None, : 2 * self.config.fingerprints]
         fingerprint = jnp.broadcast_to(fingerprint, (*features.shape[:-1], fingerprint.shape[-1]))
-        return teams.with_agent_ids(jnp.concatenate([features, last_action, fingerprint], axis=-1))
+        return jnp.concatenate([features, last_action, fingerprint], axis=-1)
 
     def _acting_inputs(
         self, moments: Nest, observation: Nest, carry: Nest, fingerprint: Array
