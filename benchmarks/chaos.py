@@ -21,6 +21,7 @@ _SEED = flags.DEFINE_integer("seed", 0, "Seeds the victims, the moments and the 
 _TEAMS = flags.DEFINE_bool(
     "teams", False, "Trains ppo and madqn as two teams, in place of one ppo."
 )
+_SHARDS = flags.DEFINE_integer("replay_shards", 1, "The shards of each queue or replay.")
 
 _LONGEST_PAUSE = 12.0
 _STEPS_AFTER_THE_LAST_KILL = 30_000
@@ -89,6 +90,7 @@ def main(_: Sequence[str]) -> None:
             run_dir=str(folder / "run"),
             seed=_SEED.value,
             num_executors=2,
+            replay_shards=_SHARDS.value,
             max_steps=10**9,
             checkpoint_seconds=2,
             max_restarts=_KILLS.value,

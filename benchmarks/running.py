@@ -59,6 +59,13 @@ def megabytes(process: psutil.Process) -> float:
     return of_all(process, lambda each: each.memory_full_info().pss / 1e6)
 
 
+def own_megabytes(pid: int | str = "self") -> float:
+    """A process's share of the memory that no file backs, which the kernel cannot take back."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    sizes = (line.split()[1] for line in lines if line.startswith(("Pss_Anon:", "Pss_Shmem:")))
+    return sum(map(int, sizes)) * 1024e-6
+
+
 class Run:
     def __init__(self, process: psutil.Popen, folder: Path) -> None:
         self.process = process

@@ -1,4 +1,4 @@
-"""Two hosts on this machine: network namespaces that reach each other and nothing else."""
+"""Hosts on this machine: network namespaces that reach each other and nothing else."""
 
 import contextlib
 import os
@@ -8,8 +8,6 @@ import subprocess
 import uuid
 
 import pytest
-
-ADDRESSES = "10.200.0.1", "10.200.0.2"
 
 
 def _ip(*arguments):
@@ -32,29 +30,32 @@ class Host:
 
 
 @contextlib.contextmanager
-def two_hosts():
+def linked_hosts(count):
+    """The first host's wire is a bridge, which the others' are plugged into."""
     if not shutil.which("ip"):
         pytest.skip("making network namespaces needs iproute2")
-    hosts = [Host(address) for address in ADDRESSES]
+    hosts = [Host(f"10.200.0.{number + 1}") for number in range(count)]
     with contextlib.ExitStack() as stack:
         try:
             for host in hosts:
                 _ip("netns", "add", host.name)
                 stack.callback(_ip, "netns", "delete", host.name)
                 stack.callback(host.take_away)
-            _ip(
-                "-n",
-                hosts[0].name,
-                "link",
-                "add",
-                "wire",
-                "type",
-                "veth",
-                "peer",
-                "wire",
-                "netns",
-                hosts[1].name,
-            )
+            link = "-n", hosts[0].name, "link"
+            _ip(*link, "add", "wire", "type", "bridge")
+            for number, host in enumerate(hosts[1:]):
+                _ip(
+                    *link,
+                    "add",
+                    f"port{number}",
+                    "type",
+                    "veth",
+                    "peer",
+                    "wire",
+                    "netns",
+                    host.name,
+                )
+                _ip(*link, "set", f"port{number}", "master", "wire", "up")
         except subprocess.CalledProcessError as error:
             pytest.skip(f"no rights to make network namespaces: {error.stderr.strip()}")
         for host in hosts:

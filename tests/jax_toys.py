@@ -91,6 +91,31 @@ class Blind(Walk):
         return jnp.ones(2), *super().step_env(key, state, action, params)[1:]
 
 
+class Reel(Walk):
+    """It shows its last four frames of noise, along the first axis or the last."""
+
+    def __init__(self, axis=0, floats=False, **params):
+        super().__init__(**params)
+        self._axis, self._dtype = axis, np.float32 if floats else np.uint8
+
+    def observation_space(self, params):
+        shape = (16, 16, 4) if self._axis else (4, 16, 16)
+        return SimpleNamespace(low=0, high=255, shape=shape, dtype=self._dtype)
+
+    def reset_env(self, key, params):
+        state = Time(0, jax.random.randint(key, (), 0, 2**20))
+        return self._show(state), state
+
+    def step_env(self, key, state, action, params):
+        _, state, *outcome = super().step_env(key, state, action, params)
+        return self._show(state), state, *outcome
+
+    def _show(self, state):
+        times = jnp.maximum(state.time + jnp.arange(-3, 1), 0)
+        frames = (state.tag + 7 * times[:, None, None]) % (3 + jnp.arange(256).reshape(16, 16) // 2)
+        return jnp.moveaxis(frames, 0, self._axis).astype(self._dtype)
+
+
 class WalkTwin(gymnasium.Env):
     observation_space, action_space = spaces.Box(0, 9, (2,)), spaces.Discrete(3)
 

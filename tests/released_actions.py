@@ -13,6 +13,7 @@ import numpy as np
 import mava_like
 
 _EPISODES, _STEPS = 3, 6
+_FEATURES = {"CartPole-v1": 4, "Pendulum-v1": 3, "jax_toys:Walk": 2}
 
 
 def _observation(env, random):
@@ -22,7 +23,7 @@ def _observation(env, random):
         return random.randint(256, size=(2, 16, 16, 3)).astype(np.uint8)
     if env == "cases:Beacon":
         return random.randint(256, size=(16, 16, 3)).astype(np.uint8)
-    return random.normal(size={"CartPole-v1": 4, "Pendulum-v1": 3}[env]).astype(np.float32)
+    return random.normal(size=_FEATURES[env]).astype(np.float32)
 
 
 def actions_of(run_dir, checkpoint):

@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest
+from mava_like.compute.device_frames import FrameRing
 from mava_like.envs.step import TeamObservation, select_rows
 from mava_like.replay.table import MIN_PRIORITY
 from mava_like.rollout.recorders import Row
 from mava_like.rollout.spec import RolloutSpec
 
 _BRANCHES = 32  # Of the tree of sums that prioritised samples descend.
+# A large table's rings have so many rows for each step. An episode needs one more row than it has steps.
+_ROWS_PER_STEP = 1.1
 
 
 class DeviceTable(Protocol):
@@ -92,17 +95,26 @@ class Sequences(NamedTuple):
     free_items: Array  # So many more earn no samples, since replay is still filling.
     owed_samples: Array
     max_weight: Array
+    # Only a large table has the rest.
+    frames: Nest = ()  # For each stack, its `Frames`. The rows are without these.
+    inserted: Any = None  # Items, over all time. It may wrap round.
+    inserted_by: Any = None  # [streams * depth]; `inserted` once each row had had its turn.
 
 
 class SequenceTable:
-    """Any kind of table, for streams that may grow at different rates."""
+    """Any kind of table, for streams that may grow at different rates.
+
+    A small one has rows for all its items even if every episode has only one step. A large one has
+    few to spare, and holds each frame of a stack once. If episodes are so short that its rows or its
+    frames run out, its oldest items leave before it is at its capacity.
+    """
 
     def __init__(self, spec: RolloutSpec, num_envs: int) -> None:
         self._layout, self._table, self._burn_in = spec.layout, spec.table, spec.data.burn_in
         team, kind = spec.environment.team.spec, spec.table.kind
         self._length = spec.data.length
         self._stride = self._length if kind.spans_episodes else spec.data.stride
-        self._streams = num_envs * (len(team.agents) if team.turn_based else 1)
+        self._streams = num_envs * spec.streams_per_env
         # In a turn-based game, one step can give an agent a move and its episode's last row.
         self._block_rows = block_length(spec, num_envs) * (2 if team.turn_based else 1)
         self.capacity = spec.table.capacity
@@ -110,15 +122,31 @@ class SequenceTable:
             self.capacity = spec.table.sample_size + self._streams * -(
                 -self._block_rows // self._stride
             )
-        # No row may be overwritten before its item, even if every episode has only one step.
         rows_per_item = 2 * self._stride if team.turn_based else self._stride + 1
         in_use = math.ceil((self.capacity + self._streams) * rows_per_item / num_envs)
-        self._depth = in_use + 2 * (self._layout.steps + 1 + self._block_rows)
+        margin = 2 * (self._layout.steps + 1 + self._block_rows)
+        self._is_large = spec.table.windows is not None
+        if self._is_large:
+            in_use = math.ceil(self.capacity * self._stride * _ROWS_PER_STEP / self._streams)
+        self._depth = in_use + margin
+        self._rings = [
+            FrameRing(
+                stack, self._streams, max(self._depth, stack.frames * (margin + stack.frames))
+            )
+            for stack in spec.stacks
+        ]
+        # Later stacks first, so that taking one out of the features moves none that is still to come.
+        self._rings.sort(key=lambda ring: -ring.stack.begin)
 
     def empty(self) -> Sequences:
         layout, rows = self._layout, self._streams * self._depth
+        one = _zeros(layout.observed, 1)
+        frames = tuple(ring.empty(one, rows) for ring in self._rings)
+        observed = jax.tree.map(
+            lambda x: jnp.zeros((rows, *x.shape[1:]), x.dtype), self._without_stacks(one)
+        )
         return Sequences(
-            tuple(_zeros(part, rows) for part in (layout.observed, layout.record, layout.carry)),
+            (observed, _zeros(layout.record, rows), _zeros(layout.carry, rows)),
             jnp.zeros(rows, jnp.int32),
             written=jnp.zeros(self._streams, jnp.int32),
             next_age=jnp.zeros(self._streams, jnp.int32),
@@ -130,19 +158,28 @@ class SequenceTable:
             free_items=jnp.int32(self._table.min_size),
             owed_samples=jnp.float32(0),
             max_weight=jnp.float32(1),
+            frames=frames,
+            inserted=jnp.int32(0) if self._is_large else None,
+            inserted_by=jnp.zeros(rows, jnp.int32) if self._is_large else None,
         )
 
     def after_restart(self, state: Sequences) -> Sequences:
         """The environments begin anew, so no unfinished sequence can be finished."""
-        return state._replace(examined=state.written, next_age=jnp.zeros_like(state.next_age))
+        return state._replace(
+            examined=jnp.copy(state.written), next_age=jnp.zeros_like(state.next_age)
+        )
 
     def add(self, state: Sequences, rows: Row, upcoming: TeamObservation) -> Sequences:
-        return self._with_new_items(self._with_rows(state, rows))
+        added = self._with_new_items(self._with_rows(state, rows))
+        return self._without_overwritten(added, state.examined) if self._is_large else added
 
     def is_due(self, state: Sequences) -> Array:
         if self._table.kind.reads_once:
             return state.size >= self._table.sample_size
-        return (state.size >= self._table.min_size) & (state.owed_samples >= 0)
+        has_enough = state.size >= self._table.min_size
+        if self._is_large:  # It may never hold that many at once.
+            has_enough |= (state.free_items == 0) & (state.size > 0)
+        return has_enough & (state.owed_samples >= 0)
 
     def sample(self, state: Sequences, key: Array) -> tuple[Sequences, Batch, Array]:
         count, kind = self._table.sample_size, self._table.kind
@@ -151,10 +188,16 @@ class SequenceTable:
             places = (state.head - state.size + jnp.arange(count)) % self.capacity
             state = state._replace(size=state.size - count)
         elif kind.prioritized:
-            places = _draw(state.weights, jax.random.uniform(key, (count,)))
+            weights = state.weights
+            if self._is_large:
+                newer_items = (state.head - 1 - jnp.arange(self.capacity)) % self.capacity
+                weights = jnp.where(newer_items < state.size, weights, 0)
+            places = _draw(weights, jax.random.uniform(key, (count,)))
             probabilities = state.weights[places]
         else:
             places = jax.random.randint(key, (count,), 0, state.size)
+            if self._is_large:
+                places = (state.head - 1 - places) % self.capacity
         # With no ratio to hold, each block earns one sample.
         owed = state.owed_samples - count if self._table.samples_per_insert else jnp.float32(-1)
         batch = self._gather(state, state.starts[places], probabilities)
@@ -185,8 +228,20 @@ class SequenceTable:
                 ring.at[places].set(jax.lax.collapse(new, 0, 2), mode="drop") if ring.size else ring
             )
 
-        stored, all_ages = jax.tree.map(put, (state.rows, state.ages), (tuple(rows[:3]), ages))
-        return state._replace(rows=stored, ages=all_ages, written=written, next_age=next_age)
+        frames = tuple(
+            ring.add(own, rows.observed, keep, numbers, places)
+            for ring, own in zip(self._rings, state.frames, strict=True)
+        )
+        new = self._without_stacks(rows.observed), rows.record, rows.carry
+        stored, all_ages = jax.tree.map(put, (state.rows, state.ages), (new, ages))
+        return state._replace(
+            rows=stored, ages=all_ages, written=written, next_age=next_age, frames=frames
+        )
+
+    def _without_stacks(self, observed: TeamObservation) -> TeamObservation:
+        for ring in self._rings:
+            observed = ring.taken_out(observed)
+        return observed
 
     def _with_new_items(self, state: Sequences) -> Sequences:
         """A sequence is complete once its stream has the row after its last."""
@@ -212,7 +267,21 @@ class SequenceTable:
             size=jnp.minimum(state.size + count, self.capacity),
             free_items=jnp.maximum(state.free_items - count, 0),
             owed_samples=state.owed_samples + earning * ratio if ratio else jnp.float32(0),
+            inserted=state.inserted + count if self._is_large else None,
         )
+
+    def _without_overwritten(self, state: Sequences, examined_before: Array) -> Sequences:
+        """Drops the oldest items, up to the last one that may have lost a row or a frame."""
+        streams = jnp.arange(self._streams)
+        numbers = examined_before + jnp.arange(self._length + self._block_rows)[:, None]
+        places = jnp.where(numbers < state.written, self._place(streams, numbers), len(state.ages))
+        inserted_by = state.inserted_by.at[places.ravel()].set(state.inserted, mode="drop")
+        first_whole = state.written - self._depth
+        for ring, frames in zip(self._rings, state.frames, strict=True):
+            first_whole = jnp.maximum(first_whole, ring.first_whole_row(frames))
+        since = state.inserted - inserted_by[self._place(streams, first_whole + self._burn_in)]
+        size = jnp.where(first_whole > 0, since, self.capacity).min()
+        return state._replace(inserted_by=inserted_by, size=jnp.minimum(state.size, size))
 
     def _gather(self, state: Sequences, starts: Array, probabilities: Array) -> Batch:
         offsets = jnp.arange(-self._burn_in, self._length + 1)
@@ -227,7 +296,9 @@ class SequenceTable:
             for part, at in zip(state.rows, places, strict=True)
         )
         padding = self._layout.observed.unpack(self._layout.observed_padding[None])
-        observed = select_rows(inside, observed, padding, jnp)
+        observed = select_rows(inside, observed, self._without_stacks(padding), jnp)
+        for ring, frames in reversed(list(zip(self._rings, state.frames, strict=True))):
+            observed = ring.put_back(observed, frames, streams, window, inside)
         record = select_rows(inside[:, :-1], record, _zeros(self._layout.record, 1, 1), jnp)
         return _batch(observed, record, carry, probabilities)
 

@@ -5,6 +5,7 @@ So a run is the same wherever its calls happen to end.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -17,14 +18,14 @@ from mava_like.compute.compilation import compiled
 from mava_like.compute.device_tables import block_length, make_table
 from mava_like.compute.learner import (
     Learner,
-    from_named_arrays,
     importance_weights,
-    named_arrays,
     policy_lag,
     require_finite,
 )
+from mava_like.compute.pieces import filled_from, pieces_of
 from mava_like.compute.scan import Collector, Totals
 from mava_like.errors import FatalError
+from mava_like.replay.saved import Part
 from mava_like.rollout.query import Counts, pack_context
 from mava_like.rollout.spec import RolloutSpec
 from mava_like.system import System
@@ -137,15 +138,15 @@ class CompiledLoop:
         start = compiled(fresh, "once")
         self._playing, self._contents = start(np.uint32(seed), np.float32(run_steps))
 
-    def export_replay(self) -> dict[str, np.ndarray]:
-        return named_arrays(jax.device_get(self._contents))
+    def export_replay(self) -> Iterator[Part]:
+        return pieces_of(self._contents)
 
-    def restore_replay(self, arrays: Any) -> None:
-        """Raises `UsageError` if they do not fit."""
-        table: Any = self._table
-        contents = table.after_restart(from_named_arrays(self._contents, arrays))
-        # Each array gets memory of its own, since the next call overwrites them.
-        self._contents = jax.device_put(jax.tree.map(jnp.array, contents), self._learner.everywhere)
+    def restore_replay(self, pieces: Iterator[Any]) -> None:
+        """Takes what `export_replay` gave, if anything. Raises `UsageError` if that does not fit."""
+        if first := next(pieces, None):
+            table: Any = self._table
+            contents = table.after_restart(filled_from(self._contents, first, pieces))
+            self._contents = jax.device_put(contents, self._learner.everywhere)
 
     def orders(self, counts: Counts, limits: Progress, publish_at_step: float) -> Orders:
         """For a round that begins at these counts."""

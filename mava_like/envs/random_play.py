@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import numpy as np
 
@@ -27,7 +27,9 @@ def random_actions(
     return actions
 
 
-def random_steps(environment: Adapter, num_envs: int, seconds: float) -> Iterator[Step]:
+def random_steps(
+    environment: Adapter, num_envs: int, seconds: float
+) -> Generator[Step, None, None]:
     """Plays for a while, not counting the first step, which may have to be compiled."""
     spec, random = environment.team.spec, np.random.default_rng(0)
     with contextlib.closing(environment.open_batch(num_envs, with_state=True)) as envs:

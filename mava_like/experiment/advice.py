@@ -12,7 +12,8 @@ def advice_by_node(plan: Plan) -> dict[str, str]:
         TRAINER_ON_GPU: _for_trainer(plan, "train on more GPUs with --trainer_devices"),
         "executor": _for_executors(plan),
         "inference": "Raise --envs_per_executor, or use --inference=local.",
-        "replay": "Lower --samples_per_insert." if has_replay else "Raise --envs_per_executor.",
+        "replay": "Raise --replay_shards, or "
+        + ("lower --samples_per_insert." if has_replay else "raise --envs_per_executor."),
         "variable_source": "Raise --variable_update_period.",
         "checkpointer": "Raise --checkpoint_seconds.",
         "metrics": "Raise --log_interval and --executor_log_interval.",

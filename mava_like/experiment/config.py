@@ -124,6 +124,12 @@ class Experiment:
         "latest:0.3,past:0.6,random:0.1. RUN[:CHECKPOINT] and file.py:name may be listed too.",
     )
     pool_size: int = setting(16, "Past policies that --opponents keeps.", minimum=2, maximum=1024)
+    replay_shards: int = setting(
+        1,
+        "Nodes that share replay, or the queue, each fed by its own executors.",
+        minimum=1,
+        maximum=256,
+    )
 
     _TOPICS: ClassVar = {
         "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
@@ -136,7 +142,7 @@ class Experiment:
         "Checkpoints and faults": "checkpoint_seconds keep_checkpoints checkpoint_replay "
         "snapshot_interval max_restarts stall_seconds",
         "Speed and hardware": "envs_per_executor variable_update_period inference trainer_device "
-        "trainer_devices trainer_threads ray_address",
+        "trainer_devices trainer_threads replay_shards ray_address",
     }
 
     @classmethod

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import math
 import re
 import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from mava_like.compute.players import Rivals
 from mava_like.compute.shapes import sequence_layout, state_shapes
 from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.stacks import FrameStack, find_stacks
 from mava_like.errors import UsageError, blaming
 from mava_like.experiment import contests, own_choices, preflight
 from mava_like.experiment.config import CODE, DEFAULT_MAX_STEPS, Experiment
@@ -31,7 +33,7 @@ from mava_like.launchers import choose_launcher
 from mava_like.launchers.process_variables import with_variables
 from mava_like.learning.encoders import recording_uses
 from mava_like.policies.assembly import PolicySettings
-from mava_like.replay.table import TABLE_KINDS, TableKind, TableSpec
+from mava_like.replay.table import SMALL_TABLE_BYTES, TABLE_KINDS, TableKind, TableSpec
 from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs import saved_values
 from mava_like.runs.checkpoints import absolute_run, split_reference
@@ -111,16 +113,19 @@ def make_plan(experiment: Experiment) -> Plan:
     for team, member in members.items():
         with _blaming_team(team):
             preflight.check_data(member, given)
-    for each in contests.rehearsal(environment, rivals):
+    for each in (rehearsed := contests.rehearsal(environment, rivals)):
         preflight.check_environment(each, system)
     experiment = _fill_in(given, system, launcher, environment.is_compiled)
     preflight.check_placement(experiment, environment)
     preflight.check_executors(experiment)
+    preflight.check_shards(experiment)
+    stacks = functools.cache(lambda: find_stacks(rehearsed[0]))
     environments = own_choices.with_curriculum(environment, experiment), eval_environment
     shapes, specs, replay_bytes, uses = {}, {}, 0, set[str]()
     for team, member in members.items():
         with _blaming_team(team), recording_uses() as own_uses:
-            shapes[team], specs[team] = _plan_learner(experiment, team, member, *environments)
+            shapes[team], spec = _plan_learner(experiment, team, member, *environments)
+            specs[team] = _sharing_steps(spec, experiment, first_format, stacks)
             own_choices.check_encoders_are_used(given.teams.get(team, {}), own_uses)
             replay_bytes += preflight.replay_bytes(specs[team], experiment, member, replay_bytes)
         uses |= own_uses
@@ -181,6 +186,25 @@ def _plan_learner(
     return shapes, RolloutSpec(environment, eval_environment, *parts)
 
 
+def _sharing_steps(
+    spec: RolloutSpec,
+    experiment: Experiment,
+    first_format: int,
+    find: Callable[[], tuple[FrameStack, ...]],
+) -> RolloutSpec:
+    """Lets a large replay hold each step once, and each frame of a stack once."""
+    table = spec.table
+    if table.kind.reads_once or table.capacity * table.item_bytes <= SMALL_TABLE_BYTES:
+        return spec
+    # The device's table is saved as it lies in memory, so it keeps the form that it began with.
+    if experiment.num_executors == 0 and table.exportable and first_format < 3:
+        return spec
+    recorded = [*spec.environment.team.spec.groups, *[None] * spec.data.uses_state]
+    stacks = tuple(stack for stack in find() if stack.group in recorded)
+    table = dataclasses.replace(table, windows=spec.layout.windows(spec.data.stride, stacks))
+    return dataclasses.replace(spec, table=table, stacks=stacks)
+
+
 def _first_format(experiment: Experiment) -> int:
     """A run keeps the networks of the format in which its weights began, once it has any."""
     path = Path(experiment.run_dir or "").expanduser()
@@ -200,7 +224,8 @@ def _fill_in(
     suited = min(cores, 8) if on_policy else min(max(cores - 2, 1), 2)
     executors = experiment.num_executors
     if executors is None:
-        executors = 0 if is_compiled else 1 if launcher == "inline" else suited
+        is_one_loop = is_compiled and experiment.replay_shards == 1
+        executors = 0 if is_one_loop else 1 if launcher == "inline" else suited
     envs = experiment.envs_per_executor or math.ceil(system.data.num_envs / max(executors, 1))
     if not executors and not experiment.envs_per_executor:
         envs += -envs % experiment.trainer_devices

@@ -20,6 +20,7 @@ from mava_like.errors import EnvironmentFault, FatalError, UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.host import machine
 from mava_like.policies.assembly import require_data_spec
+from mava_like.replay.shards import shard_of
 from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.rollout.spec import RolloutSpec
 from mava_like.runs import arrays
@@ -30,9 +31,8 @@ _LOG = logging.getLogger(__name__)
 # courier's limit, less some room. It holds for every launcher, so that a run can move between them.
 _MAX_MESSAGE_BYTES = 2 * 10**9
 _EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
-# Bookkeeping for one item, besides its own bytes. Reverb's was measured with items of 200 bytes.
-_ITEM_OVERHEAD_BYTES = {"launchpad": 1700}
-_ARRAY_OVERHEAD_BYTES = 40
+# Bookkeeping for one item, besides its own bytes. `benchmarks/replay_memory.py` measures Reverb's.
+_REVERB_ITEM_BYTES, _PRIORITY_BYTES = 900, 40
 _PROBE_SECONDS, _PROBE_ENVS, _PROBE_STEPS = 1.0, 4, 500
 _ENOUGH_ALIKE = 400  # Steps in which all agents gained or all lost.
 
@@ -163,20 +163,34 @@ def check_executors(experiment: Experiment) -> None:
         )
 
 
+def check_shards(experiment: Experiment) -> None:
+    shards, executors = experiment.replay_shards, experiment.num_executors or 0
+    if shards > 1 and not executors:
+        raise UsageError(
+            f"--replay_shards={shards} needs executors, but with --num_executors=0 replay is on the "
+            "trainer's device. Leave one of the two flags out."
+        )
+    if shards > max(envs := executors * (experiment.envs_per_executor or 1), 1):
+        raise UsageError(
+            f"--replay_shards={shards}, but each shard needs an environment of its own, and the run "
+            f"has {envs}. Lower it, or raise --num_executors or --envs_per_executor."
+        )
+
+
 def replay_bytes(spec: RolloutSpec, experiment: Experiment, system: System, taken: int = 0) -> int:
     """Returns the memory that a full replay takes, if the machine has it besides what is `taken`."""
-    table, launcher = spec.table, experiment.launcher
-    copies = 2 if table.exportable and launcher == "launchpad" else 1
-    overhead = _ITEM_OVERHEAD_BYTES.get(launcher, _ARRAY_OVERHEAD_BYTES)
-    needed = table.capacity * (copies * table.item_bytes + overhead)
+    table, shards = spec.table, experiment.replay_shards
+    overhead = _REVERB_ITEM_BYTES * (experiment.launcher == "launchpad")
+    overhead += _PRIORITY_BYTES * table.kind.prioritized
+    needed = shards * shard_of(table, shards).capacity * (table.held_item_bytes + overhead)
     if experiment.num_executors == 0:
         needed = _size(jax.eval_shape(make_table(spec, experiment.envs_per_executor or 1).empty))
-        if table.exportable:
-            _check_message("The compiled loop's replay in a checkpoint", needed, "--replay_size")
-    if taken + needed > (memory := machine.memory_bytes()):
+    # On a cluster, each shard may be on a machine of its own.
+    here = (taken + needed) / (shards if experiment.ray_address else 1)
+    if here > (memory := machine.memory_bytes()):
         flag = _at_fault(system, "batch_size" if table.kind.on_policy else "replay_size")
         raise UsageError(
-            f"Replay would take {(taken + needed) / 1e9:,.1f} GB, but this machine has "
+            f"Replay would take {here / 1e9:,.1f} GB, but this machine has "
             f"{memory / 1e9:,.1f} GB. Lower {flag}."
         )
     return needed

@@ -23,6 +23,15 @@ def trainer_options(plan: Plan) -> dict[str, Any]:
     }
 
 
+def service_variables(plan: Plan) -> dict[str, str]:
+    """A service answers one call at a time, so one heap is enough for all its threads.
+
+    Trimming does not return the top of any other heap, and glibc allows eight for each core.
+    """
+    is_read = plan.experiment.launcher == "launchpad" and "MALLOC_ARENA_MAX" not in os.environ
+    return allocator_variables(plan) | ({"MALLOC_ARENA_MAX": "1"} if is_read else {})
+
+
 def allocator_variables(plan: Plan) -> dict[str, str]:
     """For nodes that handle whole batches of images, and run none of an environment's threads.
 

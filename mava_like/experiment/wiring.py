@@ -28,12 +28,14 @@ from mava_like.nodes.executor import CentralPolicy, Executor, PolicyClient
 from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.matchmaking import TrainingMatchmaker, with_training_opponents
 from mava_like.nodes.metrics import Metrics
+from mava_like.nodes.saved_replay import SavedReplay
 from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.trainer import Trainer
 from mava_like.nodes.variables import VariableClient, VariableSource
 from mava_like.policies.fixed import parse_opponents
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay, reverb_store
+from mava_like.replay.shards import Route, Shard, shard_of
 from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs.arrays import Arrays, under
 from mava_like.runs.bottleneck import Bottleneck
@@ -101,6 +103,27 @@ def _of_team(node: str, team: str) -> str:
     return f"{node}/{team}" if team else node
 
 
+def _replay_names(plan: Plan, team: str) -> list[str]:
+    name, count = _of_team("replay", team), plan.experiment.replay_shards
+    if plan.is_compiled_loop:  # That has its own replay.
+        return []
+    return [name] if count == 1 else [f"{name}/{index}" for index in range(count)]
+
+
+def _add_replay(program: Program, plan: Plan, team: str, trainer_steps: int) -> list[Any]:
+    """Returns the handles of its shards."""
+    spec, names = plan.rollouts.learners[team], _replay_names(plan, team)
+    store = ByLauncher(ArrayStore, {"launchpad": reverb_store})
+    if len(names) == 1:
+        seed = derive_seed(spec.seed, 1, trainer_steps)
+        return [program.add(names[0], Replay, spec.table, seed, store=store)]
+    for index, name in enumerate(names):
+        seed = derive_seed(spec.seed, 1, trainer_steps, index)
+        program.add(name, Shard, shard_of(spec.table, len(names)), seed, store=store)
+        program.configure(name, placement="spread")
+    return list(map(program.handle, names))
+
+
 def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     settings = plan.experiment
     sinks = [find_sink(sink, plan.run_dir) for sink in settings.sinks]
@@ -108,16 +131,12 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     metrics = program.add("metrics", Metrics, plan.run_dir, sinks)
     teams, specs = list(plan.rollouts.teams), plan.rollouts.learners
     program.add("variable_source", VariableSource, counter, *([teams] if teams else []))
-    seed, saved, pool = derive_seed(settings.seed, 1, trainer_steps), {}, None
-    store = ByLauncher(ArrayStore, {"launchpad": reverb_store})
-    for team, spec in {} if plan.is_compiled_loop else specs.items():  # That has its own replay.
-        own_seed = derive_seed(spec.seed, 1, trainer_steps)
-        replay = program.add(_of_team("replay", team), Replay, spec.table, own_seed, store=store)
-        if spec.table.exportable:
-            saved[team] = replay
+    seed, saved, pool = derive_seed(settings.seed, 1, trainer_steps), [], None
+    for team, spec in specs.items():
+        if (shards := _add_replay(program, plan, team, trainer_steps)) and spec.table.exportable:
+            saved.append(SavedReplay(team, spec.table, shards))
     if plan.rivals:
         pool = program.add("opponents", PastPolicies, settings.pool_size, seed)
-    item_bytes = {team: spec.table.item_bytes for team, spec in specs.items()}
     program.add(
         "checkpointer",
         Checkpointer,
@@ -125,8 +144,7 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
         counter=counter,
         metrics=metrics,
         keep=settings.keep_checkpoints,
-        replay=saved if teams else saved.get(""),
-        item_bytes=item_bytes if teams else item_bytes[""],
+        replays=saved,
         teams=list(specs),
         pool=pool,
         snapshot_interval=settings.snapshot_interval,
@@ -134,9 +152,7 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     )
     # These hold state that the others rely on, so all go back to the last checkpoint together.
     for name in program.nodes:
-        program.configure(
-            name, restart="program", threads=1, env=resources.allocator_variables(plan)
-        )
+        program.configure(name, restart="program", threads=1, env=resources.service_variables(plan))
 
 
 def _weights(program: Program, plan: Plan) -> Callable[[], VariableClient]:
@@ -173,10 +189,11 @@ def _add_workers(
         program.add(name, node, *args, **{field.name: known[field.name] for field in fields})
 
     pool, specs = services.get("opponents"), plan.rollouts.learners
-    replays = {team: services.get(_of_team("replay", team)) for team in specs}
+    shards = {team: [services[name] for name in _replay_names(plan, team)] for team in specs}
+    replays = {team: each[0] if len(each) == 1 else each for team, each in shards.items()}
     trainers = [_of_team("trainer", team) for team in specs]
     for name, (team, system) in zip(trainers, members_of(plan.system).items(), strict=True):
-        others = [_of_team("replay", other) for other in specs if other != team]
+        others = [name for other in specs if other != team for name in _replay_names(plan, other)]
         sets_the_pace = team == getattr(plan.system, "pacemaker", "")
         add(
             name,
@@ -200,6 +217,9 @@ def _add_workers(
     add("evaluator", Evaluator, plan.system, plan.rollouts, rivals=rivals, **how)
     executors = [f"executor/{index}" for index in range(settings.num_executors or 0)]
     for index, name in enumerate(executors):
+        if settings.replay_shards > 1:
+            place = index, len(executors), settings.envs_per_executor or 1
+            replays = {team: Route.of(each, *place) for team, each in shards.items()}
         add(
             name,
             ScanningExecutor if plan.rollouts.environment.is_compiled else Executor,

@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from mava_like.errors import CallError
+from mava_like.graph.threads import Threads
 from mava_like.graph.time_use import Stopwatch, TimeUse
 
 T = TypeVar("T")
@@ -52,6 +53,14 @@ class StopOrder:
     gone: frozenset[str]  # Nodes that will not answer again.
 
 
+class Broadcast:
+    """An answer that never changes, and that many callers get. A large one goes once to each machine."""
+
+    @property
+    def nbytes(self) -> int:
+        raise NotImplementedError
+
+
 Transport = Callable[[Call, float], Any]
 
 
@@ -74,6 +83,7 @@ class NodeRuntime:
         self._transport = transport
         self._call_seconds = call_seconds
         self._stop = threading.Event()
+        self._threads = Threads()
         self._heartbeats: dict[int, float] = {}
         self._born = time.monotonic()
         self._working, self.compile_time = Stopwatch(), Stopwatch()
@@ -159,6 +169,11 @@ class NodeRuntime:
         with self.call_lock, self.watched(False):
             return self.call_lock.wait_for(ready, seconds)
 
+    def wake_held_calls(self) -> None:
+        """For a call that is about to be held itself, and has changed what the others wait for."""
+        with self.call_lock:
+            self.call_lock.notify_all()
+
     def result_of(self, future: "Future[T]") -> T:
         with self.watched(False):
             return future.result()
@@ -170,8 +185,7 @@ class NodeRuntime:
     def submit(self, work: Callable[[], T]) -> "Future[T]":
         future: Future[T] = Future()
         run = contextvars.copy_context().run
-        # A daemon thread, because a pool would hold up the exit for a call that hangs.
-        threading.Thread(target=run, args=(settle, future, work), daemon=True).start()
+        self._threads.start(lambda: run(settle, future, work))
         return future
 
 

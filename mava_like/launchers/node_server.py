@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from mava_like.errors import CallError
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
 from mava_like.host.console import show
+from mava_like.host.heap import HeapTrimmer
+from mava_like.launchers.parcels import Parcel, Parcels
 from mava_like.launchers.process_variables import LOGS_TO_FILE
 from mava_like.launchers.runner import NodeRunner, Report
 from mava_like.launchers.supervisor import MIN_START_SECONDS
@@ -53,10 +56,11 @@ class Reply:
     value: Any = None
     error: BaseException | None = None
     trace: str = ""
+    parcel: Parcel | None = None  # In place of the value.
 
-    def unwrap(self, node: str) -> Any:
+    def unwrap(self, node: str, seconds: float) -> Any:
         if self.error is None:
-            return self.value
+            return self.parcel.open(seconds) if self.parcel else self.value
         raise self.error from RemoteTraceback(f"in node '{node}':\n{self.trace}")
 
 
@@ -81,10 +85,12 @@ class NodeServer:
         assignment: Assignment,
         incarnation: int,
         transport: runtime.Transport,
+        make_parcel: Callable[[Any], Parcel],
         log_to_send: Path | None = None,
     ) -> None:
         self._stall_seconds = assignment.stall_seconds
         self._log_to_send = log_to_send
+        self._parcels, self._heap = Parcels(make_parcel), HeapTrimmer()
         # Longer than the supervisor needs to find a dead node, so that it and not its caller is blamed.
         call_seconds = 2 * max(assignment.stall_seconds, MIN_START_SECONDS)
         self.runtime = runtime.NodeRuntime(assignment.name, incarnation, transport, call_seconds)
@@ -101,7 +107,8 @@ class NodeServer:
     def answer(self, call: runtime.Call) -> Reply:
         try:
             self.runner.constructed.wait(runtime.LONG_POLL_SECONDS)
-            return Reply(self.runner.call(call))
+            value = self.runner.call(call)
+            return Reply(parcel=parcel) if (parcel := self._parcels.of(value)) else Reply(value)
         except (Exception, runtime.Stopped) as error:
             return Reply(error=_travelling(error), trace=traceback.format_exc())
 
@@ -117,6 +124,7 @@ class NodeServer:
         self.order(order)
         # This timer needs no interpreter lock, so it shows the stack even of a node that holds it.
         faulthandler.dump_traceback_later(self._stall_seconds + _REPORT_SECONDS, file=2)
+        self._heap.trim_if_due()
         self.runtime.changed.wait(_REPORT_SECONDS)
         self.runtime.changed.clear()
         silent_seconds, stack = self.runner.silence()

@@ -8,24 +8,21 @@ from typing import Any, NamedTuple
 
 from mava_like.errors import FatalError
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, PoolHandle, ReplayHandle
+from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, PoolHandle
+from mava_like.nodes.saved_replay import SavedReplay
 from mava_like.rollout.query import Counts, with_team_steps
 from mava_like.runs.arrays import Arrays, joined, under
 from mava_like.runs.checkpoints import (
     DEVICE_REPLAY,
     OPPONENTS,
     POLICY,
-    REPLAY,
     STATE,
-    Checkpoint,
     CheckpointFolder,
     next_multiple,
 )
 from mava_like.runs.ranking import Ranking
 
 _LOG = logging.getLogger(__name__)
-
-_REPLAY_PART_BYTES = 32 * 2**20
 
 
 class _Handed(NamedTuple):
@@ -49,8 +46,7 @@ class Checkpointer:
     counter: CounterHandle
     metrics: MetricsHandle
     keep: int
-    replay: Any = None  # Given only when replay is to be saved too. With teams, a dict of handles.
-    item_bytes: Any = 1  # Likewise.
+    replays: Sequence[SavedReplay] = ()  # Those that are to be saved too.
     snapshot_interval: int | None = None
     best_by: str = "mean_return"
     teams: Sequence[str] = ("",)
@@ -61,7 +57,6 @@ class Checkpointer:
         self._handed: dict[str, _Handed] = {}
         self._last: dict[str, _Handed] = {}
         self._snapshots: dict[float, dict[str, tuple[Arrays, Counts]]] = {}
-        self._device_replay: Arrays | None = None
         self._restored = self._folder.latest()
         self._folder.set_aside_after(self._restored)
         best = self._folder.best()
@@ -75,8 +70,8 @@ class Checkpointer:
         )
         self.metrics.rewind(info.get("metrics_bytes", 0), info.get("seconds", 0.0))
         if self._restored:
-            for prefix, replay, item_bytes in self._replays():
-                _restore_replay(self._restored, prefix, replay, item_bytes)
+            for replay in self.replays:
+                replay.restore(self._restored)
             if self.pool and self._restored.parts(OPPONENTS):
                 self.pool.restore(self._restored.read(OPPONENTS))
             self.counter.set_totals("checkpoint", info["counts"])
@@ -84,14 +79,15 @@ class Checkpointer:
     def restored_state(self, team: str = "") -> Arrays | None:
         return under(self._restored.read(STATE), team) if self._restored else None
 
-    def restored_device_replay(self) -> Arrays | None:
-        if self._restored and self._restored.parts(DEVICE_REPLAY):
-            return self._restored.read(DEVICE_REPLAY)
+    def restored_device_replay(self, number: int) -> Arrays | None:
+        """Returns a piece of the compiled loop's replay, or None after the last."""
+        if self._restored and (name := _device_piece(number)) in self._restored.checksums:
+            return self._restored.read(name)
         return None
 
-    def hold_device_replay(self, arrays: Arrays) -> None:
-        """Takes the compiled loop's replay, for the next checkpoint."""
-        self._device_replay = arrays
+    def hold_device_replay(self, arrays: Arrays, number: int) -> None:
+        """Takes a piece of the compiled loop's replay, for the next checkpoint."""
+        self._folder.write_ahead(_device_piece(number), arrays, is_first=number == 0)
 
     def save(self, state: Arrays, policy: Arrays, trainer_steps: int, team: str = "") -> None:
         """Writes a checkpoint now. If that fails, training goes on and the next may succeed."""
@@ -152,6 +148,8 @@ class Checkpointer:
                 self._write(self._last)
         except OSError as error:
             raise FatalError(f"Could not write the last checkpoint: {error}") from error
+        finally:
+            self._folder.discard_ahead()
         return best_result(self._best) if self._best else None
 
     def _write(self, handed: Mapping[str, _Handed]) -> None:
@@ -173,35 +171,12 @@ class Checkpointer:
         yield POLICY, joined({team: each.policy for team, each in handed.items()})
         if self.pool:
             yield OPPONENTS, self.pool.export()
-        if arrays := self._device_replay:
-            self._device_replay = None
-            yield DEVICE_REPLAY, arrays
-        for prefix, replay, item_bytes in self._replays():
-            oldest, end = replay.held_range()
-            size = max(1, _REPLAY_PART_BYTES // item_bytes)
-            for number, start in enumerate(range(oldest, end, size)):
-                runtime.current().heartbeat()
-                yield f"{prefix}{number:05}", replay.export(start, min(start + size, end))
-
-    def _replays(self) -> list[tuple[str, ReplayHandle, int]]:
-        """Each with what the names of its parts begin with."""
-        if isinstance(self.replay, dict):
-            return [
-                (f"{REPLAY}.{team}.", x, self.item_bytes[team]) for team, x in self.replay.items()
-            ]
-        return [(f"{REPLAY}-", self.replay, self.item_bytes)] if self.replay else []
+        for replay in self.replays:
+            yield from replay.parts()
 
 
-def _restore_replay(
-    checkpoint: Checkpoint, prefix: str, replay: ReplayHandle, item_bytes: int
-) -> None:
-    for part in checkpoint.parts(prefix):
-        runtime.current().heartbeat()
-        arrays = checkpoint.read(part)
-        if arrays["items"].shape[1] != item_bytes:
-            _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
-            return
-        replay.restore(**arrays)
+def _device_piece(number: int) -> str:
+    return f"{DEVICE_REPLAY}-{number:05}" if number else DEVICE_REPLAY
 
 
 def best_result(info: dict[str, Any]) -> dict[str, float]:

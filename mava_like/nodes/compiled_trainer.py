@@ -1,6 +1,7 @@
 """The trainer of a run without executors, which steps the environments inside its compiled call."""
 
 import dataclasses
+import itertools
 import logging
 import math
 from typing import Any
@@ -64,9 +65,10 @@ class CompiledTrainer(TrainingNode):
         loop = CompiledLoop(self.system, self.spec, self._learner, *sizes)
         steps = self._counts["executor_steps"]
         loop.start(self.spec.node_seed(steps), steps)
-        if self.checkpoint_replay and (saved := self.checkpointer.restored_device_replay()):
+        if self.checkpoint_replay:
+            pieces = map(self.checkpointer.restored_device_replay, itertools.count())
             try:
-                loop.restore_replay(saved)
+                loop.restore_replay(itertools.takewhile(bool, pieces))
             except UsageError:
                 _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
         return loop
@@ -111,5 +113,6 @@ class CompiledTrainer(TrainingNode):
 
     def _to_save(self) -> Any:
         if self.checkpoint_replay and self._loop:
-            self.checkpointer.hold_device_replay(self._loop.export_replay())
+            for number, piece in enumerate(self._loop.export_replay()):
+                self.checkpointer.hold_device_replay(piece, number)
         return super()._to_save()

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -15,6 +15,8 @@ from mava_like.graph import runtime
 from mava_like.nodes.counter import CounterClient, rest_at_limit
 from mava_like.nodes.interfaces import CounterHandle, InferenceHandle, MetricsHandle, ReplayHandle
 from mava_like.nodes.time_shares import TimeShares
+from mava_like.replay.shards import Route
+from mava_like.replay.table import Block
 from mava_like.rollout.env_loop import EnvLoop
 from mava_like.rollout.query import Counts, Decision, Query, Version, pack_context
 from mava_like.rollout.spec import RolloutSpec
@@ -57,7 +59,7 @@ class Executor:
     spec: RolloutSpec
     counter: CounterHandle
     metrics: MetricsHandle
-    replay: ReplayHandle | dict[str, ReplayHandle]  # With teams, that of each.
+    replay: ReplayHandle | Route | dict[str, ReplayHandle | Route]  # With teams, that of each.
     make_policy: Callable[[], PolicyClient]
     index: int
     num_executors: int
@@ -70,7 +72,11 @@ class Executor:
         self._counter_client = CounterClient(self.counter)
         self._policy = self.make_policy()
         self._loops = self._make_loops()
-        self._replays = self.replay if isinstance(self.replay, dict) else {"": self.replay}
+        replays = self.replay if isinstance(self.replay, dict) else {"": self.replay}
+        self._routes = {
+            team: each if isinstance(each, Route) else Route([each], np.zeros(self.num_envs, int))
+            for team, each in replays.items()
+        }
         self._on_policy = [team for team, x in self.spec.learners.items() if x.table.kind.on_policy]
         self._block_calls = self.spec.block_length(sum(loop.num_envs for loop in self._loops))
         self._version: Version = 0
@@ -84,7 +90,8 @@ class Executor:
             self._begin()
         rest_at_limit(self._counts, self.limits)
         for team in self._on_policy:
-            runtime.wait_until(self._replays[team].wants_rollouts)
+            # The shard that is written last is the one that can know whether the batch is complete.
+            runtime.wait_until(self._routes[team].shards[-1].wants_rollouts)
         if self._on_policy:
             self._policy.catch_up()
         self._play(self._block_calls)
@@ -95,13 +102,11 @@ class Executor:
         # Counted first, so that weights trained on these steps never carry a lower count.
         self._count(executor_steps=sum(steps), executor_episodes=int(ended.episodes))
         self._log(sum(steps))
-        items = blocks[0]
-        if len(blocks) > 1:
-            items = {team: np.concatenate([block[team] for block in blocks]) for team in items}
+        addressed = {team: self._addressed(team, blocks) for team in self._routes}
         # Whether another rollout is wanted depends on this one.
-        self._insert({team: items.pop(team) for team in self._on_policy})
-        if items:
-            self._insertion = runtime.current().submit(lambda: self._insert(items))
+        _insert([each for team in self._on_policy for each in addressed.pop(team)])
+        if others := [each for own in addressed.values() for each in own]:
+            self._insertion = runtime.current().submit(lambda: _insert(others))
 
     def close(self) -> None:
         with contextlib.suppress(runtime.Stopped):
@@ -118,19 +123,22 @@ class Executor:
         size = self.num_envs // self.num_splits
         return [EnvLoop(self.spec, size) for _ in range(self.num_splits)]
 
-    def _insert(self, by_team: dict[str, np.ndarray]) -> None:
-        """Takes the teams in turn, so that one whose replay is full keeps no other waiting."""
-
-        def attempt() -> bool:
-            taken = {team: self._replays[team].insert(items) for team, items in left.items()}
-            if not any(taken.values()) and runtime.current().closing:
-                raise runtime.Stopped  # The trainer may never make room again.
-            left.update({team: left[team][count:] for team, count in taken.items()})
-            return any(taken.values())
-
-        left = by_team
-        while left := {team: items for team, items in left.items() if len(items)}:
-            runtime.wait_until(attempt)
+    def _addressed(
+        self, team: str, splits: Sequence[dict[str, Block]]
+    ) -> list[tuple[ReplayHandle, Block]]:
+        """Returns a block for each shard, with streams numbered across the whole run."""
+        route, per_env = self._routes[team], self.spec.learners[team].streams_per_env
+        items = [each[team].items for each in splits]
+        per_split = per_env * self.num_envs // len(splits)
+        streams = np.concatenate([x[team].streams + n * per_split for n, x in enumerate(splits)])
+        block = Block(
+            np.concatenate(items) if len(items) > 1 else items[0],
+            streams + self.index * self.num_envs * per_env,
+        )
+        if len(route.shards) == 1:
+            return [(route.shards[0], block)]
+        owners = route.of_env[streams // per_env]
+        return [(shard, block.pick(owners == n)) for n, shard in enumerate(route.shards)]
 
     def _finish_insertion(self) -> None:
         """One block travels to replay while the next is played."""
@@ -172,6 +180,20 @@ class Executor:
             values |= self._time_shares.since_last()
             self.metrics.write("executor", self._counts, version, values)
             self._unlogged = environment.scoring.no_episodes()
+
+
+def _insert(left: list[tuple[ReplayHandle, Block]]) -> None:
+    """Takes the tables in turn, so that one that is full keeps no other waiting."""
+
+    def attempt() -> bool:
+        taken = [replay.insert(*block) for replay, block in left]
+        if not any(taken) and runtime.current().closing:
+            raise runtime.Stopped  # The trainer may never make room again.
+        left[:] = [(to, x.pick(np.s_[count:])) for (to, x), count in zip(left, taken, strict=True)]
+        return any(taken)
+
+    while left := [(replay, block) for replay, block in left if len(block.items)]:
+        runtime.wait_until(attempt)
 
 
 def executor_record(

@@ -9,9 +9,11 @@ from typing import Any
 
 from mava_like.graph import runtime
 from mava_like.rollout.query import Counts
-from mava_like.runs.metrics import MetricsFile, TensorBoardSink
+from mava_like.runs.metrics import MetricsFile, TensorBoardSink, newest_records
 
 _LOG = logging.getLogger(__name__)
+
+_RECENT_BYTES = 2**21  # Of metrics.jsonl, from which a resumed run's console starts.
 
 
 class Metrics:
@@ -22,13 +24,13 @@ class Metrics:
     """
 
     def __init__(self, run_dir: Path, sinks: Sequence[Callable[[], Any]] = ()) -> None:
+        self._run_dir = run_dir
         self._file = MetricsFile(run_dir)
         self._tensorboard = TensorBoardSink(run_dir)
         self._sinks: list[Any] = [self._file, self._tensorboard, *(make() for make in sinks)]
         self._failing: set[int] = set()
         self._origin = time.monotonic()
         self._latest: dict[str, dict[str, Any]] = {}
-        self._last_eval_step: int | None = None
 
     def write(self, source: str, counts: Counts, version: int, values: dict[str, Any]) -> None:
         """Writes one record: `values`, with the counts and the policy version that they belong to."""
@@ -57,17 +59,18 @@ class Metrics:
     def rewind(self, position: int, seconds: float) -> None:
         """Goes back to a `position()`, so that curves never run backwards after a resume."""
         self._origin -= seconds
-        steps = 0
-        for record in self._file.rewind(position):
+        self._file.rewind(position)
+        recent = list(newest_records(self._run_dir, max_bytes=_RECENT_BYTES))
+        for record in reversed(recent):
             self._note(record)
-            steps = max(steps, record["executor_steps"])
-        self._tensorboard.discard_after(steps)
+        self._tensorboard.discard_after(max((x["executor_steps"] for x in recent), default=0))
 
     def position(self) -> tuple[int, float]:
         return self._file.sync(), time.monotonic() - self._origin
 
     def last_eval_step(self) -> int | None:
-        return self._last_eval_step
+        records = newest_records(self._run_dir, '"eval_step"')
+        return next((record["eval_step"] for record in records if "eval_step" in record), None)
 
     def close(self) -> None:
         for sink in self._sinks:
@@ -76,6 +79,5 @@ class Metrics:
                     sink.close()
 
     def _note(self, record: dict[str, Any]) -> None:
-        self._last_eval_step = record.get("eval_step", self._last_eval_step)
         self._latest = {**self._latest, record["source"]: record}
         runtime.show_status(latest=self._latest)

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from mava_like.graph import runtime
 from mava_like.nodes.counter import rest_at_limit
 from mava_like.nodes.interfaces import ReplayHandle
 from mava_like.nodes.training_node import TrainingNode
+from mava_like.replay.shards import ShardedReplay
 from mava_like.replay.table import Sample
 from mava_like.settings import schedules_in
 
@@ -31,10 +32,17 @@ class _Staged(NamedTuple):
 class Trainer(TrainingNode):
     """Takes batches from replay, updates the system, and publishes and saves its weights."""
 
-    replay: ReplayHandle
+    replay: ReplayHandle | list[Any]  # Or the handles of its shards.
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._replay = (
+            ShardedReplay(
+                self.spec.table, self.replay, self.spec.node_seed(self._counts["trainer_steps"])
+            )
+            if isinstance(self.replay, list)
+            else self.replay
+        )
         self._prefetch: Future[_Staged | None] | None = None
         self._batch_wait, self._last_record = 0.0, runtime.current().time_use()
         self._is_compiled = False
@@ -63,7 +71,7 @@ class Trainer(TrainingNode):
         for source, counts, version, values in self._records(before, metrics, lag):
             self.metrics.write(source, counts, version, values | self._time_fields())
         has_room = self._publish()
-        self.replay.finish_sample(staged.keys, None if priorities is None else priorities.ravel())
+        self._replay.finish_sample(staged.keys, None if priorities is None else priorities.ravel())
         self._save_if_due()
         if not has_room:
             runtime.wait_until(self.variable_source.has_room)
@@ -78,7 +86,7 @@ class Trainer(TrainingNode):
 
     def _stage_batches(self) -> _Staged | None:
         began = time.monotonic()
-        sample = self.replay.sample()
+        sample = self._replay.sample()
         if sample is None:
             return None
         batches = self._unpack(sample)

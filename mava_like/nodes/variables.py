@@ -31,7 +31,7 @@ class _Sealed(NamedTuple):
     buffers: list[np.ndarray]  # The arrays' memory, which Ray passes on uncopied.
 
 
-class Variable:
+class Variable(runtime.Broadcast):
     """A value with its version, and the counts when it was set.
 
     In another process it is unpickled only when it is read. So the variable source passes weights
@@ -48,6 +48,14 @@ class Variable:
         if isinstance(self._value, _Sealed):
             self._value = pickle.loads(self._value.header, buffers=self._value.buffers)
         return self._value
+
+    @property
+    def nbytes(self) -> int:
+        """Those of its arrays, as far as that is known without pickling it."""
+        value = self._value
+        if isinstance(value, _Sealed):
+            return sum(buffer.nbytes for buffer in value.buffers)
+        return value.nbytes if isinstance(value, np.ndarray) else 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         sealed = self._value
@@ -69,6 +77,10 @@ class _JointPolicy(Variable):
     @property
     def value(self) -> Any:
         return {team: each.value for team, each in self._value.items()}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self._value.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _JointPolicy, (self._value,)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from mava_like.replay.items import SharedSteps, WholeItems
+from mava_like.replay.saved import Part
 from mava_like.replay.table import Sample, TableSpec
 
 
@@ -11,18 +13,22 @@ class ArrayStore:
     def __init__(self, spec: TableSpec, seed: int) -> None:
         self._spec = spec
         self._random = np.random.default_rng(seed)
-        self._items = np.empty((spec.capacity, spec.item_bytes), np.uint8)
-        self._priorities = np.ones(spec.capacity)
+        self.items = (
+            SharedSteps(spec.windows, spec.capacity)
+            if spec.windows
+            else WholeItems(spec.item_bytes, spec.capacity)
+        )
+        self._priorities = np.ones(spec.capacity * spec.kind.prioritized)
         self._tree = _SumTree(spec.capacity) if spec.kind.prioritized else None
         self._oldest = 0
         self._next = 0
 
-    def insert(self, items: np.ndarray, priorities: np.ndarray) -> None:
+    def insert(self, items: np.ndarray, priorities: np.ndarray, streams: np.ndarray) -> None:
         capacity = self._spec.capacity
         keys = np.arange(self._next, self._next + len(items))[-capacity:]
         self._next += len(items)
         self._oldest = max(self._oldest, self._next - capacity)
-        self._items[keys % capacity] = items[-capacity:]
+        self.items.put(keys, items[-capacity:], streams[-capacity:])
         self.update_priorities(keys, priorities[-capacity:])
 
     def sample(self, count: int) -> Sample:
@@ -36,7 +42,7 @@ class ArrayStore:
         else:
             slots, probabilities = self._tree.draw(self._random.random(count))
             keys = self._oldest + (slots - self._oldest) % capacity
-        return Sample(self._items[keys % capacity], keys, probabilities)
+        return Sample(self.items.take(keys), keys, probabilities)
 
     def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         if self._tree is None:
@@ -46,12 +52,19 @@ class ArrayStore:
         self._priorities[slots] = priorities[held]
         self._tree.set(slots, self._priorities[slots] ** self._spec.priority_exponent)
 
-    def export(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        slots = np.arange(start, stop) % self._spec.capacity
-        return self._items[slots], self._priorities[slots]
+    def total_weight(self) -> float:
+        assert self._tree is not None
+        return self._tree.total
+
+    def export(self, start: int, stop: int) -> Part:
+        keys = np.arange(start, stop)
+        priorities = (
+            self._priorities[keys % self._spec.capacity] if self._tree else np.ones(len(keys))
+        )
+        return self.items.export(keys) | {"priorities": priorities}
 
     def close(self) -> None:
-        del self._items
+        del self.items
 
 
 class _SumTree:
@@ -61,6 +74,10 @@ class _SumTree:
         self._depth = (capacity - 1).bit_length()
         self._first_leaf = 1 << self._depth
         self._sums = np.zeros(2 * self._first_leaf)
+
+    @property
+    def total(self) -> float:
+        return float(self._sums[1])
 
     def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
         nodes = slots + self._first_leaf

@@ -11,16 +11,20 @@ import reverb
 
 from mava_like.host import loopback
 from mava_like.replay.array_store import ArrayStore
+from mava_like.replay.saved import Part
 from mava_like.replay.table import Sample, TableSpec
 
 TABLE = "experience"
-_NUMBER_BYTES = 8
+_NUMBERS_IN_A_CHUNK = 64
 
 
 class ReverbStore:
-    """An item is one column of bytes, since Reverb's cost grows with the number of columns.
+    """Reverb keeps the table's order and priorities, and draws from it.
 
-    It ends with its insertion number. A key is the pair of Reverb's key and that number.
+    A queue's item is one column of bytes there, since Reverb's cost grows with the number of columns.
+    Replay's is only its insertion number, and the steps are in arrays beside the server. Reverb cannot
+    list a table's items, so a checkpoint would need a copy of all that it held. A key of replay is
+    the pair of Reverb's key and that number.
     """
 
     def __init__(self, spec: TableSpec, seed: int) -> None:
@@ -32,47 +36,54 @@ class ReverbStore:
             self._server = reverb.Server([_table(spec)], port, checkpointer)
         loopback.confine(port)
         self._client = reverb.Client(f"localhost:{port}")
-        self._writer = self._client.writer(max_sequence_length=1, max_in_flight_items=1024)
-        # Reverb cannot list a table's items, so checkpoints are read from a copy.
-        self._copy = ArrayStore(spec, seed) if spec.exportable else None
+        self._arrays = None if spec.kind.reads_once else ArrayStore(spec, seed)
+        chunk = _NUMBERS_IN_A_CHUNK if self._arrays else 1
+        self._writer = self._client.writer(chunk, chunk_length=chunk, max_in_flight_items=1024)
         self._inserted = 0
 
-    def insert(self, items: np.ndarray, priorities: np.ndarray) -> None:
-        numbers = np.arange(self._inserted, self._inserted + len(items), dtype=np.uint64)
+    def insert(self, items: np.ndarray, priorities: np.ndarray, streams: np.ndarray) -> None:
+        rows = items
+        if self._arrays:
+            self._arrays.insert(items, priorities, streams)
+            rows = np.arange(self._inserted, self._inserted + len(items), dtype=np.uint64)[:, None]
         self._inserted += len(items)
-        rows = np.concatenate([items, numbers[:, None].view(np.uint8)], axis=1)
         for row, priority in zip(rows, priorities.tolist(), strict=True):
             self._writer.append([row])
             self._writer.create_item(TABLE, 1, priority)
         self._writer.flush()
-        if self._copy:
-            self._copy.insert(items, priorities)
 
     def sample(self, count: int) -> Sample:
         # `Client.sample` wraps this sampler, but fetches one item at a time at four times the cost.
         sampler = self._client._client.NewSampler(TABLE, count, count)
         drawn = [sampler.GetNextTrajectory() for _ in range(count)]
         rows = np.concatenate([item[-1] for item in drawn])
-        numbers = rows[:, -_NUMBER_BYTES:].copy().view(np.uint64)[:, 0]
-        keys = np.stack([np.array([item[0] for item in drawn], np.uint64), numbers], axis=1)
+        keys = np.array([item[0] for item in drawn], np.uint64)
         probabilities = np.array([item[1] for item in drawn])
-        return Sample(np.ascontiguousarray(rows[:, :-_NUMBER_BYTES]), keys, probabilities)
+        if not self._arrays:
+            return Sample(rows, keys, probabilities)
+        items = self._arrays.items.take(rows[:, 0].astype(np.int64))
+        return Sample(items, np.column_stack([keys, rows]), probabilities)
 
     def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         updates = dict(zip(keys[:, 0].tolist(), priorities.tolist(), strict=True))
         self._client.mutate_priorities(TABLE, updates)
-        if self._copy:
-            self._copy.update_priorities(keys[:, 1].astype(np.int64), priorities)
+        self._of_replay().update_priorities(keys[:, 1].astype(np.int64), priorities)
 
-    def export(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        if self._copy is None:
-            raise ValueError("The table was not declared exportable.")
-        return self._copy.export(start, stop)
+    def total_weight(self) -> float:
+        return self._of_replay().total_weight()
+
+    def export(self, start: int, stop: int) -> Part:
+        return self._of_replay().export(start, stop)
 
     def close(self) -> None:
         self._writer.close()  # The server takes five seconds to stop while a stream is open.
         self._server.stop()
         self._reservation.close()
+
+    def _of_replay(self) -> ArrayStore:
+        if self._arrays is None:
+            raise ValueError("A queue has no priorities, and is not saved.")
+        return self._arrays
 
 
 def _table(spec: TableSpec) -> reverb.Table:

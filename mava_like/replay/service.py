@@ -1,6 +1,5 @@
 """The replay node: one table, and the rules for when it may be written and read."""
 
-import math
 import time
 from collections.abc import Callable
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from mava_like.errors import FatalError
 from mava_like.graph.runtime import hold_call, show_status
+from mava_like.replay import saved
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.table import MIN_PRIORITY, Sample, Store, TableSpec
 
@@ -17,6 +17,13 @@ def reverb_store(spec: TableSpec, seed: int) -> Store:
     from mava_like.replay.reverb_store import ReverbStore
 
     return ReverbStore(spec, seed)
+
+
+def checked_priorities(priorities: np.ndarray) -> np.ndarray:
+    # One NaN would end a Reverb table's worker for good.
+    if not np.all(np.isfinite(priorities) & (priorities >= 0)):
+        raise FatalError("A priority is NaN, infinite or negative.")
+    return np.maximum(priorities.astype(np.float64), MIN_PRIORITY)
 
 
 class Replay:
@@ -33,13 +40,13 @@ class Replay:
         self._spec = spec
         self._store = store(spec, seed)
         self._inserted = 0
+        self._restored = 0
         self._sampled = 0
         self._trained = 0
-        self._free_items = spec.min_size  # These earn no samples under the ratio.
         self._max_priority = 1.0
 
-    def insert(self, items: np.ndarray) -> int:
-        """Takes as many of the first items as there is room for, and returns how many."""
+    def insert(self, items: np.ndarray, streams: np.ndarray | None = None) -> int:
+        """Takes as many of the first items as there is room for, and returns how many. See `Block`."""
         if items.dtype != np.uint8 or items.shape[1:] != (self._spec.item_bytes,):
             raise ValueError(
                 f"Replay takes rows of {self._spec.item_bytes} bytes, "
@@ -48,7 +55,8 @@ class Replay:
         if not hold_call(lambda: self._room() >= 1):
             return 0
         count = int(min(len(items), self._room()))
-        self._add(items[:count], np.full(count, self._max_priority))
+        streams = np.full(count, saved.NO_STREAM) if streams is None else streams[:count]
+        self._add(items[:count], np.full(count, self._max_priority), streams)
         return count
 
     def sample(self) -> Sample | None:
@@ -65,17 +73,13 @@ class Replay:
         self._trained += len(keys)
         if priorities is None or not self._spec.kind.prioritized:
             return
-        # One NaN would end a Reverb table's worker for good.
-        if not np.all(np.isfinite(priorities) & (priorities >= 0)):
-            raise FatalError("A priority is NaN, infinite or negative.")
-        priorities = np.maximum(priorities.astype(np.float64), MIN_PRIORITY)
+        priorities = checked_priorities(priorities)
         self._max_priority = max(self._max_priority, float(priorities.max()))
         self._store.update_priorities(keys, priorities)
 
     def wants_rollouts(self) -> bool:
         """Whether a queue lacks items for an update. While not, new rollouts would only go stale."""
-        wanted = (1 + self._spec.samples_ahead) * self._spec.sample_size
-        return hold_call(lambda: self._inserted - self._trained < wanted)
+        return hold_call(lambda: self._spec.rollouts_wanted(self._inserted, self._trained) > 0)
 
     def size(self) -> int:
         if self._spec.kind.reads_once:
@@ -86,41 +90,35 @@ class Replay:
         """Returns the insertion numbers of the oldest item and of the next one."""
         return self._inserted - self.size(), self._inserted
 
-    def export(self, start: int, stop: int) -> dict[str, np.ndarray]:
+    def export(self, start: int, stop: int) -> saved.Part:
         """Returns the items with these insertion numbers, as far as they are still held."""
         oldest, end = self.held_range()
-        items, priorities = self._store.export(max(start, oldest), min(stop, end))
-        return {"items": items, "priorities": priorities}
+        return self._store.export(max(start, oldest), min(stop, end))
 
-    def restore(self, items: np.ndarray, priorities: np.ndarray) -> None:
+    def restore(self, **part: np.ndarray) -> None:
         """Puts exported items back. They have been trained on, so they earn no new samples."""
-        self._add(items, priorities)
-        self._free_items = max(self._free_items, self._inserted)
-        self._max_priority = float(priorities.max(initial=self._max_priority))
+        for items, priorities, streams in saved.blocks_of(part):
+            self._add(items, priorities, streams)
+            self._max_priority = float(priorities.max(initial=self._max_priority))
+        self._restored = self._inserted
 
     def close(self) -> None:
         self._store.close()
 
-    def _add(self, items: np.ndarray, priorities: np.ndarray) -> None:
-        self._store.insert(items, priorities)
+    def _add(self, items: np.ndarray, priorities: np.ndarray, streams: np.ndarray) -> None:
+        if len(items):
+            self._store.insert(items, priorities, streams)
         self._inserted += len(items)
         show_status(size=self.size())
 
-    def _samples_owed(self, ratio: float) -> float:
-        return (self._inserted - self._free_items) * ratio - self._sampled
+    def _earning(self) -> int:
+        """The items that fill the table to its minimum earn no samples under the ratio."""
+        return self._inserted - max(self._spec.min_size, self._restored)
 
     def _room(self) -> float:
-        spec = self._spec
-        if spec.kind.reads_once:
-            return spec.capacity - self.size()
-        if (ratio := spec.samples_per_insert) is None:
-            return math.inf
-        # With two samples of slack, executors and the trainer can work at the same time.
-        return math.ceil((2 * spec.sample_size - self._samples_owed(ratio)) / ratio)
+        if self._spec.kind.reads_once:
+            return self._spec.capacity - self.size()
+        return self._spec.room_under_ratio(self._earning(), self._sampled)
 
     def _can_sample(self) -> bool:
-        spec = self._spec
-        if spec.kind.reads_once:
-            return self.size() >= spec.sample_size
-        ratio = spec.samples_per_insert
-        return self.size() >= spec.min_size and (ratio is None or self._samples_owed(ratio) >= 0)
+        return not self._spec.items_lacking(self.size(), self._earning(), self._sampled)

@@ -9,7 +9,7 @@ from mava_like.report.comparison import Comparison, Standing
 from mava_like.report.folders import as_text, differing_settings
 from mava_like.report.statistics import MIN_RUNS
 from mava_like.report.tournament import Matrix
-from mava_like.runs.sinks import as_cell
+from mava_like.runs.csv_sink import as_cell
 
 
 def save_ranking(compared: Comparison, path: Path) -> None:

@@ -1,13 +1,16 @@
 """Packs sequences into rows of bytes, so that a block travels as one array and is stored as one."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import tree
 
 from mava_like.batch import Action, Array, Batch, Nest
+from mava_like.envs.stacks import FrameStack
 from mava_like.envs.step import TeamObservation
+from mava_like.replay.windows import Stack, Windows
 
 
 class StepRecord(NamedTuple):
@@ -34,6 +37,10 @@ class Packer:
             end = self.size + math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize
             self._fields.append((slice(self.size, end), tuple(leaf.shape), np.dtype(leaf.dtype)))
             self.size = end
+
+    def offsets(self) -> Nest:
+        """Returns the nest with the first byte of each array in its place."""
+        return tree.unflatten_as(self._structure, [span.start for span, _, _ in self._fields])
 
     def zeros(self, count: int) -> Nest:
         return self.unpack(np.zeros((count, self.size), np.uint8))
@@ -74,6 +81,18 @@ class SequenceLayout:
         for observation in blank.observation.values():
             observation.legal[:] = True
         self.observed_padding = self.observed.pack([blank], 1)
+
+    def windows(self, stride: int, stacks: Iterable[FrameStack] = ()) -> Windows:
+        """Describes the items to a table that shares their steps."""
+        blank, offsets, placed = self.observed.zeros(1), self.observed.offsets(), []
+        for stack in stacks:
+            features = stack.features_in(blank)
+            width, size = features.shape[-1], features.itemsize
+            begin, agents = stack.features_in(offsets) + stack.begin * size, features.size // width
+            shape = stack.outer, stack.frames, stack.inner * size
+            placed.append(Stack(begin, agents, width * size, *shape))
+        sizes = self.record.size, self.carry.size
+        return Windows(self.steps, stride, self.observed_padding.tobytes(), *sizes, tuple(placed))
 
     def unpack(self, items: np.ndarray, weight: np.ndarray) -> Batch:
         """Turns `[..., item_bytes]` items into a batch with the same leading dimensions."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from mava_like.batch import Nest
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.stacks import FrameStack
 from mava_like.graph import runtime
 from mava_like.replay.table import TableSpec
 from mava_like.rollout.layout import SequenceLayout
@@ -31,6 +32,12 @@ class RolloutSpec:
     max_steps: int | None = None  # Where schedules end, unless they say otherwise.
     # Each learning team's own. Then `data`, `table` and `layout` are those of the one that sets the pace.
     teams: "dict[str, RolloutSpec]" = dataclasses.field(default_factory=dict)
+    stacks: tuple[FrameStack, ...] = ()  # Those whose frames the items of `table` share.
+
+    @property
+    def streams_per_env(self) -> int:
+        team = self.environment.team.spec
+        return len(team.agents) if team.turn_based else 1
 
     @property
     def learners(self) -> "dict[str, RolloutSpec]":

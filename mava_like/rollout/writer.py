@@ -11,6 +11,7 @@ import numpy as np
 
 from mava_like.batch import Array, Nest
 from mava_like.envs.step import TeamObservation
+from mava_like.replay.table import Block
 from mava_like.rollout.layout import SequenceLayout, StepRecord
 
 _PADDING = 0  # The number of the padding row.
@@ -62,7 +63,7 @@ class SequenceWriter:
         self._marks.append((keep, self._age, ends))
         self._age = np.where(ends, 0, self._age + keep)
 
-    def flush(self, upcoming: TeamObservation) -> np.ndarray:
+    def flush(self, upcoming: TeamObservation) -> Block:
         """Returns the finished items. `upcoming` is what the environments will act on next."""
         streams, upcoming_rows = self._take_added(upcoming)
         width, length = streams.row.shape[1], self._layout.steps - self._burn_in
@@ -78,7 +79,7 @@ class SequenceWriter:
         items = self._gather(windows, rows[env, first])
         streams.due[env, start] = False
         self._keep_needed(streams)
-        return items
+        return Block(items, env)
 
     def _take_added(self, upcoming: TeamObservation) -> tuple[_Streams, np.ndarray]:
         """Stores the added rows. Returns the longer streams, and the numbers of `upcoming`."""

@@ -23,7 +23,7 @@ STATE, POLICY, REPLAY = "state", "policy", "replay"
 DEVICE_REPLAY = "device-replay"  # That of the compiled loop.
 OPPONENTS = "opponents"
 _MANIFEST = "checkpoint.json"
-_PARTIAL, _LEAVING = ".partial", ".leaving"
+_PARTIAL, _LEAVING, _AHEAD = ".partial", ".leaving", ".ahead"
 _BEST, _FORMER_BEST = "best-", "former-best-"
 
 
@@ -54,6 +54,8 @@ class CheckpointFolder:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._ahead: dict[str, str] = {}  # The checksums of the parts that were written ahead.
+        self._ahead_error: OSError | None = None
 
     def latest(self) -> Checkpoint | None:
         """Returns the newest whole checkpoint, or None if none was ever written."""
@@ -96,8 +98,28 @@ class CheckpointFolder:
             entry.rename(target)
 
     def write(self, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int) -> None:
-        self._write(self._next_entry(""), parts, info)
+        try:
+            if self._ahead_error:
+                raise self._ahead_error
+            self._write(self._next_entry(""), parts, info, self._ahead)
+        finally:
+            self.discard_ahead()
         self._remove(self._entries("")[:-keep])
+
+    def write_ahead(self, part: str, arrays: Arrays, is_first: bool) -> None:
+        """Puts a part of the next `write` on disk now. If that fails, it is `write` that raises."""
+        if is_first:
+            self.discard_ahead()
+        if self._ahead_error is None:
+            try:
+                (self._path / _AHEAD).mkdir(parents=True, exist_ok=True)
+                self._ahead[part] = _write_part(self._path / _AHEAD, part, arrays)
+            except OSError as error:
+                self._ahead_error = error
+
+    def discard_ahead(self) -> None:
+        self._ahead, self._ahead_error = {}, None
+        shutil.rmtree(self._path / _AHEAD, ignore_errors=True)
 
     def write_best(self, policy: Arrays, info: dict[str, Any]) -> None:
         self._write(self._next_entry(_BEST), [(POLICY, policy)], info)
@@ -132,18 +154,22 @@ class CheckpointFolder:
             shutil.rmtree(entry.rename(self._path / _LEAVING))
 
     def _write(
-        self, entry: Path, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any]
+        self,
+        entry: Path,
+        parts: Iterable[tuple[str, Arrays]],
+        info: dict[str, Any],
+        ahead: dict[str, str] | None = None,
     ) -> None:
         # An entry appears, and disappears, by one rename. A kill leaves at most a hidden folder.
         partial = self._path / _PARTIAL
         shutil.rmtree(partial, ignore_errors=True)
         try:
-            partial.mkdir(parents=True)
-            checksums = {}
+            if checksums := dict(ahead or {}):
+                (self._path / _AHEAD).rename(partial)
+            else:
+                partial.mkdir(parents=True)
             for part, arrays in parts:
-                data = to_bytes(arrays)
-                _write_durably(_part_path(partial, part), data)
-                checksums[part] = hashlib.sha256(data).hexdigest()
+                checksums[part] = _write_part(partial, part, arrays)
             content = {"info": info, "checksums": checksums}
             manifest = json.dumps({**content, "sha256": _digest(content)}, indent=1)
             _write_durably(partial / _MANIFEST, manifest.encode())
@@ -192,6 +218,13 @@ def _part_path(entry: Path, part: str) -> Path:
 
 def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _write_part(entry: Path, part: str, arrays: Arrays) -> str:
+    """Returns its checksum."""
+    data = to_bytes(arrays)
+    _write_durably(_part_path(entry, part), data)
+    return hashlib.sha256(data).hexdigest()
 
 
 def _write_durably(path: Path, data: bytes) -> None:

@@ -27,6 +27,7 @@ LATER_SETTINGS: Config = {
     "teams": {},
     "opponents": None,
     "pool_size": 16,
+    "replay_shards": 1,
 }
 TEAM_KEYS = "agents", "system", "config", "policy", "encoder", "state_encoder"
 _COUNTS = "executor_steps", "trainer_steps"

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import math
 import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +13,8 @@ from typing import Any, BinaryIO
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
+
+from mava_like.runs.tail import lines_backwards
 
 METRICS_FILE = "metrics.jsonl"
 _SET_ASIDE_FILE = "metrics.set_aside.jsonl"
@@ -22,6 +26,15 @@ def read_records(run_dir: Path) -> Iterator[dict[str, Any]]:
         for line in file:
             with contextlib.suppress(ValueError):
                 yield json.loads(line)
+
+
+def newest_records(
+    run_dir: Path, marker: str = "", max_bytes: float = math.inf
+) -> Iterator[dict[str, Any]]:
+    """Yields records from the last backwards. Only the lines that hold `marker` are parsed."""
+    for line, _ in lines_backwards(run_dir / METRICS_FILE, marker.encode(), max_bytes):
+        with contextlib.suppress(ValueError):
+            yield json.loads(line)
 
 
 def series_of(record: Mapping[str, Any]) -> str:
@@ -47,14 +60,15 @@ class MetricsFile:
         os.fsync(self._file.fileno())
         return self._size()
 
-    def rewind(self, size: int) -> Iterator[dict[str, Any]]:
-        """Moves what lies past `size` bytes to a file of its own, and yields the rest."""
+    def rewind(self, size: int) -> None:
+        """Moves what lies past `size` bytes to a file of its own."""
         if self._size() > size:
             self._file.seek(size)
             with (self._run_dir / _SET_ASIDE_FILE).open("ab") as set_aside:
-                set_aside.write(self._file.read().rstrip(b"\n") + b"\n")
+                shutil.copyfileobj(self._file, set_aside)
+                self._file.seek(-1, os.SEEK_END)
+                set_aside.write(b"" if self._file.read(1) == b"\n" else b"\n")
             self._file.truncate(size)
-        return read_records(self._run_dir)
 
     def close(self) -> None:
         self._file.close()

@@ -1,11 +1,9 @@
 """Further places for a run's records, by the names that `--sinks` takes."""
 
-import csv
 import functools
 import hashlib
 import netrc
 import os
-import re
 import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,41 +12,11 @@ from urllib.parse import urlsplit
 
 from mava_like.errors import UsageError, import_extra, suggestion
 from mava_like.host import references
+from mava_like.runs.csv_sink import CsvSink
 from mava_like.runs.folder import read_config
-from mava_like.runs.metrics import read_records, series_of
+from mava_like.runs.metrics import series_of
 
 _WANDB_ID_FILE = "wandb_id"
-
-
-class CsvSink:
-    """A file for each source in csv/. It is written anew from metrics.jsonl when its columns grow."""
-
-    def __init__(self, run_dir: Path) -> None:
-        self._run_dir = run_dir
-        self._columns: dict[str, dict[str, None]] = {}
-
-    def write(self, record: Mapping[str, Any]) -> None:
-        source = record["source"]
-        path = self._run_dir / "csv" / (re.sub(r"[^\w-]", "_", source) + ".csv")
-        # The first record of a launch also rewrites the file, without what a resume has set aside.
-        is_new = not record.keys() <= self._columns.get(source, {}).keys()
-        rows = [record]
-        if is_new:
-            rows = [each for each in read_records(self._run_dir) if each["source"] == source]
-            self._columns[source] = {name: None for row in rows for name in row}
-            path.parent.mkdir(exist_ok=True)
-        columns = self._columns[source]
-        with path.open("w" if is_new else "a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            if is_new:
-                writer.writerow(map(as_cell, columns))
-            writer.writerows([as_cell(row.get(name)) for name in columns] for row in rows)
-
-
-def as_cell(value: Any) -> Any:
-    """A spreadsheet would run a cell that begins like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
 
 
 class WandbSink:

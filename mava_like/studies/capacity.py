@@ -61,7 +61,7 @@ def _check(experiment: Experiment) -> Needs:
     kinds = {name: name.partition("/")[0] for name in program.nodes}
     trainers = [program.nodes[name] for name, kind in kinds.items() if kind == "trainer"]
     tables = [getattr(argument, "table", None) for node in trainers for argument in node.args]
-    replay = sum(t.capacity * t.item_bytes for t in tables if isinstance(t, TableSpec))
+    replay = sum(t.capacity * t.held_item_bytes for t in tables if isinstance(t, TableSpec))
     threads = experiment.trainer_threads or 1
     if program.launcher == "inline":
         return Needs(threads, _LAUNCH_BYTES + replay, 0)

@@ -1,14 +1,19 @@
 """The compiled loop, a scanning executor and a Python executor record the same batches."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
-from jax_toys import BatchedSquad, Duel, DuelTwin, Scripted, Squad, SquadTwin, Walk, WalkTwin
+from jax_toys import BatchedSquad, Duel, DuelTwin, Reel, Scripted, Squad, SquadTwin, Walk, WalkTwin
 from support import collect
 
+from mava_like import Experiment
+from mava_like.compute import pieces
 from mava_like.compute.device_tables import _draw, block_length, make_table
 from mava_like.compute.scan import Collector
 from mava_like.envs.step import select_rows
+from mava_like.experiment import plan as planning
 from mava_like.rollout.query import pack_context
 
 QUEUE = {"kind": "queue", "length": 4, "stride": 4}
@@ -97,6 +102,52 @@ def test_a_batched_team_gives_the_batches_of_a_plain_one(mode, win):
     kwargs = {"win": win, "mode": mode}
     batched = collect(Scripted, BatchedSquad, 24, env_kwargs=kwargs, system_config=REPLAY)[2]
     assert steps(batched) == steps(plain)
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "kind"),
+    [
+        (Reel, {"max_steps_in_episode": 100}, "uniform"),
+        (Reel, {"max_steps_in_episode": 3, "axis": -1, "floats": True}, "prioritized"),
+        (Duel, {}, "uniform"),
+    ],
+)
+def test_a_large_table_gives_the_newest_items_of_a_small_one(env, kwargs, kind, monkeypatch):
+    monkeypatch.setattr(planning, "SMALL_TABLE_BYTES", 0)
+    monkeypatch.setattr(pieces, "PART_BYTES", 2000)
+    config = REPLAY | {"kind": kind, "capacity": 600}
+    settings = {"env_kwargs": kwargs, "system_config": config, "launcher": "inline"}
+    plan = planning.make_plan(Experiment(Scripted, env, **settings))
+    spec = dataclasses.replace(
+        plan.rollouts, table=dataclasses.replace(plan.table, sample_size=300)
+    )
+    whole = dataclasses.replace(
+        spec, table=dataclasses.replace(spec.table, windows=None), stacks=()
+    )
+    assert len(spec.stacks) == (env is Reel)
+    large, small = make_table(spec, 16), make_table(whole, 16)
+    collector = Collector(plan.system, spec, 16, block_length(spec, 16))
+
+    def play(_, now):
+        playing, rows, upcoming, _ = collector.block(now[0], {}, pack_context({}), 0)
+        return playing, large.add(now[1], rows, upcoming), small.add(now[2], rows, upcoming)
+
+    start = jax.jit(lambda: (collector.start(np.uint32(0)), large.empty(), small.empty()))()
+    _, contents, roomy = jax.jit(lambda x: jax.lax.fori_loop(0, 150, play, x))(start)
+    first, *others = pieces.pieces_of(contents)
+    assert len(others) > 3
+    contents = pieces.filled_from(start[1], first, others)
+    _, batch, places = jax.jit(large.sample)(contents, np.uint32([0, 0]))
+    expected = jax.jit(small._gather)(roomy, roomy.starts[places], batch.weight)
+    jax.tree.map(np.testing.assert_array_equal, batch, expected)
+    if kwargs.get("max_steps_in_episode") == 100:
+        assert contents.size == 600
+        assert (
+            contents.frames[0].frames.nbytes
+            < roomy.rows[0].observation["agent"].features.nbytes / 4
+        )
+    else:  # Its rings run out first.
+        assert 100 < contents.size <= 600 and large.is_due(contents)
 
 
 def test_priorities_set_the_odds():

@@ -9,7 +9,7 @@ import tempfile
 
 import psutil
 import pytest
-from hosts import two_hosts
+from hosts import linked_hosts
 from support import TOY_FLAGS, TOYS, eventually, records, status
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 @pytest.fixture
 def hosts():
-    with two_hosts() as both:
+    with linked_hosts(2) as both:
         yield both
 
 

@@ -15,6 +15,7 @@ from mava_like import (
     NodeError,
     Program,
     UsageError,
+    VariableSource,
     launch,
     sleep,
     stop_program,
@@ -23,6 +24,7 @@ from mava_like import (
 from mava_like.graph import runtime
 from mava_like.launchers import choose_launcher, guardian, is_installed
 from mava_like.launchers.ray import _connected
+from mava_like.nodes.variables import Variable
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -263,3 +265,42 @@ def test_auto_takes_what_is_there_and_a_missing_launcher_says_how_to_get_it():
     if not is_installed("launchpad"):
         with pytest.raises(UsageError, match=r"Python 3\.10"):
             choose_launcher("launchpad")
+
+
+class CountedVariable(Variable):
+    pickled = 0
+
+    def __reduce__(self):
+        CountedVariable.pickled += 1
+        return super().__reduce__()
+
+
+class CountingSource(VariableSource):
+    def renew(self, version):
+        self.publish(CountedVariable(np.full(2**18, version, np.float32), version))
+
+    def close(self):
+        return CountedVariable.pickled
+
+
+class Fetcher:
+    def __init__(self, source):
+        self._source, self._variables = source, []
+
+    def step(self):
+        for version in range(6):
+            self._source.renew(version)
+            self._variables += [self._source.fetch("policy", None) for _ in range(5)]
+        return DONE
+
+    def close(self):
+        """The oldest have long left the source."""
+        return [(each.version, *np.unique(each.value).tolist()) for each in self._variables]
+
+
+def test_large_weights_leave_their_source_once_however_often_they_are_fetched(process_launcher):
+    program = Program()
+    program.add("fetcher", Fetcher, program.add("source", CountingSource))
+    results = launch(program, process_launcher).results
+    assert results["fetcher"] == [(version, version) for version in range(6) for _ in range(5)]
+    assert results["source"] == 6

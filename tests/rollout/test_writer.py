@@ -57,7 +57,7 @@ def test_no_sequence_holds_two_episodes_and_every_step_is_trained_on(
             writer.add(*each)
             if index % block == 0 or index == len(rows):
                 written = writer.flush(rows[index % len(rows)][0])
-                assert not len(written) or replay.insert(written) == len(written)
+                assert not len(written.items) or replay.insert(*written) == len(written.items)
         assert replay.size() == len(starts)
         batch = layout.unpack(replay.sample().items, np.ones(len(starts)))
 

@@ -1,5 +1,6 @@
 """Run folders written by released versions. Never rewrite a fixture: add a migration instead."""
 
+import collections
 import json
 import shutil
 
@@ -10,6 +11,7 @@ from support import FIXTURES, records, status
 import mava_like
 from mava_like import Experiment, UsageError
 from mava_like.experiment.plan import as_saved, make_plan
+from mava_like.replay.saved import blocks_of
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.history import LATER_SETTINGS
 
@@ -56,6 +58,44 @@ def test_saved_replay_is_restored(tmp_path, messages):
     assert "does not fit" not in messages.text
 
 
+@pytest.mark.parametrize(
+    ("name", "shards"),
+    [("format_1/madqn", 2), ("format_2/left-and-right", 1), ("format_3/madqn", 3)],
+)
+def test_saved_replay_of_each_format_goes_into_shards_that_share_steps(
+    name, shards, tmp_path, monkeypatch
+):
+    def items_in(checkpoint):
+        parts = map(checkpoint.read, checkpoint.parts("replay"))
+        return [x.tobytes() for part in parts for block in blocks_of(part) for x in block[0]]
+
+    monkeypatch.setattr("mava_like.experiment.plan.SMALL_TABLE_BYTES", 0)
+    run_dir = shutil.copytree(FIXTURES / name, tmp_path / "run")
+    checkpoints = CheckpointFolder(run_dir / "checkpoints")
+    before, steps = items_in(checkpoints.latest()), status(run_dir)["counts"]["executor_steps"]
+    changes = {"max_steps": steps + 1, "replay_shards": shards}
+    if "madqn" in name:  # Room for what one more block brings.
+        changes["system_config"] = {"replay_size": 1000}
+    mava_like.train(Experiment.from_run(run_dir, **changes))
+    after = checkpoints.latest()
+    assert "rows" in after.read(after.parts("replay")[0])
+    kept = before if "madqn" in name else before[-30:]
+    assert not collections.Counter(kept) - collections.Counter(items_in(after))
+
+
+def test_the_device_replay_of_format_2_keeps_its_form(tmp_path, monkeypatch, messages):
+    monkeypatch.setattr("mava_like.experiment.plan.SMALL_TABLE_BYTES", 0)
+    run_dir = shutil.copytree(FIXTURES / "format_2" / "madqn-compiled", tmp_path / "run")
+    checkpoints = CheckpointFolder(run_dir / "checkpoints")
+    before, steps = (
+        checkpoints.latest().read("device-replay"),
+        status(run_dir)["counts"]["executor_steps"],
+    )
+    mava_like.train(Experiment.from_run(run_dir, max_steps=steps + 1))
+    assert (checkpoints.latest().read("device-replay")["written"] > before["written"]).all()
+    assert "does not fit" not in messages.text
+
+
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"format_version": 99, "system_config": {}}))
     with pytest.raises(UsageError, match="Upgrade mava-like"):
@@ -74,7 +114,7 @@ def test_a_run_of_format_1_keeps_its_dense_network_on_pixels_over_resumes(name, 
     assert not any("image" in name for name in arrays)
 
     config = json.loads((run_dir / "config.json").read_text())
-    assert (config["format_version"], config["first_format"]) == (2, 1)
+    assert (config["format_version"], config["first_format"]) == (3, 1)
     (change,) = config["changes"]
     assert change["executor_steps"] == counts["executor_steps"]
     assert change["settings"]["seed"] == {"from": 0, "to": 3}

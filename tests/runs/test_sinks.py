@@ -7,8 +7,9 @@ from support import FIXTURES, TOY_FLAGS, needs, records, toy_experiment
 
 import mava_like
 from mava_like import Experiment
+from mava_like.runs.csv_sink import CsvSink
 from mava_like.runs.metrics import MetricsFile
-from mava_like.runs.sinks import CsvSink, _wandb_id
+from mava_like.runs.sinks import _wandb_id
 
 
 def read_csv(path):

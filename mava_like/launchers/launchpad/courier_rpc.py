@@ -108,6 +108,6 @@ def transport(addresses: Mapping[str, str], program_id: str) -> Callable[[Call, 
     connections = {name: Connection(address, program_id) for name, address in addresses.items()}
 
     def send(call: Call, seconds: float) -> Any:
-        return connections[call.node].request("answer", (call,), seconds).unwrap(call.node)
+        return connections[call.node].request("answer", (call,), seconds).unwrap(call.node, seconds)
 
     return send

@@ -8,6 +8,7 @@ from typing import Any
 from mava_like.graph.program import Node, Program
 from mava_like.launchers import sigterm
 from mava_like.launchers.launchpad import courier_rpc
+from mava_like.launchers.launchpad.shared_file import SharedFile
 from mava_like.launchers.node_server import Assignment, NodeServer
 
 # isort: split
@@ -29,7 +30,9 @@ class CourierNode(lp.CourierNode):
         sigterm.keep_handler_from_forks()
         addresses = {name: address.resolve() for name, address in self._peers.items()}
         transport = courier_rpc.transport(addresses, self._program_id)
-        node = NodeServer(self._assignment, int(os.environ.get(INCARNATION, 0)), transport)
+        node = NodeServer(
+            self._assignment, int(os.environ.get(INCARNATION, 0)), transport, SharedFile
+        )
         server = courier_rpc.serve(node, _port(self.courier_address), self._program_id)
         while not node.runner.constructed.wait(0.1) and not lp.wait_for_stop(0):
             pass

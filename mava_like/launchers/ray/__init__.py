@@ -86,6 +86,8 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
                 resources=resources,
                 # A thread for each call that may be held open, and some for the supervisor.
                 max_concurrency=2 * callers + 6,
+                # Or the head would keep a record of each call, up to hundreds of megabytes.
+                enable_task_events=False,
                 # Ray ignores a soft affinity for an actor that reserves nothing.
                 scheduling_strategy=NodeAffinitySchedulingStrategy(machine, soft=False),
             ).remote(Assignment.of(node, program), incarnation, prefix, site)

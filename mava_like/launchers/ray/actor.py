@@ -34,6 +34,16 @@ class Site:
     env: Mapping[str, str]
 
 
+class _Stored:
+    """A `Parcel` in Ray's object store, which copies it to a machine when it is first read there."""
+
+    def __init__(self, value: Any) -> None:
+        self._reference = ray.put(value)
+
+    def open(self, seconds: float) -> Any:
+        return _get(self._reference, seconds)
+
+
 class NodeActor:
     """Sets up a Ray worker as a node's process, and passes requests to its `NodeServer`."""
 
@@ -58,7 +68,7 @@ class NodeActor:
         self._prefix = prefix
         self._peers: dict[str, Any] = {}
         self._server = NodeServer(
-            assignment, incarnation, self._send, None if writes_directly else log_path
+            assignment, incarnation, self._send, _Stored, None if writes_directly else log_path
         )
         # Ray's own handler would exit at once, before the node's turn to stop.
         signal.signal(signal.SIGTERM, self._on_sigterm)
@@ -85,7 +95,7 @@ class NodeActor:
         try:
             if (peer := self._peers.get(call.node)) is None:
                 peer = self._peers[call.node] = _find(self._prefix + call.node)
-            return request(peer, "answer", (call,), seconds).unwrap(call.node)
+            return request(peer, "answer", (call,), seconds).unwrap(call.node, seconds)
         except exceptions.RayActorError:
             self._peers.pop(call.node, None)  # Its next life has the same name.
             raise NotReady from None
@@ -100,9 +110,12 @@ def _find(name: str) -> Any:
 
 def request(actor: Any, method: str, args: tuple[Any, ...], seconds: float) -> Any:
     """Arrays inside the arguments and the answer go through Ray's shared memory, uncopied."""
+    return _get(actor.request.remote(method, *args), seconds)
+
+
+def _get(reference: Any, seconds: float) -> Any:
     try:
-        timeout = None if math.isinf(seconds) else seconds
-        return ray.get(actor.request.remote(method, *args), timeout=timeout)
+        return ray.get(reference, timeout=None if math.isinf(seconds) else seconds)
     except exceptions.GetTimeoutError:
         raise CallError(f"No answer within {seconds:.3g} s.") from None
     except (exceptions.ActorUnavailableError, exceptions.ObjectLostError):
