@@ -3,15 +3,19 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import gc
 import multiprocessing
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from absl import app, flags
 from running import megabytes, own_megabytes, training
 
@@ -145,23 +149,58 @@ def _on_the_device(steps: int) -> str:
     return _line(sizes[0], large.table.windows.step_bytes, sizes[1], _cpu_seconds(*works))
 
 
+def _saving_on_the_device() -> str:
+    """A run with the default replay saves it, and another restores it."""
+    config = {
+        "hidden_sizes": [4],
+        "updates_per_call": 1,
+        "batch_size": 8,
+        "samples_per_insert": 0.1,
+    }
+    settings = {"encoder": "none", "system_config": config, "launcher": "inline"}
+    settings |= {"eval_episodes": 1, "eval_episode_steps": 10, "keep_checkpoints": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        experiment = mava_like.Experiment(
+            "madqn", Noise, run_dir=folder, checkpoint_replay=True, **settings
+        )
+        table, before = make_plan(experiment).replay_bytes, own_megabytes()
+        for steps in (2000, 4000):
+            mava_like.train(dataclasses.replace(experiment, max_steps=steps))
+            gc.collect()
+    return (
+        f"with a table of {table / 1e6:,.0f} MB, the process peaked at {_peak_megabytes():,.0f} MB, "
+        f"from {before:,.0f} MB before the run."
+    )
+
+
+def _peak_megabytes(pid: int | str = "self") -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024e-6
+
+
 def _training_run() -> str:
     """`madqn` on Pong with its default replay, and so few updates that replay fills quickly."""
     settings = "--samples_per_insert=0.01", "--updates_per_call=1", "--eval_episode_steps=50"
     others = f"--launcher={_LAUNCHER.value}", "--num_executors=1", "--max_steps=1e9"
+    settings += "--checkpoint_replay", "--checkpoint_seconds=20", "--keep_checkpoints=1"
     with training("--system=madqn", f"--env={_PONG}", *settings, *others) as run:
         readings = []
-        for goal in (15_000, 45_000):
+        for goal in (10_000, 50_000):
             run.wait_for(lambda x, goal=goal: x["counts"].get("executor_steps", 0) > goal)
             status = run.status()
-            replay = next(node["pid"] for node in status["nodes"] if node["name"] == "replay")
-            readings.append((status["counts"]["executor_steps"], own_megabytes(replay)))
+            pids = {node["name"]: node["pid"] for node in status["nodes"]}
+            readings.append((status["counts"]["executor_steps"], own_megabytes(pids["replay"])))
         steps, grown = np.diff(readings, axis=0)[0]
         now = megabytes(run.process)
+        saving = sum(
+            _peak_megabytes(pid) - psutil.Process(pid).memory_info().rss / 1e6
+            for pid in (pids["replay"], pids["checkpointer"])
+        )
     full = now + (200_000 - readings[-1][0]) * grown / steps
     return (
         f"the replay node grew by {1e6 * grown / steps:,.0f} bytes a step. The run had {now:,.0f} MB "
-        f"at {readings[-1][0]:,} steps, so it needs {full:,.0f} MB with a full replay."
+        f"at {readings[-1][0]:,} steps, so it needs {full:,.0f} MB with a full replay. "
+        f"While they saved it, replay and the checkpointer had up to {saving:,.0f} MB more."
     )
 
 
@@ -172,6 +211,7 @@ _STORES: dict[str, tuple[Any, ...]] = {
     "channels_last": (_on_the_host, ArrayStore, "madqn", channels_last, 10_000),
     "cartpole": (_on_the_host, ArrayStore, "madqn", "CartPole-v1", 500_000),
     "device": (_on_the_device, 20_000),
+    "device_checkpoint": (_saving_on_the_device,),
 }
 
 
