@@ -17,7 +17,7 @@ _SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "A run for each.")
 _LAUNCHERS = flags.DEFINE_list("launchers", ["inline", "launchpad", "ray"], "Taken in turn.")
 _ONLY = flags.DEFINE_list("only", ["scripted", "learning", "pool"], "The contests to run.")
 _SCRIPTED_STEPS = flags.DEFINE_integer(
-    "scripted_steps", 120_000, "On simple_tag, against the script."
+    "scripted_steps", 200_000, "On simple_tag, against the script."
 )
 _TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "On simple_tag, with two learning teams.")
 _POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_500_000, "Moves of Connect Four.")
@@ -41,7 +41,9 @@ def _score(run_dir: str, team: str, checkpoint: str = "latest", **against: str) 
 
 
 def _scripted(**settings: Any) -> tuple[str, bool]:
-    teams = {"hunters": _HUNTERS, "prey": {"agents": "agent_*", "policy": f"{__file__}:flee"}}
+    # Catches are rare, so at a constant rate the final policy is a noisy draw.
+    hunters = _HUNTERS | {"config": _HUNTERS["config"] | {"learning_rate": "linear:1.5e-3:0"}}
+    teams = {"hunters": hunters, "prey": {"agents": "agent_*", "policy": f"{__file__}:flee"}}
     mava_like.train(
         mava_like.Experiment(env=_TAG, teams=teams, max_steps=_SCRIPTED_STEPS.value, **settings)
     )

@@ -62,7 +62,11 @@ def channels_last() -> Any:
     from gymnasium import wrappers
 
     gymnasium.register_envs(ale_py)
-    frames = wrappers.AtariPreprocessing(gymnasium.make(_PONG, frameskip=1), grayscale_newaxis=True)
+    frames = wrappers.TransformObservation(
+        gymnasium.make(_PONG, obs_type="grayscale"),
+        lambda screen: screen[26:194:2, 38:122, None],
+        gymnasium.spaces.Box(0, 255, (84, 84, 1), np.uint8),
+    )
     return wrappers.FrameStackObservation(frames, 4)
 
 

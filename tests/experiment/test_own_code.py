@@ -24,13 +24,15 @@ NUMPY_TYPES = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 JAX_TYPES = {name for name in ml_dtypes.__all__ if name[-1].isdigit() or name.startswith("float")}
 
 
-@pytest.mark.parametrize("dtype", sorted(NUMPY_TYPES | JAX_TYPES))
-def test_an_array_that_can_be_written_is_read_back_the_same(dtype):
+@pytest.mark.parametrize("type_name", sorted(NUMPY_TYPES | JAX_TYPES))
+def test_an_array_that_can_be_written_is_read_back_the_same(type_name):
+    # Once another test has imported TensorFlow, NumPy gives its type for the name "bfloat16".
+    dtype = getattr(ml_dtypes, type_name, type_name)
     written = {"": np.array([[1, 0, 1], [1, 1, 0]]).astype(dtype).T, "none": np.zeros(0, dtype)}
     try:
         data = arrays.to_bytes(written)
     except Exception:
-        assert not arrays.can_hold(np.dtype(dtype)) and dtype not in ("bfloat16", "float32")
+        assert not arrays.can_hold(np.dtype(dtype)) and type_name not in ("bfloat16", "float32")
         return
     assert arrays.can_hold(np.dtype(dtype))
     for name, array in arrays.from_bytes(data).items():
@@ -51,7 +53,8 @@ def test_bfloat16_weights_train_resume_and_export(launcher, tmp_path):
     train(Experiment.from_run(tmp_path, system=Half, launcher="inline", max_steps=600))
     policy = load_policy(tmp_path, system=Half)
     assert policy.params["ticks"] == status(tmp_path)["counts"]["trainer_steps"]
-    assert (policy.params["half"].dtype, policy.params["half"].tolist()) == ("bfloat16", [1.5] * 3)
+    assert policy.params["half"].dtype == jnp.bfloat16
+    assert policy.params["half"].tolist() == [1.5] * 3
     assert jax.export.deserialize(bytearray(export_policy(policy))).out_avals
 
 
