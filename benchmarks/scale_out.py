@@ -5,6 +5,7 @@ and the trainer are stand-ins that make the real calls and compute nothing.
 """
 
 import contextlib
+import itertools
 import os
 import secrets
 import subprocess
@@ -29,6 +30,9 @@ from mava_like.replay.table import TABLE_KINDS, TableSpec
 _HOSTS = flags.DEFINE_list("hosts", ["1", "2", "4"], "The sizes of cluster to measure.")
 _EXECUTORS = flags.DEFINE_integer("executors_per_host", 3, "Stand-ins on each host.")
 _SHARDED = flags.DEFINE_boolean("sharded", True, "A shard for each host, or else one replay node.")
+_THINNED = flags.DEFINE_boolean(
+    "thinned", True, "With N hosts, an executor counts and fetches at every Nth block."
+)
 _ROUNDS = flags.DEFINE_integer(
     "rounds", 60, "Blocks that each executor writes, once all have begun."
 )
@@ -51,15 +55,17 @@ def timed(service: type) -> type:
 
 
 class StandInExecutor:
-    def __init__(self, index: int, replay: Any, source: Any, counter: Any) -> None:
+    def __init__(self, index: int, replay: Any, source: Any, counter: Any, period: int) -> None:
         self._index, self._replay, self._counter = index, replay, CounterClient(counter)
-        self._weights = mava_like.VariableClient(source, update_period=0)
+        self._weights, self._period = mava_like.VariableClient(source, update_period=0), period
         self._block = np.ones((_BLOCK_ITEMS, _ITEM_BYTES), np.uint8)
+        self._blocks = itertools.count(index)
 
     def step(self) -> None:
-        self._weights.update()
+        if next(self._blocks) % self._period == 0:
+            self._weights.update()
+            self._counter.add(**{f"blocks/{self._index}": self._period})
         mava_like.sleep(_BLOCK_SECONDS)
-        self._counter.add(**{f"blocks/{self._index}": 1})
         left = self._block
         while len(left):
             left = left[self._replay.insert(left) :]
@@ -109,7 +115,7 @@ class StandInTrainer:
 
 def _measure(hosts: int) -> None:
     executors, shards = hosts * _EXECUTORS.value, hosts if _SHARDED.value else 1
-    size = executors * _BLOCK_ITEMS
+    size, period = executors * _BLOCK_ITEMS, hosts if _THINNED.value else 1
     table = TableSpec(TABLE_KINDS["prioritized"], _ITEM_BYTES, 4 * size, size, 1, 1.0)
     program = mava_like.Program(ray_address=_ADDRESS.value, stall_seconds=600)
     counter = program.add("counter", timed(mava_like.Counter))
@@ -123,7 +129,7 @@ def _measure(hosts: int) -> None:
     program.add("trainer", StandInTrainer, table, services, _ROUNDS.value)
     for index in range(executors):
         (replay,) = Route.of(replays, index, executors, 1).shards
-        program.add(f"executor/{index}", StandInExecutor, index, replay, source, counter)
+        program.add(f"executor/{index}", StandInExecutor, index, replay, source, counter, period)
     for name in program.nodes:
         if "/" in name:
             program.configure(name, placement="spread")

@@ -141,22 +141,13 @@ class _Discard:
         pass
 
 
-def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False, **settings):
-    """Returns the plan, the system's first state, and the first sequences that an executor writes."""
-    plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
-    spec = plan.rollouts
-    state = compiled(plan.system.init)(np.zeros(2, np.uint32))
-    source = VariableSource()
+def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1):
+    """An executor outside any program, whose services are plain objects."""
+    spec, source = plan.rollouts, VariableSource()
     source.publish(Variable(plan.system.policy(state), 0))
-    # The sample is never finished, so its size must leave the executor wanted for long enough.
-    replay = Replay(
-        TableSpec(TABLE_KINDS["queue"], plan.table.item_bytes, 10_000, sequences), store=store
-    )
     policy = plan.system, lambda: VariableClient(source, update_period=0)
     is_traceable = spec.environment.is_traceable
-    executor = (
-        functools.partial(ScanningExecutor, system=plan.system) if is_traceable else Executor
-    )(
+    return (functools.partial(ScanningExecutor, system=plan.system) if is_traceable else Executor)(
         spec,
         make_policy=lambda: (
             CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)
@@ -165,15 +156,26 @@ def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False,
         counter=Counter(),
         metrics=_Discard(),
         index=0,
-        num_executors=1,
+        num_executors=num_executors,
         num_envs=num_envs,
         num_splits=1,
         log_interval=1000,
         limits={},
     )
+
+
+def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False, **settings):
+    """Returns the plan, the system's first state, and the first sequences that an executor writes."""
+    plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
+    state = compiled(plan.system.init)(np.zeros(2, np.uint32))
+    # The sample is never finished, so its size must leave the executor wanted for long enough.
+    replay = Replay(
+        TableSpec(TABLE_KINDS["queue"], plan.table.item_bytes, 10_000, sequences), store=store
+    )
+    executor = lone_executor(plan, state, replay, num_envs, central)
     while replay.size() < sequences:
         executor.step()
     executor.close()
     items = replay.sample().items
     replay.close()
-    return plan, state, spec.layout.unpack(items, np.ones(sequences, np.float32))
+    return plan, state, plan.rollouts.layout.unpack(items, np.ones(sequences, np.float32))

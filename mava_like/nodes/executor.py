@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
@@ -23,6 +24,9 @@ from mava_like.rollout.spec import RolloutSpec
 
 # Waits for a decision, and returns it with the version of the weights that made it.
 Answer = Callable[[], tuple[Decision, Version]]
+
+# Replay's blocks are small. More executors than this count several at once, to spare the counter.
+_COUNTING_EXECUTORS = 32
 
 
 class PolicyClient(Protocol):
@@ -79,6 +83,9 @@ class Executor:
         }
         self._on_policy = [team for team, x in self.spec.learners.items() if x.table.kind.on_policy]
         self._block_calls = self.spec.block_length(sum(loop.num_envs for loop in self._loops))
+        shared = math.ceil(self.num_executors / _COUNTING_EXECUTORS)
+        self._blocks_to_count = 1 if self._on_policy else shared
+        self._uncounted: list[tuple[int, int]] = []  # The steps and episodes of each block.
         self._version: Version = 0
         self._time_shares = TimeShares()
         self._unlogged = self.spec.environment.scoring.no_episodes()
@@ -99,9 +106,10 @@ class Executor:
         ended = functools.reduce(ScoreSums.plus, scores)
         self._unlogged = self._unlogged.plus(ended)
         self._finish_insertion()
-        # Counted first, so that weights trained on these steps never carry a lower count.
-        self._count(executor_steps=sum(steps), executor_episodes=int(ended.episodes))
-        self._log(sum(steps))
+        self._uncounted.append((sum(steps), int(ended.episodes)))
+        # Counted first, so that weights trained on this block carry no lower count.
+        if len(self._uncounted) == self._blocks_to_count:
+            self._count_blocks()
         addressed = {team: self._addressed(team, blocks) for team in self._routes}
         # Whether another rollout is wanted depends on this one.
         _insert([each for team in self._on_policy for each in addressed.pop(team)])
@@ -110,9 +118,17 @@ class Executor:
 
     def close(self) -> None:
         with contextlib.suppress(runtime.Stopped):
+            if self._uncounted:
+                self._count_blocks()
             self._finish_insertion()
         for loop in self._loops:
             loop.close()
+
+    def _count_blocks(self) -> None:
+        steps, episodes = map(sum, zip(*self._uncounted, strict=True))
+        self._uncounted.clear()
+        self._count(executor_steps=steps, executor_episodes=episodes)
+        self._log(steps)
 
     def _count(self, **amounts: float) -> None:
         self._counts = self._counter_client.add(**amounts)

@@ -1,8 +1,13 @@
+import dataclasses
+
+import jax
 import pytest
-from support import records, toy_experiment
+from support import lone_executor, records, toy_experiment
 
 import mava_like
 from mava_like import Experiment, UsageError
+from mava_like.experiment.plan import make_plan
+from mava_like.replay.service import Replay
 
 
 def test_a_cap_that_the_environments_would_always_pass_is_refused():
@@ -17,3 +22,20 @@ def test_with_a_lag_cap_executors_sample_ahead_and_start_out_of_step(tmp_path):
     first, second = records(tmp_path, "executor")[:2]
     # Four environments each. One call in ten is a reset, and the second takes half a rollout more.
     assert (first["executor_steps"], second["executor_steps"]) == (4 * 15, 4 * 15 + 4 * 22)
+
+
+@pytest.mark.parametrize(
+    ("num_executors", "counted_blocks"), [(32, [1, 2, 3, 4, 4]), (96, [0, 0, 3, 3, 4])]
+)
+def test_many_executors_count_several_blocks_at_once_and_the_rest_when_they_close(
+    num_executors, counted_blocks, tmp_path
+):
+    settings = {"system_config": {"kind": "uniform"}, "env_kwargs": {"lengths": [1000]}}
+    plan = make_plan(toy_experiment(tmp_path, **settings))
+    replay = Replay(dataclasses.replace(plan.table, samples_per_insert=None))
+    state = plan.system.init(jax.random.key(0))
+    executor, counted = lone_executor(plan, state, replay, 4, num_executors=num_executors), []
+    for act in [executor.step] * 4 + [executor.close]:
+        act()
+        counted.append(executor.counter.get_counts()["executor_steps"])
+    assert counted == [64 * blocks for blocks in counted_blocks]
