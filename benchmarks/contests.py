@@ -41,8 +41,9 @@ def _score(run_dir: str, team: str, checkpoint: str = "latest", **against: str) 
 
 
 def _scripted(**settings: Any) -> tuple[str, bool]:
-    # Catches are rare, so at a constant rate the final policy is a noisy draw.
-    hunters = _HUNTERS | {"config": _HUNTERS["config"] | {"learning_rate": "linear:1.5e-3:0"}}
+    # Catches are rare, so the hunters must explore for long, and only then settle.
+    patient = {"learning_rate": "linear:1.5e-3:0", "entropy_cost": "linear:0.03:0.01"}
+    hunters = _HUNTERS | {"config": _HUNTERS["config"] | patient}
     teams = {"hunters": hunters, "prey": {"agents": "agent_*", "policy": f"{__file__}:flee"}}
     mava_like.train(
         mava_like.Experiment(env=_TAG, teams=teams, max_steps=_SCRIPTED_STEPS.value, **settings)

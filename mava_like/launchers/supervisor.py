@@ -133,7 +133,7 @@ class Supervisor:
 
     def _start(self, backend: Backend, slot: _Slot) -> None:
         slot.incarnation += 1
-        slot.report, slot.order = Report(), None
+        slot.report, slot.order, slot.patience_from = Report(), None, 0.0
         slot.worker = backend.start(slot.node.under(self._launcher), slot.incarnation)
 
     def _end(self, slot: _Slot) -> None:

@@ -188,6 +188,31 @@ def test_a_node_restarts_up_to_the_limit(launcher, tmp_path):
     assert (tmp_path / "lives").read_text() == "xx"
 
 
+def test_after_a_restart_of_the_program_a_node_still_has_time_to_close(launcher, tmp_path):
+    class Witness:
+        def step(self):
+            (tmp_path / str(runtime.current().incarnation)).touch()
+            sleep(3600)
+
+        def close(self):
+            return "closed"
+
+    def fail_once():
+        life = runtime.current().incarnation
+        while not (tmp_path / str(life)).exists():
+            sleep(0.05)
+        sleep(2)  # Longer than a node may take to leave its step.
+        if not life:
+            raise ValueError("once")
+        stop_program()
+
+    program = Program()
+    program.add("witness", Witness)
+    program.add("flaky", Once, fail_once)
+    program.configure("flaky", restart="program")
+    assert launch(program, launcher).results == {"witness": "closed"}
+
+
 def test_max_seconds_ends_a_program_of_services(launcher):
     program = Program(max_seconds=0.2)
     program.add("box", Box)
