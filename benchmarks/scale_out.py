@@ -91,7 +91,8 @@ class StandInTrainer:
         self._train(self._rounds)
         used = {name: now - before[name] for name, now in self._readings().items()}
         copies = used.pop("sent") / (self._version - version) / _POLICY_BYTES
-        costs = {name: 1000 * seconds / self._rounds for name, seconds in used.items()}
+        idle = used.pop("idle")
+        costs = {name: 1000 * (seconds - idle) / self._rounds for name, seconds in used.items()}
         replay = max(cost for name, cost in costs.items() if name.startswith("replay"))
         mava_like.stop_program(
             f"CPU ms a round: busiest replay node {replay:.1f}, variable source "
@@ -119,6 +120,8 @@ def _measure(hosts: int) -> None:
     table = TableSpec(TABLE_KINDS["prioritized"], _ITEM_BYTES, 4 * size, size, 1, 1.0)
     program = mava_like.Program(ray_address=_ADDRESS.value, stall_seconds=600)
     counter = program.add("counter", timed(mava_like.Counter))
+    # Nobody calls it. What Ray and the supervisor cost it over the same time is taken off the others.
+    program.add("idle", timed(mava_like.Counter))
     source = program.add("variable_source", timed(mava_like.VariableSource), counter)
     if shards == 1:
         replays = [program.add("replay", timed(Replay), table)]
