@@ -62,6 +62,10 @@ class EvaluationSchedule:
         self._due_at_progress = _progress(policy) + _STEPS_PER_EVALUATOR_STEP * evaluator_steps
         self._last_version = policy.version
 
+    def note_recorded(self, label: dict[str, Any]) -> None:
+        """Until then a step stays due, so that the end of a run cannot cut its evaluation out."""
+        self._last_step = label.get("eval_step", self._last_step)
+
     def remaining(self) -> Iterator[Due]:
         """At the end of a run: the weights that are still kept, then the final ones."""
         if self.interval:
@@ -74,7 +78,6 @@ class EvaluationSchedule:
         if (snapshot := self.variable_source.oldest_snapshot(self._after(-1))) is None:
             return None
         steps, policy = snapshot
-        self._last_step = steps[-1]
         return policy, [{"eval_step": step} for step in steps]
 
     def _after(self, default: int) -> int:

@@ -63,6 +63,7 @@ class Evaluator:
         values = self._scored[1].metrics | self._time_shares.since_last()
         for label in labels:
             self.metrics.write("evaluator", policy.counts, policy.version, values | label)
+            self._schedule.note_recorded(label)
         if reason := self._ranking.reached(values.get(self._ranking.field), self.stop_at_return):
             runtime.stop_program(reason)
 

@@ -146,6 +146,18 @@ def test_a_slow_evaluator_skips_no_multiple_and_scores_the_weights_of_each(tmp_p
         assert record["policy_version"] == first_after
 
 
+def test_an_evaluation_that_the_end_of_the_run_interrupts_is_played_again(tmp_path):
+    class SlowToEvaluate(Clock):
+        def step(self, action):
+            while runtime.current().name == "evaluator" and not runtime.current().closing:
+                mava_like.sleep(0.01)
+            return super().step(action)
+
+    train(toy_experiment(tmp_path, env=SlowToEvaluate, max_steps=1000, eval_interval=500))
+    scored = records(tmp_path, "evaluator")
+    assert [record.get("eval_step") for record in scored] == [0, 500, 1000, None]
+
+
 def test_inline_repeats_bit_for_bit_and_seed_zero_is_a_seed(tmp_path):
     for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
         train(
