@@ -68,6 +68,7 @@ class Crowd(ParallelEnv):
 
 class Cost(NamedTuple):
     microseconds: float  # For one step.
+    kiloflops: float  # Likewise. XLA counts the body of a loop once.
     megabytes: float
     compile_seconds: float
 
@@ -103,8 +104,7 @@ def _measure(name: str, agents: int) -> Cost:
         (learner.policy(), query),
     )
     began = time.process_time()
-    memory = update.prepare(*learning).memory_analysis()
-    act.prepare(*acting)
+    programs = update.prepare(*learning), act.prepare(*acting)
     compile_seconds = time.process_time() - began
     sequences = data.batch_size * data.updates_per_call
     steps = sequences * (
@@ -112,13 +112,16 @@ def _measure(name: str, agents: int) -> Cost:
     )
     seconds = _seconds(lambda: update(*learning)) / steps
     seconds += _seconds(lambda: act(*acting)) / data.num_envs
+    operations = np.divide([x.cost_analysis()["flops"] for x in programs], [steps, data.num_envs])
+    memory = programs[0].memory_analysis()
     held = memory.temp_size_in_bytes + memory.argument_size_in_bytes
-    return Cost(seconds * 1e6, held / 1e6, compile_seconds)
+    return Cost(seconds * 1e6, operations.sum() / 1e3, held / 1e6, compile_seconds)
 
 
 def main(_: Sequence[str]) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
-    print("| System | Time for a step, µs | Memory, MB | Compilation, s |\n|---|---|---|---|")
+    print("| System | Time for a step, µs | Operations, thousands | Memory, MB | Compilation, s |")
+    print("|---" * 5 + "|")
     for name in (name for name in BUILT_IN if re.search(_ONLY.value, name)):
         few, many = (_measure(name, int(agents)) for agents in _AGENTS.value)
         cells = (f"{a:,.0f} to {b:,.0f} ({b / a:.1f}x)" for a, b in zip(few, many, strict=True))

@@ -141,8 +141,6 @@ def _actor(config: DMPOConfig, features: Array, group: GroupSpec) -> Gaussian:
 
 
 def _critic(config: DMPOConfig, features: Array, actions: Array, group: GroupSpec) -> Array:
-    features = encode(features, group, since_format=2)
-    features = jnp.broadcast_to(features, (*actions.shape[:-1], features.shape[-1]))
-    inputs = jnp.concatenate([features, jnp.clip(actions, -1, 1)], axis=-1)
+    inputs = [encode(features, group, since_format=2), jnp.clip(actions, -1, 1)]
     hidden = networks.mlp(inputs, config.critic_sizes, "relu", "torso", layer_norm=True)
     return networks.linear(hidden, config.num_atoms, "head", gain=0.01)

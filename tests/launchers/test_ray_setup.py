@@ -1,10 +1,15 @@
 """What the `ray` launcher needs of Ray, and of the process that it is started from."""
 
+import ctypes
 import json
+import platform
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import mava_like
 from mava_like.errors import FatalError
 from mava_like.launchers.ray import internals
 
@@ -37,6 +42,28 @@ def test_nodes_get_the_launchers_variables_and_no_copy_of_its_project(prefix, st
     (tmp_path / "script.py").write_text(SCRIPT)
     out = start(script=tmp_path / "script.py", prefix=prefix).finish().out
     assert json.loads(out) == ["set", "set", None, None]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_the_threads_of_a_node_share_a_few_heaps():
+    class Allocator:
+        def step(self):
+            return mava_like.DONE
+
+        def close(self):
+            malloc, together = ctypes.CDLL(None).malloc, threading.Barrier(12)
+            malloc.restype = ctypes.c_size_t
+
+            def heap_of_thread(_):
+                together.wait()
+                return malloc(50_000) // 2**26  # A thread's heap is aligned to 64 MiB.
+
+            with ThreadPoolExecutor(together.parties) as pool:
+                return set(pool.map(heap_of_thread, range(together.parties)))
+
+    program = mava_like.Program()
+    program.add("allocator", Allocator)
+    assert len(mava_like.launch(program, "ray").results["allocator"]) <= 3
 
 
 def test_a_private_name_that_ray_has_dropped_is_an_error():

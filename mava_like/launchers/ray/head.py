@@ -49,6 +49,8 @@ def private_environment() -> dict[str, str]:
 
 def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
     env = {
+        # A worker has dozens of threads. With a heap for each, its memory would creep up for hours.
+        "MALLOC_ARENA_MAX": "2",
         **os.environ,
         guardian.MARK: mark,
         UV_RUN: "0",
