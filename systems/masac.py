@@ -160,4 +160,4 @@ class MASAC(SAC):
 
 
 def _critics(config: MASACConfig, spec: TeamSpec, state: Array, actions: Nest) -> list[Array]:
-    return twin_values(config, encode_state(state, spec), teams.flatten_agents(actions))
+    return twin_values(config, [encode_state(state, spec), teams.flatten_agents(actions)])

@@ -15,6 +15,7 @@ from mava_like.learning.encoders import encode
 from mava_like.learning.independent import IndependentLearners, Transition
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import ReplayConfig, descend
+from mava_like.learning.wide_inputs import ids_apart
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Update
 
@@ -113,18 +114,17 @@ class SAC(IndependentLearners):
 
 
 def _actor(config: SACConfig, features: Array, noise: Array, group: GroupSpec) -> Nest:
-    embedding = encode(features, group, since_format=2)
+    embedding = ids_apart(encode(features, group, since_format=2))
     hidden = networks.mlp(embedding, config.hidden_sizes, "relu", "torso")
     mean, raw = jnp.split(networks.linear(hidden, 2 * noise.shape[-1], "head", gain=0.1), 2, -1)
     return squashed_gaussian(mean, bounded_log_std(raw + 0.5, -5.0, 2.0), noise)
 
 
 def _critics(config: SACConfig, features: Array, action: Array, group: GroupSpec) -> list[Array]:
-    return twin_values(config, encode(features, group, since_format=2), action)
+    return twin_values(config, [*ids_apart(encode(features, group, since_format=2)), action])
 
 
-def twin_values(config: SACConfig, embedding: Array, action: Array) -> list[Array]:
-    inputs = jnp.concatenate([embedding, action], axis=-1)
+def twin_values(config: SACConfig, inputs: list[Array]) -> list[Array]:
     return [
         networks.linear(networks.mlp(inputs, config.hidden_sizes, "relu", name), 1, name)[..., 0]
         for name in ("first", "second")

@@ -51,6 +51,14 @@ def agent_ids(agents: int) -> Array:
     return np.eye(agents, agents if agents > 1 else 0, dtype=np.float32)
 
 
+def ids_apart(features: Array) -> list[Array]:
+    """Splits `[..., N, D]` features that end with ids, which are the same in every row of the batch."""
+    agents = features.shape[-2]
+    if agents <= _FEW_COLUMNS:
+        return [features]
+    return [features[..., :-agents], features[(0,) * (features.ndim - 2)][:, -agents:]]
+
+
 def side_by_side(parts: Sequence[Array | Visible]) -> Array:
     leading = _leading_shape(parts)
     arrays = (part.as_array() if isinstance(part, Visible) else part for part in parts)

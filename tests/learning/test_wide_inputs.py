@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from mava_like.learning import networks
-from mava_like.learning.wide_inputs import Visible, agent_ids, side_by_side
+from mava_like.learning import networks, teams
+from mava_like.learning.wide_inputs import Visible, agent_ids, ids_apart, side_by_side
 
 RANDOM = np.random.default_rng(0)
 VECTORS = [RANDOM.normal(size=(3, 40, 2)).astype("f"), RANDOM.normal(size=(3, 2, 5)).astype("f")]
@@ -21,3 +21,11 @@ def test_a_layer_on_parts_is_the_layer_on_them_side_by_side_without_the_copies(s
     assert_allclose(layer.apply(params, parts), layer.apply(params, side_by_side(parts)), atol=1e-4)
     steps = jax.make_jaxpr(lambda params: layer.apply(params, parts))(params).eqns
     assert max(value.aval.size for step in steps for value in step.outvars) < 3 * 40 * 50
+
+
+@pytest.mark.parametrize("agents", [1, 3, 40])
+def test_only_a_large_group_has_its_ids_apart_and_they_lose_nothing(agents):
+    features = 2 * teams.with_agent_ids(VECTORS[0][:, :agents]) - 1
+    parts = ids_apart(features)
+    assert [part.shape for part in parts[1:]] == ([(40, 40)] if agents == 40 else [])
+    assert_allclose(side_by_side(parts), features)
