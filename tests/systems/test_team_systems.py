@@ -96,8 +96,10 @@ class Opposites(_TeamGame):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["happo", "mat", "masac"])
 def test_a_team_learns_to_act_together(name, tmp_path):
-    config = {"hidden_sizes": [32], "learning_rate": 3e-3}
-    config |= {"samples_per_insert": 16} if name == "masac" else {"batch_size": 256}
+    config = {"hidden_sizes": [32], "learning_rate": "linear:3e-3:0"}
+    # While its noise is wide, a policy does best at the bounds. It needs many steps to narrow it.
+    on_policy = {"batch_size": 256, "minibatch_size": 64, "num_epochs": 8}
+    config |= {"samples_per_insert": 16} if name == "masac" else on_policy
     settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 8000}
     mava_like.train(Experiment(name, Opposites, {}, config, **settings))
     assert records(tmp_path, "evaluator")[-1]["mean_return"] > -0.03
