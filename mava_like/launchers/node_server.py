@@ -24,7 +24,7 @@ from mava_like.host.console import show
 from mava_like.host.heap import HeapTrimmer
 from mava_like.launchers.parcels import Parcel, Parcels
 from mava_like.launchers.process_variables import LOGS_TO_FILE
-from mava_like.launchers.runner import NodeRunner, Report
+from mava_like.launchers.runner import NodeRunner, Phase, Report
 from mava_like.launchers.supervisor import MIN_START_SECONDS
 
 _LOG = logging.getLogger(__name__)
@@ -131,8 +131,9 @@ class NodeServer:
         report = dataclasses.replace(
             self.runner.report(), silent_seconds=silent_seconds, stack=stack
         )
+        if report.phase in (Phase.CLOSED, Phase.FAILED):
+            self.thread.join(1.0)  # It is writing that to the log, and this news ends its process.
         if report.failure:
-            self.thread.join(1.0)  # It is writing the traceback to the log.
             failure = dataclasses.replace(report.failure, exception=None)
             report = dataclasses.replace(report, failure=failure)
         return News(report, self._messages.take(), self._output_after(log_bytes_seen))
