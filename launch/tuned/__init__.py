@@ -1,1 +1,1 @@
-"""Flag files that reach published scores. They are installed as `mava_like.tuned`."""
+"""Flag files for the tasks with published scores. They are installed as `mava_like.tuned`."""
