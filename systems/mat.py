@@ -116,9 +116,7 @@ class MAT(PPO):
         state = self.with_moments_of(state, batch)
         observation = self._normalized(state.observation_moments, batch.observation)
         encoded = self._encoder.apply(state.actor["encoder"], observation)
-        values, present = self._critic.apply(state.critic, encoded), teams.presence(observation)
-        # The team's value is the mean of its agents', as in the paper's joint advantage.
-        value = teams.mean_of_agents(values, present)
+        value = self._team_value(state.critic, encoded, observation)
         advantage, returns, moments = self.team_targets(state.return_moments["team"], batch, value)
         observation, targets = at_time(observation, slice(-1)), {}
         policies = self._policies(
@@ -135,10 +133,15 @@ class MAT(PPO):
         return *self.run_epochs(state, data, key, self._loss), None
 
     def _loss(self, params: Nest, state: State, minibatch: Nest) -> tuple[Array, Any]:
-        """Eq. 4 for the encoder, and eq. 5 for the decoder."""
+        """Eq. 4 for the encoder, and eq. 5 for the decoder.
+
+        The paper fits each agent's value to the team's return. Fitting their mean, which is all
+        that the advantage uses, leaves a token only its own share to learn, and learns faster.
+        """
         (actor, critic), (observation, targets) = params, minibatch
         encoded = self._encoder.apply(actor["encoder"], observation)
-        values = teams.split(self.spec, self._critic.apply(critic, encoded))
+        value = self._team_value(critic, encoded, observation)
+        values = teams.split(self.spec, jnp.broadcast_to(value, encoded.shape[:-1]))
         actions, acted = ({name: x[i] for name, x in targets.items()} for i in range(2))
         policies = self._policies(actor, encoded, observation, actions, acted)
         by_group = [
@@ -146,6 +149,11 @@ class MAT(PPO):
         ]
         loss, metrics = self.total_loss(teams.average(by_group))
         return loss, (metrics, state.return_moments)
+
+    def _team_value(self, critic: Nest, encoded: Array, observation: Observations) -> Array:
+        """The mean of the agents' values, as in the paper's joint advantage."""
+        values = self._critic.apply(critic, encoded)
+        return teams.mean_of_agents(values, teams.presence(observation))
 
     def _policies(
         self, actor: Nest, encoded: Array, observation: Observations, actions: Nest, acted: Nest
