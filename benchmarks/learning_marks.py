@@ -119,7 +119,7 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
     figure = Figure(figsize=(3 * _COLUMNS, 2.3 * lines), layout="constrained")
     for place, row in enumerate(rows, 1):
         axes = figure.add_subplot(lines, _COLUMNS, place, xlabel="Steps", ylabel=row.field)
-        axes.set_title(row.name, fontsize=10)
+        axes.set_title(row.name, fontsize=9)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.axhline(row.mark, color="grey", linestyle="--", linewidth=1)
         for run in row.runs().values():
