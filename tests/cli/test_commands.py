@@ -38,8 +38,9 @@ def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
     ours = r"Training |Launcher: |\d:\d\d:\d\d \| |Finished |[\d,]+ steps, |Bottleneck: |To \w+: "
     assert all(re.match(ours, line) for line in command.err.splitlines()), command.err
     assert f"evaluate --run_dir='{run_dir}'" in command.err
-    returns = [record["mean_return"] for record in records(run_dir, "executor")]
-    assert returns[-1] > 3 * returns[0]
+    # The last executor's record is no measure: one that starts late has ended only short episodes.
+    untrained = records(run_dir, "executor")[0]["mean_return"]
+    assert records(run_dir, "evaluator")[-1]["mean_return"] > 3 * untrained
 
     result = json.loads(
         start("evaluate", "--run_dir", run_dir, "--checkpoint=best", "--episodes=3", "--json")
