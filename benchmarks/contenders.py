@@ -50,6 +50,7 @@ def _our_cartpole(system: str, launcher: str, **changes: Any) -> Contender:
     settings |= {
         "batch_size": 16384,
         "learning_rate": 3e-3,
+        "entropy_cost": 0.003,
         "num_executors": 1,
         "activation": "tanh",
     }
@@ -121,6 +122,7 @@ _SPREAD = {"env": "mpe2.simple_spread_v3", "batch_size": 2048, "minibatch_size":
 _SPREAD |= {
     "discount": 0.9,
     "gae_lambda": 0.8,
+    "entropy_cost": 0.003,
     "num_epochs": 4,
     "num_executors": 2,
     "activation": "tanh",

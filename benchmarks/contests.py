@@ -23,7 +23,9 @@ _TAG_STEPS = flags.DEFINE_integer("tag_steps", 60_000, "On simple_tag, with two 
 _POOL_STEPS = flags.DEFINE_integer("pool_steps", 1_500_000, "Moves of Connect Four.")
 
 _TAG, _EPISODES, _GAMES = "mpe2.simple_tag_v3", 200, 1000
-_HUNTERS = {"agents": "adversary_*", "system": "mappo", "config": {"discount": 0.95}}
+_HUNTERS_CONFIG = {"discount": 0.95, "entropy_cost": 0.003}
+_HUNTERS = {"agents": "adversary_*", "system": "mappo", "config": _HUNTERS_CONFIG}
+_PREY = {"agents": "agent_*", "system": "madqn", "config": {"discount": 0.99}}
 _MOVES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 
 
@@ -43,7 +45,7 @@ def _score(run_dir: str, team: str, checkpoint: str = "latest", **against: str) 
 def _scripted(**settings: Any) -> tuple[str, bool]:
     # Catches are rare, so the hunters must explore for long, and only then settle.
     patient = {"learning_rate": "linear:1.5e-3:0", "entropy_cost": "linear:0.03:0.01"}
-    hunters = _HUNTERS | {"config": _HUNTERS["config"] | patient}
+    hunters = _HUNTERS | {"config": _HUNTERS_CONFIG | patient}
     teams = {"hunters": hunters, "prey": {"agents": "agent_*", "policy": f"{__file__}:flee"}}
     mava_like.train(
         mava_like.Experiment(env=_TAG, teams=teams, max_steps=_SCRIPTED_STEPS.value, **settings)
@@ -73,10 +75,7 @@ def _random_catches() -> float:
 
 def _learning(**settings: Any) -> tuple[str, bool]:
     """Each team's first and final policy meet the same rival: the other team's first."""
-    teams, steps = (
-        {"hunters": _HUNTERS, "prey": {"agents": "agent_*", "system": "madqn"}},
-        _TAG_STEPS.value,
-    )
+    teams, steps = {"hunters": _HUNTERS, "prey": _PREY}, _TAG_STEPS.value
     mava_like.train(
         mava_like.Experiment(
             env=_TAG, teams=teams, max_steps=steps, snapshot_interval=steps // 10, **settings

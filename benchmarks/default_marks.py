@@ -56,7 +56,9 @@ ROWS = [
     ),
     Row("appo", "CartPole-v1", 475, 200_000, 10_000, 50, "launchpad", margin=15),
     Row("mappo", SPREAD, -19, 1_000_000, 50_000, 256, "launchpad", margin=1),
+    *(Row(system, SPREAD, -19, 1_000_000, 50_000, 256, margin=1) for system in ("happo", "mat")),
     Row("madqn", "CartPole-v1", 475, 300_000, 10_000, 50, "launchpad", margin=15),
+    Row("pqn", "CartPole-v1", 475, 500_000, 10_000, 50, margin=15),
     Row(
         "r2d2",
         "stateless_cartpole",
@@ -86,7 +88,7 @@ ROWS = [
     Row("flashsac", "Pendulum-v1", -200, 30_000, 2_000, 64, margin=30),
     *(
         Row(system, LISTENER, -13, 300_000, 20_000, 256, flags=CONTINUOUS, margin=1.5)
-        for system in ("maddpg", "mad4pg")
+        for system in ("maddpg", "mad4pg", "masac")
     ),
     Row("dmpo", "dm_control/cartpole-swingup", 800, 300_000, 20_000, 5, margin=15),
     Row(

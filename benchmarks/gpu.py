@@ -22,9 +22,10 @@ _INLINE, _CENTRAL = "--launcher=inline", "--inference=central"
 _ROWS = {
     "`ppo`, CartPole, inline: steps/s": ("executor_steps", f"{_CARTPOLE} {_INLINE}"),
     "`sac` 256x256, inline: updates/s": ("trainer_steps", f"{_SAC} {_INLINE}"),
-    "`flashsac`, inline: updates/s": (
+    "`flashsac`, batches of 256, inline: updates/s": (
         "trainer_steps",
-        f"--system=flashsac --env=Pendulum-v1 --log_interval=8 {_INLINE}",
+        f"--system=flashsac --env=Pendulum-v1 --log_interval=8 {_INLINE} --batch_size=256 "
+        "--samples_per_insert=32 --updates_per_call=2 --n_step=3",
     ),
     "`appo`, ViZDoom, inline: steps/s": ("executor_steps", f"{_DOOM} {_INLINE}"),
     "`appo`, ViZDoom, inline, central inference: steps/s": (

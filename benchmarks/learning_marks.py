@@ -25,10 +25,13 @@ from mava_like.runs.metrics import read_records
 _ONLY = flags.DEFINE_string("only", "", "Trains the rows that match this regular expression.")
 _SEEDS = flags.DEFINE_list("seeds", ["1", "2", "3"], "Seed 0 is kept for tuning.")
 _AGAIN = flags.DEFINE_bool("again", False, "Also trains the seeds that have a result.")
+_UNTUNED = flags.DEFINE_bool("untuned", False, "Trains with the default settings instead.")
 _KEEP = flags.DEFINE_string("keep", None, "Keeps the run folders here.")
 
 _ROOT = Path(__file__).parent.parent
 _FRESH_SEED, _CURVE_POINTS, _COLUMNS = 12345, 25, 4
+# These say what is to be learned, and by which algorithm. An untuned run takes no other flag.
+_TASK_FLAGS = re.compile("--(system|mixer|env|env_kwargs|max_steps|log_info|best_by)=")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +42,27 @@ class Row:
     field: str = "mean_return"
     episodes: int = 500
     launcher: str = "inline"
+    rival_name: str | None = None  # A flag file whose score in as many steps it must pass.
+    is_tuned: bool = True
+    max_steps: int | None = None  # In place of the file's.
 
     @property
     def flags(self) -> list[str]:
-        return expand_flag_files([f"--flagfile={_ROOT}/launch/tuned/{self.name}.flags"])
+        own = expand_flag_files([f"--flagfile={_ROOT}/launch/tuned/{self.name}.flags"])
+        own += [f"--max_steps={self.max_steps}"] if self.max_steps else []
+        return [flag for flag in own if self.is_tuned or _TASK_FLAGS.match(flag)]
+
+    @property
+    def untuned(self) -> "Row":
+        return dataclasses.replace(self, is_tuned=False, rival_name=None)
+
+    @property
+    def rival(self) -> "Row | None":
+        if self.rival_name is None:
+            return None
+        return dataclasses.replace(
+            self, name=self.rival_name, rival_name=None, max_steps=self.steps
+        )
 
     @property
     def steps(self) -> int:
@@ -50,12 +70,16 @@ class Row:
 
     @property
     def _path(self) -> Path:
-        return _ROOT / "benchmarks" / "results" / f"{self.name}.json"
+        parts = self.name, self.max_steps, None if self.is_tuned else "untuned"
+        return _ROOT / "benchmarks" / "results" / f"{'-'.join(str(x) for x in parts if x)}.json"
 
     def runs(self) -> dict[str, Any]:
         """By seed, the results of the flag file as it is now."""
         saved = json.loads(self._path.read_text()) if self._path.exists() else {}
         return saved["runs"] if saved.get("flags") == self.flags else {}
+
+    def mean(self, field: str = "score") -> float:
+        return float(np.mean([run[field] for run in self.runs().values()]))
 
     def record(self, seed: str, result: dict[str, Any]) -> None:
         saved = {"flags": self.flags, "runs": self.runs() | {seed: result}}
@@ -74,7 +98,13 @@ ROWS = [
     Row("ppo-Hopper-v5", 2400, "2,383 to 2,410 [4, 5]", episodes=30),
     Row("ppo-Walker2d-v5", 2300, "2,288 to 3,479 [4, 5]", episodes=30),
     Row("sac-HalfCheetah-v5", 9500, "9,635 to 12,139 [5, 6]", episodes=20),
-    Row("flashsac-HalfCheetah-v5", 6000, "9,815 on v4 [7]", episodes=20),
+    Row(
+        "flashsac-HalfCheetah-v5",
+        6000,
+        "9,815 on v4 [7]",
+        episodes=20,
+        rival_name="sac-HalfCheetah-v5",
+    ),
     Row("happo-HalfCheetah-2x3", 3000, "About 7,000 at 10M [8]", episodes=20),
     Row("masac-HalfCheetah-2x3", 5000, "About 7,000 at 10M, by HAPPO [8]", episodes=20),
 ]
@@ -100,17 +130,21 @@ def _line(row: Row) -> str:
     def shown(score: float) -> str:
         return f"{score:,.{0 if abs(row.mark) >= 100 else 3 if abs(row.mark) < 1 else 1}f}"
 
-    runs, ours = row.runs(), ["Not run", "", ""]
-    if runs:
-        mean = np.mean([run["score"] for run in runs.values()])
+    mark, to_pass, ours = f"{row.mark:,g}", -np.inf, ["Not run", "", ""]
+    if (rival := row.rival) and rival.runs():
+        to_pass = rival.mean()
+        mark += f", and above the {shown(to_pass)} of `{rival.name}`"
+    if runs := row.runs():
+        is_met = row.mean() >= row.mark and row.mean() > to_pass
         ours = [
-            shown(mean) + ("" if mean >= row.mark else ", **missed**"),
+            shown(row.mean()) + ("" if is_met else ", **missed**"),
             "; ".join(f"{seed}: {shown(run['score'])}" for seed, run in runs.items()),
-            f"{np.mean([run['minutes'] for run in runs.values()]):.0f}",
+            f"{row.mean('minutes'):.0f}",
         ]
+    untuned = shown(row.untuned.mean()) if row.untuned.runs() else "Not run"
     score = "Return" if row.field == "mean_return" else f"`{row.field}`"
     steps = EngFormatter(sep="")(row.steps)
-    cells = f"`{row.name}`", score, steps, row.published, f"{row.mark:,g}", *ours
+    cells = f"`{row.name}`", score, steps, row.published, mark, *ours, untuned
     return f"| {' | '.join(cells)} |"
 
 
@@ -122,6 +156,8 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
         axes.set_title(row.name, fontsize=9)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.axhline(row.mark, color="grey", linestyle="--", linewidth=1)
+        for run in row.untuned.runs().values():
+            axes.plot(*zip(*run["curve"], strict=True), color="silver")
         for run in row.runs().values():
             (curve,) = axes.plot(*zip(*run["curve"], strict=True))
             axes.plot(row.steps, run["score"], "o", color=curve.get_color())
@@ -129,13 +165,14 @@ def _draw(rows: Sequence[Row], path: Path) -> None:
 
 
 def main(_: Sequence[str]) -> None:
+    chosen = [x.untuned if _UNTUNED.value else x for x in ROWS if re.search(_ONLY.value, x.name)]
     with tempfile.TemporaryDirectory() as temporary:
-        for row in (row for row in ROWS if re.search(_ONLY.value, row.name)):
+        for row in filter(None, (each for x in chosen for each in (x, x.rival))):
             for seed in (s for s in _SEEDS.value if _AGAIN.value or s not in row.runs()):
                 row.record(seed, result := _train(row, seed, _KEEP.value or temporary))
                 print(f"{row.name}, seed {seed}: {result['score']}", flush=True)
-    header = "| Flag file | Score | Steps | Published | Mark | Ours | By seed | Minutes a run |"
-    replace_table(_ROOT / "docs" / "learning.md", [header, "|---" * 8 + "|", *map(_line, ROWS)])
+    header = "| Flag file | Score | Steps | Published | Mark | Ours | By seed | Minutes a run | Untuned |"
+    replace_table(_ROOT / "docs" / "learning.md", [header, "|---" * 9 + "|", *map(_line, ROWS)])
     _draw([row for row in ROWS if row.runs()], _ROOT / "docs" / "learning.png")
 
 

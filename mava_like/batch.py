@@ -73,6 +73,7 @@ class TeamSpec:
     state_images: tuple[Image, ...] = ()  # As a group's `images`, within the global state.
     state_parts: Nest = dataclasses.field(default=(), compare=False)
     state_encoder: Any = "auto"
+    time_limit: int | None = dataclasses.field(default=None, compare=False)  # If it declares one.
 
     @property
     def agents(self) -> tuple[str, ...]:

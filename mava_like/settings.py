@@ -107,6 +107,17 @@ def with_defaults(**defaults: Any) -> Any:
     return decorate
 
 
+def unless_redefined(values: Mapping[str, Any], config_class: Any) -> dict[str, Any]:
+    """Keeps the values of those settings whose defaults this package chose, and not a user's config."""
+    ours = (base for base in config_class.__mro__ if base.__module__.startswith("mava_like."))
+    inherited = getattr(next(ours, None), "__dataclass_fields__", {}).values()
+    return {
+        field.name: values[field.name]
+        for field in dataclasses.fields(config_class)
+        if field.name in values and field in inherited
+    }
+
+
 def build(config_class: type[T], values: Mapping[str, Any]) -> T:
     """Makes a config from values that may still be text, and checks every field."""
     fields = {field.name: field for field in dataclasses.fields(config_class)}  # type: ignore[arg-type]

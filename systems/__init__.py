@@ -51,13 +51,22 @@ def find_system(system: Any) -> type[System]:
     return system
 
 
-def build_system(system_class: type[System], given: dict[str, Any], spec: TeamSpec) -> System:
-    """The settings that are not given take the system's defaults for this kind of team."""
+def build_system(
+    system_class: type[System],
+    given: dict[str, Any],
+    spec: TeamSpec,
+    earlier: dict[str, Any] | None = None,
+) -> System:
+    """The settings that are not given take the system's defaults for this kind of team.
+
+    A run that goes on keeps its `earlier` values in place of defaults that a release may change.
+    """
     defaults = system_class.defaults_for(spec)
     encoders = [spec.state_encoder, *(group.encoder for group in spec.groups.values())]
     has_normalizer = "normalize_observations" in system_class.Config.__dataclass_fields__  # type: ignore[attr-defined]
     # A scale for each feature would spoil one-hot parts, and what a grid's cells have in common.
     if has_normalizer and any(encoder not in ON_FEATURES for encoder in encoders):
         defaults = defaults | {"normalize_observations": False}
-    config: Any = settings.build(system_class.Config, defaults | given)
+    kept = settings.unless_redefined(earlier or {}, system_class.Config)
+    config: Any = settings.build(system_class.Config, defaults | kept | given)
     return system_class(config, spec)

@@ -27,12 +27,12 @@ from mava_like.system import Update
 
 
 @with_defaults(
-    learning_rate=2e-3,
+    learning_rate=1.3e-3,
     hidden_sizes=(32, 32),
-    batch_size=256,
-    samples_per_insert=32.0,
-    target_update_rate=0.05,
-    updates_per_call=2,
+    n_step=1,
+    samples_per_insert=64.0,
+    target_update_rate=0.02,
+    updates_per_call=4,
 )
 class FlashSACConfig(ReplayConfig):
     """FlashSAC's settings. Each of hidden_sizes, which must be equal, is a block of the critics."""

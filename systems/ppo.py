@@ -19,6 +19,7 @@ import optax
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.learning import networks, teams
+from mava_like.learning.defaults import for_short_episodes
 from mava_like.learning.distributions import ActionDistribution
 from mava_like.learning.encoders import encode, encode_state
 from mava_like.learning.networks import Activation, at_time
@@ -27,7 +28,7 @@ from mava_like.learning.on_policy import as_rows, over_minibatches, rollout_spec
 from mava_like.learning.on_policy import require_multiple as require_multiple
 from mava_like.learning.returns import generalized_advantages
 from mava_like.learning.wide_inputs import agent_ids
-from mava_like.settings import setting, with_defaults
+from mava_like.settings import setting, unless_redefined, with_defaults
 from mava_like.system import Context, Observations, System, Update
 
 _INITIAL_LOG_STD = hk.initializers.Constant(-0.5)
@@ -134,7 +135,11 @@ class PPO(System):
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
         # In self-play, both sides soon play the same few games unless they are kept exploring.
         for_turns = {"entropy_cost": 0.2} if spec.turn_based else {}
-        return (_FOR_IMAGES if spec.has_images else {}) | for_turns
+        suited = for_short_episodes(spec)
+        if not spec.has_images and not any(g.continuous_size for g in spec.groups.values()):
+            suited["entropy_cost"] = 0.01  # A Gaussian's entropy has no top, so it gets less.
+        suited = unless_redefined(suited, cls.Config)
+        return suited | (_FOR_IMAGES if spec.has_images else {}) | for_turns
 
     def init(self, key: Array) -> State:
         groups, actor, critic = self.spec.groups, {}, {}

@@ -36,6 +36,7 @@ class Team:
         shared_weights: bool = True,
         turn_based: bool = False,
         first_format: int = FORMAT_VERSION,
+        time_limit: int | None = None,
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
         self.agent_spaces = dict(agents)
@@ -56,15 +57,18 @@ class Team:
             sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
             layout = inputs.images, first_format, inputs.parts
             groups[name] = GroupSpec(tuple(map(str, group)), *sizes, *layout)
-        self.spec = TeamSpec(groups, 0, turn_based)
+        self.spec = TeamSpec(groups, 0, turn_based, time_limit=time_limit)
         if state := self.state:
-            self.spec = TeamSpec(groups, state.size, turn_based, state.images, state.parts)
+            self.spec = dataclasses.replace(
+                self.spec, state_size=state.size, state_images=state.images, state_parts=state.parts
+            )
 
     def regrouped(self, groups: Mapping[Any, str]) -> "Team":
         """Returns a team of only these agents, each in the group that is named for it."""
         agents = {agent: self.agent_spaces[agent] for agent in self.agent_spaces if agent in groups}
         keys = {str(agent): name for agent, name in groups.items()}
-        return Team(agents, self._state_space, keys, True, self.spec.turn_based, self._first_format)
+        rules = self.spec.turn_based, self._first_format, self.spec.time_limit
+        return Team(agents, self._state_space, keys, True, *rules)
 
     def only(self, agents: Collection[str]) -> "Team":
         return self.regrouped({a: name for a, (name, _) in self.slots.items() if str(a) in agents})

@@ -98,14 +98,15 @@ def make_plan(experiment: Experiment) -> Plan:
         given = dataclasses.replace(given, init_from=absolute_run(given.init_from))
     launcher = choose_launcher(given.launcher, given.ray_address)
     contests.check_settings(given)
-    first_format = _first_format(given)
+    resumed = _resumed_config(given)
+    first_format = _first_format(given, resumed)
     parts = PolicySettings.among(vars(given) | {"first_format": first_format})
     if launcher == "inline":
         provide_devices(given.trainer_devices, given.trainer_device)
     # Making an environment in JAX starts its backend, which would take most of the trainer's GPU.
     variables = {} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     with with_variables(variables), caching_everything():
-        system, environment = parts.assemble()
+        system, environment = parts.assemble(resumed)
         environment, rivals = contests.with_players(parts, environment)
     eval_environment = _for_evaluation(parts, environment, rivals)
     own_choices.check_best_by(given.best_by, eval_environment.scoring)
@@ -205,11 +206,17 @@ def _sharing_steps(
     return dataclasses.replace(spec, table=table, stacks=stacks)
 
 
-def _first_format(experiment: Experiment) -> int:
-    """A run keeps the networks of the format in which its weights began, once it has any."""
+def _resumed_config(experiment: Experiment) -> dict[str, Any] | None:
+    """Returns the config of the run folder, if that has weights to go on from."""
     path = Path(experiment.run_dir or "").expanduser()
-    if experiment.run_dir and (saved := read_config(path)) and any(path.glob("checkpoints/[0-9]*")):
-        return int(saved["first_format"])
+    saved = read_config(path) if experiment.run_dir else None
+    return saved if saved and any(path.glob("checkpoints/[0-9]*")) else None
+
+
+def _first_format(experiment: Experiment, resumed: Mapping[str, Any] | None) -> int:
+    """A run keeps the networks of the format in which its weights began, once it has any."""
+    if resumed:
+        return int(resumed["first_format"])
     if experiment.init_from:
         with blaming("--init_from"):
             return saved_settings(split_reference(experiment.init_from)[0], {})["first_format"]

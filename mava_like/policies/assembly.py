@@ -57,18 +57,20 @@ class PolicySettings:
             environment = with_teams(environment, self.teams, self.agent_net_keys)
         return dataclasses.replace(environment, info_keys=keys)
 
-    def assemble(self) -> tuple[System, Adapter]:
+    def assemble(self, resumed: Mapping[str, Any] | None = None) -> tuple[System, Adapter]:
+        """`resumed` is the config of the run that goes on, if one does."""
         if self.teams:
-            return self._assemble_teams()
+            return self._assemble_teams(resumed["teams"] if resumed else {})
         system_class = find_system(self.system)
         for name in ("env_kwargs", "system_config"):
             require_whole(getattr(self, name), name)
         settings.build(system_class.Config, self.system_config)  # Before the slower checks.
         environment = self.open_environment()
         spec = with_encoders(environment.team.spec, self.encoder, self.state_encoder)
-        return build_system(system_class, self.system_config, spec), environment
+        earlier = resumed["system_config"] if resumed else None
+        return build_system(system_class, self.system_config, spec, earlier), environment
 
-    def _assemble_teams(self) -> tuple[System, Adapter]:
+    def _assemble_teams(self, resumed: Mapping[str, Any]) -> tuple[System, Adapter]:
         check_teams(self.teams)
         require_whole(self.env_kwargs, "env_kwargs")
         environment, members = self.open_environment(), {}
@@ -80,8 +82,9 @@ class PolicySettings:
                         team.get(key, getattr(self, key)) for key in ("encoder", "state_encoder")
                     )
                     own = environment.team.only(environment.scoring.teams[name]).spec
+                    earlier = resumed.get(name, {}).get("config")
                     members[name] = build_system(
-                        find_system(team["system"]), config, with_encoders(own, *encoders)
+                        find_system(team["system"]), config, with_encoders(own, *encoders), earlier
                     )
                     require_data_spec(members[name])
         return JointSystem(members, environment.team.spec), environment

@@ -13,6 +13,7 @@ from mava_like.batch import FORMAT_VERSION
 from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter, Factory
 from mava_like.envs.team import Team
+from mava_like.envs.time_limits import declared_time_limit
 from mava_like.errors import EnvironmentFault, UsageError, install_hint
 
 # The first that recognises an environment takes it.
@@ -44,7 +45,7 @@ def open_environment(
     try:
         make: Factory = functools.partial(_offering, names.factory(env, kwargs or {}))
         probe = make(num_envs=1)
-        adapter = _adapter_of(probe)
+        adapter, time_limit = _adapter_of(probe), declared_time_limit(probe)
         make, probe = adapter.adapt(make, probe)
         agents, state_space = adapter.describe(probe, first_format)
         turn_based = adapter.is_turn_based(probe)
@@ -59,7 +60,7 @@ def open_environment(
             f"--env: making the environment{given} failed: {type(error).__name__}: {error}"
             + install_hint(error)
         ) from error
-    team = Team(agents, state_space, net_keys, shared_weights, turn_based, first_format)
+    team = Team(agents, state_space, net_keys, shared_weights, turn_based, first_format, time_limit)
     return adapter(make, team)
 
 
