@@ -14,6 +14,7 @@ def for_short_episodes(spec: TeamSpec) -> dict[str, Any]:
     Values bootstrap over the limit. With a longer view they consist mostly of rewards that no
     episode reaches, and their errors hide the small part that is one agent's doing.
     """
-    if len(spec.agents) == 1 or spec.turn_based or spec.time_limit not in _SHORT_EPISODES:
+    limit = spec.time_limit or 0
+    if len(spec.agents) == 1 or spec.turn_based or limit not in _SHORT_EPISODES:
         return {}
-    return {"discount": round(1 - 2 / spec.time_limit, 3)}
+    return {"discount": round(1 - 2 / limit, 3)}
