@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 Array = Any  # NumPy on the host, JAX inside a system.
 Nest = Any  # Dicts, tuples and named tuples of arrays.
 
-FORMAT_VERSION = 3  # Of run folders.
+FORMAT_VERSION = 4  # Of run folders.
 
 
 @dataclasses.dataclass(frozen=True)
