@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mava_like.host.console import printing_to
+from mava_like.host.console import as_text, printing_to
 
 # What installs a module that an environment misses, where its own message would not say.
 _PROVIDERS = {
@@ -22,17 +22,25 @@ _PROVIDERS = {
     **dict.fromkeys(("chess", "rlcard", "pyspiel", "shimmy"), "'pettingzoo[classic]'"),
     **dict.fromkeys(("pymunk", "scipy"), "'pettingzoo[sisl]'"),
 }
+_LISTED_FIRST, _LISTED_LAST, _NAME_LENGTH = 16, 4, 60
 
 
-class UsageError(ValueError):
+class _ShownAsText(Exception):
+    """A message quotes users' text, and reaches a console through a script's traceback too."""
+
+    def __str__(self) -> str:
+        return as_text(super().__str__())
+
+
+class UsageError(_ShownAsText, ValueError):
     """The request is wrong, and nothing was started. The command exits with 2."""
 
 
-class HelpRequested(Exception):
+class HelpRequested(_ShownAsText):
     """Carries the text that `--help` prints."""
 
 
-class FatalError(RuntimeError):
+class FatalError(_ShownAsText, RuntimeError):
     """A failure that a restart would only repeat. It ends the program at once."""
 
 
@@ -40,7 +48,7 @@ class EnvironmentFault(FatalError):
     """An environment returned something that contradicts what it declared."""
 
 
-class CallError(RuntimeError):
+class CallError(_ShownAsText, RuntimeError):
     """A call through a handle got no answer: the node is gone or the deadline passed."""
 
 
@@ -53,7 +61,7 @@ class NodeError(RuntimeError):
         self.details = details
 
     def __str__(self) -> str:
-        return f"Node '{self.node}' failed:\n{self.details.rstrip()}"
+        return as_text(f"Node '{self.node}' failed:\n{self.details.rstrip()}")
 
 
 @contextlib.contextmanager
@@ -70,6 +78,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def listing(names: Iterable[object]) -> str:
+    """Joins names for a message. Of many names, or of a long one, it shows the two ends."""
+    texts, half = list(map(str, names)), _NAME_LENGTH // 2
+    if (hidden := len(texts) - _LISTED_FIRST - _LISTED_LAST) > 1:
+        texts[_LISTED_FIRST:-_LISTED_LAST] = [f"({hidden:,} more)"]
+    return ", ".join(x if len(x) <= _NAME_LENGTH else f"{x[:half]}...{x[-half:]}" for x in texts)
 
 
 def require_known(task: str, known: Iterable[str], suite: str) -> None:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -18,7 +19,7 @@ from mava_like.errors import (
     environment_trace,
     suggestion,
 )
-from mava_like.host.console import drop_unwritten, show, show_log_messages
+from mava_like.host.console import TextOnly, drop_unwritten, printing_to, show, show_log_messages
 
 # For each command, the module that holds it, and what it does.
 _COMMANDS = {
@@ -81,7 +82,9 @@ def _run_command(arguments: list[str]) -> int:
     if name not in _COMMANDS:
         raise UsageError(f"There is no command '{name}'.{suggestion(name, _COMMANDS)}\n\n{_USAGE}")
     module = importlib.import_module(f"{__package__}.{_COMMANDS[name][0]}")
-    return getattr(module, name)(arguments[1:])
+    # A result quotes users' paths and names. `train` prints none, only what the user's own code does.
+    with printing_to(sys.stdout if name == "train" else sys.stdout and TextOnly(sys.stdout)):
+        return getattr(module, name)(arguments[1:])
 
 
 def _exit_with(run: Callable[[], int]) -> NoReturn:
@@ -101,9 +104,8 @@ def _exit_with(run: Callable[[], int]) -> NoReturn:
         show(f"Error: {error}\n")
         status = 2 if isinstance(error, UsageError) else 1
     except Exception as error:
-        if (trace := environment_trace(error)) is None:
-            raise
-        show(f"Error: {trace}")
+        trace = environment_trace(error)
+        show(f"Error: {trace}" if trace else traceback.format_exc())
         status = 1
     drop_unwritten()
     if status > 128 and sum(not thread.daemon for thread in threading.enumerate()) > 1:

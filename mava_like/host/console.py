@@ -1,18 +1,36 @@
-"""The package's messages on standard error."""
+"""The package's text on the console."""
 
 import contextlib
 import logging
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterator
 from typing import Any
+
+# What a terminal would obey, what reorders the text around it, and bytes of a path that are no UTF-8.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_text(text: str) -> str:
+    """Spells out control characters, as a user's path or name may hold. Lines and tabs stay."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shell_word(text: str) -> str:
+    """Quotes a word of a command, so that the command still works when copied from the console."""
+    if as_text(text) == text:
+        return shlex.quote(text)
+    spelled = os.fsencode(text).decode("latin-1").encode("unicode_escape").decode()
+    return "$'" + spelled.replace("'", r"\'") + "'"
 
 
 def show(text: str) -> None:
     """Never fails: a run must outlive its terminal, a closed pipe, and a log on a full disk."""
     with contextlib.suppress(OSError):
         # Looked up each time, because the live display redirects it.
-        print(text, end="", file=sys.stderr, flush=True)
+        print(as_text(text), end="", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -26,9 +44,23 @@ def printing_to(stream: Any) -> Iterator[None]:
         sys.stdout, sys.__stdout__, sys.stderr = before  # type: ignore[misc]
 
 
+class TextOnly:
+    """A stream that passes what is written through `as_text`."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(as_text(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def figure(value: float, decimals: int = 1) -> str:
     """Spells a score with at least three significant digits."""
-    if 0 < abs(value) < 0.1:
+    if 0 < abs(value) < 0.1 or abs(value) >= 1e15:
         return f"{value:#.3g}"
     return f"{value:.{max(decimals, 3 if abs(value) < 1 else 2 if abs(value) < 10 else 1)}f}"
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mava_like.errors import FatalError, UsageError
+from mava_like.errors import FatalError, UsageError, listing, suggestion
 from mava_like.runs.arrays import Arrays, from_bytes, to_bytes
 
 _LOG = logging.getLogger(__name__)
@@ -77,8 +77,11 @@ class CheckpointFolder:
             return self.latest() if name.lower() == "latest" else self.best()
         names = sorted(path.parent.name for path in self._path.glob(f"[!.]*/{_MANIFEST}"))
         if name not in names:
-            known = ", ".join(["latest", "best", *sorted(names, key=lambda x: (x[0], len(x)))])
-            raise UsageError(f"--checkpoint is one of {known}, but got {name!r}.")
+            known = ["latest", "best", *sorted(names, key=lambda x: (x[0], len(x)))]
+            raise UsageError(
+                f"--checkpoint is one of {listing(known)}, but got {name!r}."
+                + suggestion(name, known)
+            )
         try:
             return _open(self._path / name)
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.graph.status import LaunchResult
-from mava_like.host.console import figure
+from mava_like.host.console import as_text, figure, shell_word
 from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.events import RunStarted, TargetReached
 from mava_like.runs.folder import counts_of
@@ -130,10 +130,12 @@ class Progress:
     def _bar_and_line(self, status: LaunchResult) -> Any:
         from rich.console import Group
         from rich.progress_bar import ProgressBar
+        from rich.text import Text
 
         left = self._seconds_left()
         total = None if left is None else status.seconds + left
-        return Group(self._line(status), ProgressBar(total, status.seconds, width=60))
+        line = Text(as_text(self._line(status)))  # In a plain string, rich would obey brackets.
+        return Group(line, ProgressBar(total, status.seconds, width=60))
 
 
 def show_already_finished(run_dir: Path, run: RunStarted, outcome: LaunchResult) -> None:
@@ -142,7 +144,7 @@ def show_already_finished(run_dir: Path, run: RunStarted, outcome: LaunchResult)
 
 
 def _next_commands(run_dir: Path, run: RunStarted, status: LaunchResult) -> list[str]:
-    steps, folder = counts_of(status).get("executor_steps", 0), shlex.quote(str(run_dir))
+    steps, folder = counts_of(status).get("executor_steps", 0), shell_word(str(run_dir))
     more = f" --max_steps={2 * run.max_steps}" if run.max_steps and steps >= run.max_steps else ""
     if isinstance(status.reason, TargetReached):
         more += " --stop_at_return=none"

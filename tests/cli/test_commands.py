@@ -258,3 +258,16 @@ def test_help_lists_each_flag_once_and_the_common_ones_first():
     fields = [f.name for f in dataclasses.fields(mava_like.Experiment) if f.metadata["has_flag"]]
     assert sorted(listed[: len(fields)]) == sorted(fields)
     assert {"system", "env", "run_dir", "max_steps", "seed"} <= set(listed[:10])
+
+
+def test_an_escape_character_stays_text_in_progress_results_and_errors(start, tmp_path):
+    name, spelled = "a\x1b[2Jb", r"a\x1b[2Jb"
+    flags = *TOY_FLAGS, "--launcher=inline", "--max_steps=100", f"--run_dir={name}"
+    commands = [
+        start("train", *flags).finish(),
+        start("export", f"--run_dir={name}", f"--out={name}.jax").finish(),
+        start("evaluate", f"--run_dir={name}/missing").finish(2),
+    ]
+    for command in commands:
+        shown = command.out + command.err
+        assert spelled in shown and "\x1b" not in shown

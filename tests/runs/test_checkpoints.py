@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from mava_like import Counter
+from mava_like import Counter, UsageError
 from mava_like.nodes.checkpointer import Checkpointer
 from mava_like.nodes.metrics import Metrics
 from mava_like.runs.checkpoints import POLICY, CheckpointFolder
@@ -54,3 +54,12 @@ def test_a_best_checkpoint_that_cannot_be_written_warns_once_and_is_tried_again(
     path.unlink()
     checkpointer.offer_best(policy, {}, 4.0)
     assert CheckpointFolder(path).best().info["mean_return"] == 4
+
+
+def test_a_wrong_name_among_a_thousand_gets_a_short_message(tmp_path):
+    for step in range(1, 1001):
+        (tmp_path / f"step-{step}000").mkdir()
+        (tmp_path / f"step-{step}000" / "checkpoint.json").touch()
+    with pytest.raises(UsageError, match=r"step-1000000, .*Did you mean step-512000") as caught:
+        CheckpointFolder(tmp_path).named("step_512000")
+    assert len(str(caught.value)) < 400
