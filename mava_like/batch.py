@@ -74,6 +74,8 @@ class TeamSpec:
     state_parts: Nest = dataclasses.field(default=(), compare=False)
     state_encoder: Any = "auto"
     time_limit: int | None = dataclasses.field(default=None, compare=False)  # If it declares one.
+    # The agents' returns differ but always have the same sum, so their mean says nothing.
+    zero_sum: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def agents(self) -> tuple[str, ...]:

@@ -4,12 +4,15 @@ import contextlib
 import itertools
 import time
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mava_like.batch import Action, Observations, TeamSpec
-from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.step import Step, check_finite
+
+if TYPE_CHECKING:
+    from mava_like.envs.adapters.base import Adapter
 
 
 def random_actions(
@@ -28,7 +31,7 @@ def random_actions(
 
 
 def random_steps(
-    environment: Adapter, num_envs: int, seconds: float
+    environment: "Adapter", num_envs: int, seconds: float
 ) -> Generator[Step, None, None]:
     """Plays for a while, not counting the first step, which may have to be compiled."""
     spec, random = environment.team.spec, np.random.default_rng(0)

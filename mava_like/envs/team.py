@@ -37,6 +37,7 @@ class Team:
         turn_based: bool = False,
         first_format: int = FORMAT_VERSION,
         time_limit: int | None = None,
+        zero_sum: bool = False,
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
         self.agent_spaces = dict(agents)
@@ -57,7 +58,7 @@ class Team:
             sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
             layout = inputs.images, first_format, inputs.parts
             groups[name] = GroupSpec(tuple(map(str, group)), *sizes, *layout)
-        self.spec = TeamSpec(groups, 0, turn_based, time_limit=time_limit)
+        self.spec = TeamSpec(groups, 0, turn_based, time_limit=time_limit, zero_sum=zero_sum)
         if state := self.state:
             self.spec = dataclasses.replace(
                 self.spec, state_size=state.size, state_images=state.images, state_parts=state.parts
@@ -68,7 +69,8 @@ class Team:
         agents = {agent: self.agent_spaces[agent] for agent in self.agent_spaces if agent in groups}
         keys = {str(agent): name for agent, name in groups.items()}
         rules = self.spec.turn_based, self._first_format, self.spec.time_limit
-        return Team(agents, self._state_space, keys, True, *rules)
+        zero_sum = self.spec.zero_sum
+        return Team(agents, self._state_space, keys, True, *rules, zero_sum)
 
     def only(self, agents: Collection[str]) -> "Team":
         return self.regrouped({a: name for a, (name, _) in self.slots.items() if str(a) in agents})

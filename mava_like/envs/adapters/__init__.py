@@ -1,5 +1,6 @@
 """One adapter for each environment API. A new API is a file here, and a line in `_ADAPTERS`."""
 
+import dataclasses
 import functools
 import inspect
 import pkgutil
@@ -14,6 +15,7 @@ from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter, Factory
 from mava_like.envs.team import Team
 from mava_like.envs.time_limits import declared_time_limit
+from mava_like.envs.zero_sum import is_zero_sum
 from mava_like.errors import EnvironmentFault, UsageError, install_hint
 
 # The first that recognises an environment takes it.
@@ -61,6 +63,7 @@ def open_environment(
             + install_hint(error)
         ) from error
     team = Team(agents, state_space, net_keys, shared_weights, turn_based, first_format, time_limit)
+    team.spec = dataclasses.replace(team.spec, zero_sum=is_zero_sum(adapter(make, team)))
     return adapter(make, team)
 
 
