@@ -46,7 +46,7 @@ class DataSpec:
     min_size: int = 1
     samples_per_insert: float | None = None
     priority_exponent: float = 0.6
-    importance_exponent: float = 0.4
+    importance_exponent: float = 1.0
     updates_per_call: int = 1
     num_envs: int = 8
     uses_state: bool = False

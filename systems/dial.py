@@ -51,10 +51,6 @@ class DIAL(MADQN):
     Config = DIALConfig
     num_envs = 96
 
-    @classmethod
-    def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
-        return {}  # A message pays off only later, so short episodes get no discount either.
-
     def __init__(self, config: DIALConfig, spec: TeamSpec) -> None:
         if not config.recurrent:
             raise UsageError("--recurrent cannot be off for dial: messages arrive a step later.")

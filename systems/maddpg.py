@@ -22,7 +22,7 @@ from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Observations, System, Update
 
 
-@with_defaults(discount=0.95, n_step=1, samples_per_insert=16.0)
+@with_defaults(n_step=1, samples_per_insert=16.0)
 class MADDPGConfig(RecurrentReplayConfig):
     """MADDPG's settings."""
 

@@ -19,7 +19,6 @@ import optax
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.learning import networks, teams
-from mava_like.learning.defaults import for_short_episodes
 from mava_like.learning.distributions import ActionDistribution
 from mava_like.learning.encoders import encode, encode_state
 from mava_like.learning.networks import Activation, at_time
@@ -135,7 +134,7 @@ class PPO(System):
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
         # In self-play, both sides soon play the same few games unless they are kept exploring.
         for_turns = {"entropy_cost": 0.2} if spec.turn_based else {}
-        suited = for_short_episodes(spec)
+        suited = {}
         if not spec.has_images and not any(g.continuous_size for g in spec.groups.values()):
             suited["entropy_cost"] = 0.01  # A Gaussian's entropy has no top, so it gets less.
         suited = unless_redefined(suited, cls.Config)
@@ -268,8 +267,9 @@ class PPO(System):
     ) -> tuple[Array, Array, Moments]:
         if self.config.normalize_returns:
             moments = moments.update(returns, counts)
-        advantage = Moments.initial().update(gae, counts).normalize(gae)
-        return advantage, (returns - moments.mean) / moments.deviation, moments
+        # Advantages are not clipped, or a rare large reward would count for less than it is worth.
+        advantage = Moments.initial().update(gae, counts).standardize(gae)
+        return advantage, moments.standardize(returns), moments
 
     def loss_terms(
         self, distribution: ActionDistribution, value: Array, targets: Targets

@@ -90,11 +90,8 @@ class PQN(QAgents):
             *now, metrics = descend(self._optimizer, loss, *now)
             return tuple(now), metrics
 
-        taken, target = (
-            (batch.action, batch.acted, shared[:, :-1]),
-            (returns - moments.mean) / moments.deviation,
-        )
-        steps = at_time(inputs, slice(-1)), taken, target, counts
+        taken = batch.action, batch.acted, shared[:, :-1]
+        steps = at_time(inputs, slice(-1)), taken, moments.standardize(returns), counts
         data = as_rows(self.config, steps, batch.carry["memory"])
         (online, optimizer), metrics = over_minibatches(
             self.config, step, (state.online, state.optimizer), data, key

@@ -28,7 +28,7 @@ class MADQNConfig(QAgentsConfig, RecurrentReplayConfig):
     """MADQN's settings."""
 
     double_q: bool = setting(True, "The online network picks the action that the target values.")
-    rescale_values: bool = setting(False, "Learns squashed values.", fixed=True)
+    rescale_values: bool = setting(False, "Learns squashed values, and so shuns risk.", fixed=True)
 
 
 # Longer targets would charge an action with the teammates' later exploration.
@@ -42,6 +42,8 @@ class QMIXConfig(MADQNConfig):
     """QMIX's settings."""
 
 
+# The paper also rescales values, and corrects only partly for the priorities. Either one changes
+# which action is best where rewards are random, so both are left to launch/paper/r2d2.flags.
 @with_defaults(
     recurrent=True,
     hidden_sizes=(64,),
@@ -52,8 +54,6 @@ class QMIXConfig(MADQNConfig):
     target_update_rate=0.02,
     prioritized=True,
     priority_exponent=0.9,
-    importance_exponent=0.6,
-    rescale_values=True,
     exploration="per_executor",
 )
 class R2D2Config(MADQNConfig):

@@ -52,7 +52,10 @@ class ReturnRange(NamedTuple):
     def update(
         self, past_return: Array, reward: Array, acted: Array, discount: float
     ) -> "ReturnRange":
-        largest = jnp.max(jnp.where(acted, jnp.abs(past_return), 0))
+        # What is still to come is a difference of two past returns: after a cost of 10, an episode
+        # that ends at 10 has 20 to come.
+        so_far = jnp.where(acted, past_return, 0)
+        largest = jnp.max(so_far, initial=0) - jnp.min(so_far, initial=0)
         if discount < 1:  # Values bootstrap over time limits, so they can pass any return.
             mean_reward = jnp.sum(jnp.where(acted, reward, 0)) / jnp.maximum(acted.sum(), 1)
             largest = jnp.maximum(largest, jnp.abs(mean_reward) / (1 - discount))

@@ -36,8 +36,12 @@ class Moments(NamedTuple):
     def deviation(self) -> Array:
         return jnp.sqrt(self.variance + 1e-8)
 
+    def standardize(self, values: Array) -> Array:
+        return (values - self.mean) / self.deviation
+
     def normalize(self, values: Array, enabled: bool = True) -> Array:
-        return jnp.clip((values - self.mean) / self.deviation, -_CLIP, _CLIP) if enabled else values
+        """Standardizes a network's inputs, and clips their outliers."""
+        return jnp.clip(self.standardize(values), -_CLIP, _CLIP) if enabled else values
 
     def denormalize(self, values: Array) -> Array:
         return values * self.deviation + self.mean

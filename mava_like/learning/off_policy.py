@@ -36,7 +36,7 @@ class ReplayConfig:
     min_replay_size: int = setting(1000, "Steps in replay before training starts.", minimum=1)
     prioritized: bool = setting(False, "Samples in proportion to the error.")
     priority_exponent: float = setting(0.6, "0 samples uniformly.", minimum=0, maximum=2)
-    importance_exponent: float = setting(0.4, "1 corrects fully for that.", minimum=0, maximum=1)
+    importance_exponent: float = setting(1.0, "1 corrects fully for that.", minimum=0, maximum=1)
     target_update_rate: float = setting(0.01, "How far targets move. 1 copies.", above=0, maximum=1)
     target_update_period: int = setting(
         1, "Updates between moves of the targets.", minimum=1, maximum=MAX_COUNT

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 from mava_like.batch import Action, Array, Batch, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
-from mava_like.learning.defaults import for_short_episodes
 from mava_like.learning.distributions import mask_illegal, select
 from mava_like.learning.encoders import encode_state
 from mava_like.learning.mixers import monotonic_mix
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
-from mava_like.settings import setting, unless_redefined
+from mava_like.settings import setting
 from mava_like.system import Context, Observations, System
 
 
@@ -58,10 +57,6 @@ class QAgents(System):
         self._mixes_by_state = config.mixer == "monotonic"
         self._network = networks.transform(functools.partial(network, config))
         self._mixer = networks.transform(functools.partial(_mixer, config, spec))
-
-    @classmethod
-    def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
-        return unless_redefined(for_short_episodes(spec), cls.Config)
 
     def init_online(self, key: Array) -> tuple[dict[str, Nest], dict[str, Moments], Moments]:
         """Returns the weights of the "agents" and the "mixer", and the two kinds of moments."""

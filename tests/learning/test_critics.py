@@ -17,3 +17,8 @@ def test_the_categorical_loss():
 def test_the_support_covers_values_that_bootstrap_past_a_time_limit():
     seen = ReturnRange.initial().update(jnp.array([1.0, 1.9]), jnp.ones(2), jnp.ones(2, bool), 0.9)
     assert seen.limit(None) == pytest.approx(12.5)
+
+
+def test_the_support_covers_a_gain_that_follows_a_cost():
+    so_far, rewards = jnp.array([-10.0, 10.0]), jnp.array([-10.0, 20.0])
+    assert ReturnRange.initial().update(so_far, rewards, jnp.ones(2, bool), 1.0).largest == 20

@@ -4,15 +4,18 @@ import json
 import shutil
 
 import gymnasium
+import numpy as np
 import pytest
 from cases import Beacon
-from support import FIXTURES
+from support import FIXTURES, records
 
 from mava_like import Experiment, train
 from mava_like.envs.adapters import open_environment
+from mava_like.envs.tasks import _TeamGame
 from mava_like.experiment.plan import make_plan
+from mava_like.learning.normalizers import Moments
 from mava_like.settings import with_defaults
-from mava_like.systems import build_system, find_system
+from mava_like.systems import BUILT_IN, build_system, find_system
 from mava_like.systems.ppo import MAPPO, MAPPOConfig
 
 SPREAD = "mpe2.simple_spread_v3"
@@ -37,15 +40,54 @@ def test_the_declared_time_limit_is_found(env, kwargs, limit):
     assert open_environment(env, kwargs).team.spec.time_limit == limit
 
 
-@pytest.mark.parametrize("system", ["ppo", "mappo", "appo", "happo", "mat", "pqn", "madqn", "qmix"])
-def test_a_team_looks_ahead_by_half_of_a_short_episode(system):
-    discounts = {
-        limit: config_of(system, SPREAD, {"max_cycles": limit}).discount
-        for limit in (5, 25, 100, 1000)
-    }
-    assert discounts == {5: 0.99, 25: 0.92, 100: 0.98, 1000: 0.99}
-    assert config_of(system, SPREAD, discount=0.99).discount == 0.99
-    assert config_of(system, "CartPole-v1", {"max_episode_steps": 25}).discount == 0.99
+@pytest.mark.parametrize("system", BUILT_IN)
+def test_no_default_lowers_the_discount_or_bends_the_expected_return(system):
+    continuous = system.endswith("sac") or system == "dmpo"
+    config = config_of(system, SPREAD, {"max_cycles": 25, "continuous_actions": continuous})
+    assert config.discount >= 0.99
+    assert not getattr(config, "rescale_values", False)
+    assert getattr(config, "importance_exponent", 1) == 1
+
+
+class Savers(_TeamGame):
+    """Each agent may cash in 1 at the first of 25 steps, or else gets 4 at the last."""
+
+    metadata = {"name": "savers"}  # noqa: RUF012
+    max_cycles = 25
+
+    def __init__(self):
+        super().__init__(["first", "second"], gymnasium.spaces.Box(0, 1, (3,)))
+
+    def reset(self, seed=None, options=None):
+        self._day, self._cashed = 0, dict.fromkeys(self.possible_agents, False)
+        return self._begin()
+
+    def step(self, actions):
+        self._day += 1
+        if self._day == 1:
+            self._cashed = {agent: action == 1 for agent, action in actions.items()}
+        early, late = float(self._day == 1), 4.0 * (self._day == self.max_cycles)
+        seen, _, *rest = self._outcome(0.0, ended=self._day == self.max_cycles)
+        return seen, {a: early if cashed else late for a, cashed in self._cashed.items()}, *rest
+
+    def _observe(self):
+        time = self._day == 0, self._day / self.max_cycles
+        return {agent: np.float32([*time, cashed]) for agent, cashed in self._cashed.items()}
+
+
+@pytest.mark.parametrize("system", ["mappo", pytest.param("madqn", marks=pytest.mark.slow)])
+def test_a_team_waits_for_the_larger_reward(system, tmp_path):
+    settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 40_000}
+    train(Experiment(system, Savers, **settings))
+    assert records(tmp_path, "evaluator")[-1]["mean_return"] == 4
+
+
+def test_ppo_counts_a_rare_large_reward_in_full():
+    """One step in 1,000 pays 2,000, which is worth more than the others' loss of 1 each."""
+    system = build_system(MAPPO, {}, open_environment(SPREAD).team.spec)
+    gae = np.float32([2000] + [-1] * 999 + [0] * 1000)
+    advantage, _, _ = system._in_standard_units(Moments.initial(), gae, gae, np.ones(2000, bool))
+    assert advantage[:1000].mean() - advantage[1000:].mean() == pytest.approx(1.001 / gae.std())
 
 
 def test_choices_get_a_larger_entropy_bonus_than_gaussians():
@@ -77,16 +119,27 @@ def test_a_released_program_goes_on_with_the_defaults_that_its_run_began_with(tm
     assert entropy_cost(run_dir, entropy_cost=0.5) == 0.5
 
 
-def test_each_team_keeps_its_discount_when_its_run_goes_on(tmp_path):
+def test_a_run_of_format_3_keeps_the_discount_that_its_time_limit_gave_it(tmp_path):
+    run_dir = shutil.copytree(FIXTURES / "format_3" / "madqn", tmp_path / "run")
+    saved = json.loads((run_dir / "config.json").read_text())
+    saved["system_config"]["discount"] = 0.92
+    (run_dir / "config.json").write_text(json.dumps(saved))
+    experiment = Experiment("madqn", saved["env"], saved["env_kwargs"], run_dir=run_dir)
+    config = make_plan(experiment).system.config
+    assert (config.discount, config.importance_exponent) == (0.92, 0.4)
+
+
+def test_each_team_of_a_run_of_format_3_keeps_its_discount(tmp_path):
     small = {"hidden_sizes": [4], "rollout_length": 4, "batch_size": 8, "num_epochs": 1}
     teams = {
         "hunters": {"agents": "adversary_*", "system": "ppo", "config": small},
         "prey": {"agents": "agent_*", "policy": "random"},
     }
-
-    def experiment(limit):
-        env = {"env": "mpe2.simple_tag_v3", "env_kwargs": {"max_cycles": limit}}
-        return Experiment(**env, teams=teams, run_dir=tmp_path, launcher="inline", max_steps=16)
-
-    train(experiment(25))
-    assert make_plan(experiment(100)).experiment.teams["hunters"]["config"]["discount"] == 0.92
+    settings = {"teams": teams, "run_dir": tmp_path, "launcher": "inline", "max_steps": 16}
+    experiment = Experiment(env="mpe2.simple_tag_v3", **settings)
+    train(experiment)
+    saved = json.loads((tmp_path / "config.json").read_text())
+    saved["teams"]["hunters"]["config"]["discount"] = 0.92
+    saved |= {"format_version": 3, "first_format": 3}
+    (tmp_path / "config.json").write_text(json.dumps(saved))
+    assert make_plan(experiment).experiment.teams["hunters"]["config"]["discount"] == 0.92

@@ -210,7 +210,7 @@ def h(x):
         ("madqn", {}, [9.0, 4.0], [1 + 0.5 * 4 - 1, 7 - 1]),
         ("madqn", {"double_q": False}, [9.0, 4.0], [1 + 0.5 * 9 - 1, 7 - 1]),
         ("vdn", {}, [9.0, 4.0], [1 + 0.5 * 8 - 2, 7 - 2]),
-        ("r2d2", {}, [h(9.0), h(4.0)], [h(1 + 0.5 * 4) - 1, h(7) - 1]),
+        ("r2d2", {"rescale_values": True}, [h(9.0), h(4.0)], [h(1 + 0.5 * 4) - 1, h(7) - 1]),
     ],
 )
 def test_q_losses(name, config, target_values, errors):
