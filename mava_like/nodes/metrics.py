@@ -2,18 +2,22 @@
 
 import contextlib
 import logging
+import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from mava_like.graph import runtime
 from mava_like.rollout.query import Counts
-from mava_like.runs.metrics import MetricsFile, TensorBoardSink, newest_records
+from mava_like.runs.csv_sink import CsvSink
+from mava_like.runs.metrics import MetricsFile, newest_records
+from mava_like.runs.tensorboard_sink import TensorBoardSink
 
 _LOG = logging.getLogger(__name__)
 
 _RECENT_BYTES = 2**21  # Of metrics.jsonl, from which a resumed run's console starts.
+_FULL_DISK_BYTES = 2**20  # With less room than this, the disk counts as full.
 
 
 class Metrics:
@@ -43,12 +47,8 @@ class Metrics:
         }
         record |= {k: v.item() if hasattr(v, "item") else v for k, v in values.items()}
         for sink in self._sinks:
-            try:
+            with self._outliving_a_full_disk(sink):
                 sink.write(dict(record))
-            except OSError as error:  # A full disk must not cost the run as well.
-                if id(sink) not in self._failing:
-                    self._failing.add(id(sink))
-                    _LOG.warning("%s is losing records: %s", type(sink).__name__, error)
         self._note(record)
 
     def write_many(self, records: Sequence[tuple[str, Counts, int, dict[str, Any]]]) -> None:
@@ -59,11 +59,15 @@ class Metrics:
     def rewind(self, position: int, seconds: float) -> None:
         """Goes back to a `position()`, so that curves never run backwards after a resume."""
         self._origin -= seconds
-        self._file.rewind(position)
+        self._file.rewind(position, seconds)
         recent = list(newest_records(self._run_dir, max_bytes=_RECENT_BYTES))
         for record in reversed(recent):
             self._note(record)
-        self._tensorboard.discard_after(max((x["executor_steps"] for x in recent), default=0))
+        self._tensorboard.rewind(max((x["executor_steps"] for x in recent), default=-1))
+        for sink in self._sinks:
+            if isinstance(sink, CsvSink):
+                with self._outliving_a_full_disk(sink):
+                    sink.rewind()
 
     def position(self) -> tuple[int, float]:
         return self._file.sync(), time.monotonic() - self._origin
@@ -75,8 +79,21 @@ class Metrics:
     def close(self) -> None:
         for sink in self._sinks:
             if hasattr(sink, "close"):
-                with contextlib.suppress(OSError):
+                with self._outliving_a_full_disk(sink):
                     sink.close()
+
+    @contextlib.contextmanager
+    def _outliving_a_full_disk(self, sink: Any) -> Iterator[None]:
+        """A user's sink may report a full disk with an error of its own, as sqlite3 does."""
+        try:
+            yield
+        except Exception as error:
+            is_full = shutil.disk_usage(self._run_dir).free < _FULL_DISK_BYTES
+            if not is_full and not isinstance(error, OSError):
+                raise
+            if id(sink) not in self._failing:
+                self._failing.add(id(sink))
+                _LOG.warning("%s is losing records: %s", type(sink).__name__, error)
 
     def _note(self, record: dict[str, Any]) -> None:
         self._latest = {**self._latest, record["source"]: record}

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,58 +12,67 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.graph import runtime
-from mava_like.runs.metrics import newest_records, read_records
+from mava_like.host.appending import append_to
+from mava_like.runs.metrics import as_stored, newest_records, read_records
 from mava_like.runs.tail import lines_backwards
+
+_LOG = logging.getLogger(__name__)
+
+_Record = Mapping[str, Any]
 
 
 class CsvSink:
     """Keeps csv/ in step with metrics.jsonl, which gets each record first."""
 
     def __init__(self, run_dir: Path) -> None:
-        self._run_dir = run_dir
-        self._columns: dict[str, list[str]] = {}
+        self._run_dir, self._folder = run_dir, run_dir / "csv"
+        self._columns: dict[Path, list[str]] = {}  # Of the files that are in step.
 
-    def write(self, record: Mapping[str, Any]) -> None:
-        source = record["source"]
-        path = self._run_dir / "csv" / (re.sub(r"[^\w-]", "_", source) + ".csv")
-        if not (columns := self._columns.get(source) or self._rewound(path, source)):
-            self._columns[source] = self._written_anew(path, source)
-            return
+    def write(self, record: _Record) -> None:
+        record = as_stored(record)
+        if (path := self._path_of(record["source"])) not in self._columns:
+            self._bring_in_step(record["source"], record)
+        columns = self._columns[path]
         if added := [name for name in map(as_cell, record) if name not in columns]:
             with path.open(newline="", encoding="utf-8") as file:
                 rows = (
                     row + [""] * len(added) for row in itertools.islice(csv.reader(file), 1, None)
                 )
                 _replace(path, columns := columns + added, rows)
-        self._columns[source] = columns
-        with path.open("a", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerow(_row(record, columns))
+            self._columns[path] = columns
+        append_to(path, _line(record, columns))
 
-    def _rewound(self, path: Path, source: str) -> list[str] | None:
-        """Cuts off what a resume has set aside. Returns the columns, unless the file lacks records."""
-        records = newest_records(self._run_dir, json.dumps({"source": source})[1:-1])
-        own = (record for record in records if record["source"] == source)
-        if not path.exists() or not (last_kept := next(itertools.islice(own, 1, None), None)):
-            return None
-        with path.open(newline="", encoding="utf-8", errors="replace") as file:
-            columns = next(csv.reader(file), [])
-        csv.writer(row := io.StringIO()).writerow(_row(last_kept, columns))
-        for line, end in lines_backwards(path, wanted := row.getvalue().encode()):
-            if line == wanted and {*map(as_cell, last_kept)} <= {*columns}:
-                os.truncate(path, end)
-                return columns
-        return None
+    def rewind(self) -> None:
+        """Follows metrics.jsonl back to a checkpoint, also for sources that may not write again."""
+        for path in list(self._folder.glob("*.csv")):
+            with path.open(newline="", encoding="utf-8", errors="replace") as file:
+                source = next(csv.DictReader(file), {}).get("source")
+            if source and self._path_of(source) == path:  # The user may keep other tables here.
+                self._bring_in_step(source)
 
-    def _written_anew(self, path: Path, source: str) -> list[str]:
-        def records() -> Iterator[dict[str, Any]]:
-            for record in read_records(self._run_dir):
+    def _path_of(self, source: str) -> Path:
+        return self._folder / (re.sub(r"[^\w-]", "_", source) + ".csv")
+
+    def _bring_in_step(self, source: str, upcoming: _Record | None = None) -> None:
+        """Gives the file the rows of metrics.jsonl, without the record that is about to be added."""
+
+        def own(records: Iterable[_Record]) -> Iterator[_Record]:
+            for record in records:
                 runtime.current().heartbeat()
-                if record["source"] == source:
+                if record["source"] == source and record != upcoming:
                     yield record
 
-        columns = list({as_cell(name): None for record in records() for name in record})
-        _replace(path, columns, (_row(record, columns) for record in records()))
-        return columns
+        path, marker = self._path_of(source), json.dumps({"source": source})[1:-1]
+        last = next(own(newest_records(self._run_dir, marker)), None)
+        if not (columns := last and _cut_after(path, last)):
+            if last and path.exists():
+                _LOG.warning("%s lacks records, so it is written anew from metrics.jsonl.", path)
+            names = {
+                as_cell(n): None for record in own(read_records(self._run_dir)) for n in record
+            }
+            columns = list(names)
+            _replace(path, columns, (_row(x, columns) for x in own(read_records(self._run_dir))))
+        self._columns[path] = columns
 
 
 def as_cell(value: Any) -> Any:
@@ -71,14 +81,36 @@ def as_cell(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
-def _row(record: Mapping[str, Any], columns: Sequence[str]) -> list[Any]:
+def _cut_after(path: Path, last: _Record) -> list[str] | None:
+    """Ends the file with this record's row and returns the columns, unless it lacks that row."""
+    if not path.exists():
+        return None
+    with path.open(newline="", encoding="utf-8", errors="replace") as file:
+        columns = next(csv.reader(file), [])
+    if {*map(as_cell, last)} <= {*columns}:
+        for line, end in lines_backwards(path, wanted := _line(last, columns)):
+            if line == wanted:
+                os.truncate(path, end)
+                return columns
+    return None
+
+
+def _row(record: _Record, columns: Sequence[str]) -> list[Any]:
     cells = {as_cell(name): as_cell(value) for name, value in record.items()}
     return list(map(cells.get, columns))
+
+
+def _line(record: _Record, columns: Sequence[str]) -> bytes:
+    csv.writer(text := io.StringIO()).writerow(_row(record, columns))
+    return text.getvalue().encode()
 
 
 def _replace(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     path.parent.mkdir(exist_ok=True)
     temporary = path.with_name(f".{path.name}.tmp")
-    with temporary.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(itertools.chain([columns], rows))
-    temporary.replace(path)
+    try:
+        with temporary.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(itertools.chain([columns] if columns else [], rows))
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

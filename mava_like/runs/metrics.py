@@ -1,40 +1,41 @@
-"""Metrics on disk: metrics.jsonl, and the same records as TensorBoard events."""
+"""metrics.jsonl, which holds a run's records."""
 
 import contextlib
 import json
+import logging
 import math
 import os
-import shutil
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
-
+from mava_like.host.appending import AppendFile
 from mava_like.runs.tail import lines_backwards
+
+_LOG = logging.getLogger(__name__)
 
 METRICS_FILE = "metrics.jsonl"
 _SET_ASIDE_FILE = "metrics.set_aside.jsonl"
+_COPY_BYTES = 2**20
 
 
 def read_records(run_dir: Path) -> Iterator[dict[str, Any]]:
-    """Yields a run's records, without a line that a crash or a full disk cut short."""
+    """Yields a run's records, without a line that a crash cut short."""
     with (run_dir / METRICS_FILE).open("rb") as file:
-        for line in file:
-            with contextlib.suppress(ValueError):
-                yield json.loads(line)
+        yield from _records_in(file)
 
 
 def newest_records(
     run_dir: Path, marker: str = "", max_bytes: float = math.inf
 ) -> Iterator[dict[str, Any]]:
     """Yields records from the last backwards. Only the lines that hold `marker` are parsed."""
-    for line, _ in lines_backwards(run_dir / METRICS_FILE, marker.encode(), max_bytes):
-        with contextlib.suppress(ValueError):
-            yield json.loads(line)
+    lines = lines_backwards(run_dir / METRICS_FILE, marker.encode(), max_bytes)
+    return _records_in(line for line, _ in lines)
+
+
+def as_stored(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The record as JSON gives it back. JSON has no NaN or infinity, so those become None."""
+    return json.loads(json.dumps(record), parse_constant=lambda _: None)
 
 
 def series_of(record: Mapping[str, Any]) -> str:
@@ -46,65 +47,60 @@ class MetricsFile:
     """Appends to metrics.jsonl, and takes it back to where a checkpoint left it."""
 
     def __init__(self, run_dir: Path) -> None:
-        self._run_dir = run_dir
-        self._file: BinaryIO = (run_dir / METRICS_FILE).open("ab+", buffering=0)
+        self._path = run_dir / METRICS_FILE
+        self._file = AppendFile(self._path)
 
     def write(self, record: Mapping[str, Any]) -> None:
-        line, size = json.dumps(record).encode() + b"\n", self._size()
-        if self._file.write(line) != len(line):
-            self._file.truncate(size)
-            raise OSError("No space left on device")
+        self._file.write(json.dumps(as_stored(record)).encode() + b"\n")
 
     def sync(self) -> int:
         """Makes the records so far durable, and returns their size in bytes."""
         os.fsync(self._file.fileno())
-        return self._size()
+        return self._path.stat().st_size
 
-    def rewind(self, size: int) -> None:
-        """Moves what lies past `size` bytes to a file of its own."""
-        if self._size() > size:
-            self._file.seek(size)
-            with (self._run_dir / _SET_ASIDE_FILE).open("ab") as set_aside:
-                shutil.copyfileobj(self._file, set_aside)
-                self._file.seek(-1, os.SEEK_END)
-                set_aside.write(b"" if self._file.read(1) == b"\n" else b"\n")
-            self._file.truncate(size)
+    def rewind(self, size: int, seconds: float) -> None:
+        """Keeps the records of a checkpoint of this size and time, and sets the later ones aside."""
+        found, kept = self._path.stat().st_size, self._end_of_kept(size, seconds)
+        if found < size:
+            _LOG.warning(
+                "%s was cut off: it has %s of the %s bytes that it had at the checkpoint. "
+                "The run goes on, with a gap in its records.",
+                *(self._path, f"{found:,}", f"{size:,}"),
+            )
+        if found > kept:
+            try:
+                self._set_aside_from(kept)
+            except OSError as error:
+                _LOG.warning("Could not keep the records from after the checkpoint: %s", error)
+            self._file.truncate(kept)
 
     def close(self) -> None:
         self._file.close()
 
-    def _size(self) -> int:
-        return os.fstat(self._file.fileno()).st_size
+    def _end_of_kept(self, size: int, seconds: float) -> int:
+        """The size alone would not do for a file that was cut off, and has grown again since."""
+        for line, end in lines_backwards(self._path, before=size):
+            written_at = next(_records_in([line]), {}).get("seconds")
+            is_later = isinstance(written_at, float) and written_at > round(seconds, 3)
+            if line.endswith(b"\n") and not is_later:
+                return end
+        return 0
+
+    def _set_aside_from(self, position: int) -> None:
+        path = self._path.with_name(_SET_ASIDE_FILE)
+        with self._path.open("rb") as file, AppendFile(path) as set_aside:
+            whole = (end for line, end in lines_backwards(path) if line.endswith(b"\n"))
+            set_aside.truncate(next(whole, 0))
+            file.seek(position)
+            while lines := file.readlines(_COPY_BYTES):
+                if not lines[-1].endswith(b"\n"):
+                    _LOG.warning("%s ended in half a record, which is dropped.", self._path)
+                    lines.pop()
+                set_aside.write(b"".join(lines))
 
 
-class TensorBoardSink:
-    """Plots `source/name` against executor steps.
-
-    It writes events directly: `SummaryWriter` has a thread that dies on a full disk, after which
-    its queue fills and every call blocks.
-    """
-
-    def __init__(self, run_dir: Path) -> None:
-        folder = run_dir / "tensorboard"
-        folder.mkdir(exist_ok=True)
-        self._writer = RecordWriter(str(folder / f"events.out.tfevents.{time.time():.6f}"))
-        self._add(file_version="brain.Event:2")
-
-    def write(self, record: Mapping[str, Any]) -> None:
-        values = [
-            Summary.Value(tag=f"{series_of(record)}/{name}", simple_value=value)
-            for name, value in record.items()
-            if isinstance(value, int | float) and name != "executor_steps"
-        ]
-        self._add(step=int(record["executor_steps"]), summary=Summary(value=values))
-
-    def discard_after(self, step: int) -> None:
-        """Tells TensorBoard to forget what earlier launches wrote past `step`."""
-        self._add(step=int(step) + 1, session_log=SessionLog(status=SessionLog.START))
-
-    def close(self) -> None:
-        self._writer.close()
-
-    def _add(self, **fields: Any) -> None:
-        self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._writer.flush()
+def _records_in(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            if isinstance(record := json.loads(line), dict):
+                yield record

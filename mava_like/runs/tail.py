@@ -11,11 +11,14 @@ _BLOCK_BYTES = 2**18
 
 
 def lines_backwards(
-    path: Path, marker: bytes = b"", max_bytes: float = math.inf
+    path: Path, marker: bytes = b"", max_bytes: float = math.inf, before: float = math.inf
 ) -> Iterator[tuple[bytes, int]]:
-    """Yields the lines that hold `marker`, last first, each with the position just after it."""
+    """Yields the lines that hold `marker`, last first, each with the position just after it.
+
+    It reads as if the file ended at the position `before`.
+    """
     with path.open("rb") as file:
-        size = end = file.seek(0, os.SEEK_END)
+        size = end = int(min(file.seek(0, os.SEEK_END), before))
         length = _BLOCK_BYTES
         while end and size - end < max_bytes:
             runtime.current().heartbeat()
