@@ -1,6 +1,8 @@
 """Checkpoints on disk: a folder each, of safetensors files and one JSON file. No pickle."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
@@ -8,7 +10,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,9 @@ OPPONENTS = "opponents"
 _MANIFEST = "checkpoint.json"
 _PARTIAL, _LEAVING, _AHEAD = ".partial", ".leaving", ".ahead"
 _BEST, _FORMER_BEST = "best-", "former-best-"
+_SNAPSHOT, _SET_ASIDE = "step-", "set-aside-"
+# Replay holds what the environments showed, so only its owner may read it. The umask decides the rest.
+_PRIVATE_PARTS, _PRIVATE_MODE, _USUAL_MODE = (REPLAY, DEVICE_REPLAY), 0o600, 0o666
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Checkpoint:
     checksums: dict[str, str]
     # Kept from when it was checked, since a run that is still training may remove the entry.
     policy_data: bytes | None = dataclasses.field(repr=False)
+    lacks_replay: bool = False  # It saved replay, which this user may not read or could not copy.
 
     def parts(self, prefix: str) -> list[str]:
         return sorted(part for part in self.checksums if part.startswith(prefix))
@@ -100,6 +106,37 @@ class CheckpointFolder:
             shutil.rmtree(target, ignore_errors=True)
             entry.rename(target)
 
+    def set_aside_lost(self, counts: Mapping[str, float] | None, settings: str | None) -> None:
+        """Renames the policies from steps that a resume at `counts` loses, as `set-aside-1-NAME`.
+
+        A best from those steps stays if it was made with these `settings`.
+        """
+        steps = (counts["executor_steps"], counts["trainer_steps"]) if counts else (0, -1)
+        lost = [x for x in self._entries(_SNAPSHOT) if _number(x) > steps[0]]
+        lost += [
+            entry
+            for entry in self._entries(_BEST)
+            if _trainer_steps(entry) > steps[1]
+            and _info(entry).get("settings", settings) != settings
+        ]
+        earlier = (re.match(rf"{_SET_ASIDE}(\d+)-", path.name) for path in self._path.glob("*"))
+        prefix = f"{_SET_ASIDE}{max((int(x[1]) for x in earlier if x), default=0) + 1}-"
+        for entry in lost:
+            entry.rename(entry.with_name(prefix + entry.name))
+        if lost:
+            _LOG.info(
+                "These policies come from steps that no checkpoint kept, and now have %s before "
+                "their names: %s.",
+                *(prefix, listing(entry.name for entry in lost)),
+            )
+
+    def protect_replay(self) -> None:
+        """For the parts of an earlier format, or of a copy that did not keep their permissions."""
+        for path in self._path.glob("*/*"):
+            if path.name.startswith(_PRIVATE_PARTS) and not path.is_symlink():
+                with contextlib.suppress(OSError):
+                    path.chmod(_PRIVATE_MODE)
+
     def write(self, parts: Iterable[tuple[str, Arrays]], info: dict[str, Any], keep: int) -> None:
         try:
             if self._ahead_error:
@@ -124,21 +161,28 @@ class CheckpointFolder:
         self._ahead, self._ahead_error = {}, None
         shutil.rmtree(self._path / _AHEAD, ignore_errors=True)
 
-    def write_best(self, policy: Arrays, info: dict[str, Any]) -> None:
+    def write_best(
+        self, policy: Arrays, info: dict[str, Any], saved_steps: float = math.inf
+    ) -> None:
         self._write(self._next_entry(_BEST), [(POLICY, policy)], info)
-        self._remove(self._entries(_BEST)[:-1])
+        self.drop_beaten_bests(saved_steps)
+
+    def drop_beaten_bests(self, saved_steps: float) -> None:
+        """Spares the best of the trainer steps that a checkpoint holds, for a resume to fall back on."""
+        entries = self._entries(_BEST)
+        saved = [entry for entry in entries if _trainer_steps(entry) <= saved_steps]
+        self._remove(entry for entry in entries[:-1] if entry not in saved[-1:])
 
     def write_snapshot(self, step: int, policy: Arrays, info: dict[str, Any]) -> None:
-        """Replaces one from steps that a resume has set aside."""
-        self._write(self._path / f"step-{step}", [(POLICY, policy)], info)
+        self._write(self._path / f"{_SNAPSHOT}{step}", [(POLICY, policy)], info)
 
     def _entries(self, prefix: str) -> list[Path]:
         found = [p for p in self._path.glob("*") if re.fullmatch(rf"{prefix}\d+", p.name)]
-        return sorted(found, key=lambda path: int(path.name.removeprefix(prefix)))
+        return sorted(found, key=_number)
 
     def _next_entry(self, prefix: str) -> Path:
         entries = self._entries(prefix)
-        number = int(entries[-1].name.removeprefix(prefix)) + 1 if entries else 1
+        number = _number(entries[-1]) + 1 if entries else 1
         return self._path / f"{prefix}{number:06}"
 
     def _newest_whole(self, prefix: str) -> Checkpoint | None:
@@ -205,14 +249,36 @@ def _open(path: Path) -> Checkpoint:
     content = {"info": manifest["info"], "checksums": manifest["checksums"]}
     if manifest["sha256"] != _digest(content):
         raise ValueError(f"{_MANIFEST} fails its checksum")
-    policy_data = None
-    for part, checksum in content["checksums"].items():
+    checksums, policy_data = dict(content["checksums"]), None
+    private = [part for part in checksums if part.startswith(_PRIVATE_PARTS)]
+    lacks_replay = bool(private) and not any(
+        os.access(_part_path(path, x), os.R_OK) for x in private
+    )
+    if lacks_replay:
+        checksums = {part: x for part, x in checksums.items() if part not in private}
+    for part, checksum in checksums.items():
         data = _part_path(path, part).read_bytes()
         if hashlib.sha256(data).hexdigest() != checksum:
             raise ValueError(f"'{part}' fails its checksum")
         if part == POLICY:
             policy_data = data
-    return Checkpoint(path, **content, policy_data=policy_data)
+    return Checkpoint(path, content["info"], checksums, policy_data, lacks_replay)
+
+
+def _number(entry: Path) -> int:
+    return int(entry.name.rpartition("-")[2])
+
+
+def _info(entry: Path) -> dict[str, Any]:
+    """Reads no arrays. A damaged entry has none, and is reported where it is opened."""
+    try:
+        return dict(json.loads((entry / _MANIFEST).read_bytes())["info"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _trainer_steps(entry: Path) -> float:
+    return _info(entry).get("counts", {}).get("trainer_steps", 0)
 
 
 def _part_path(entry: Path, part: str) -> Path:
@@ -226,12 +292,13 @@ def _digest(content: Any) -> str:
 def _write_part(entry: Path, part: str, arrays: Arrays) -> str:
     """Returns its checksum."""
     data = to_bytes(arrays)
-    _write_durably(_part_path(entry, part), data)
+    mode = _PRIVATE_MODE if part.startswith(_PRIVATE_PARTS) else _USUAL_MODE
+    _write_durably(_part_path(entry, part), data, mode)
     return hashlib.sha256(data).hexdigest()
 
 
-def _write_durably(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
+def _write_durably(path: Path, data: bytes, mode: int = _USUAL_MODE) -> None:
+    with open(path, "wb", opener=functools.partial(os.open, mode=mode)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
