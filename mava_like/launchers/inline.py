@@ -5,6 +5,7 @@ for that. The order of turns depends on no clock, which makes a run repeat bit f
 """
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -18,9 +19,11 @@ import greenlet
 
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
+from mava_like.host.appending import append_to
+from mava_like.host.console import as_text
 from mava_like.launchers import guardian
 from mava_like.launchers.process_variables import with_variables
-from mava_like.launchers.runner import NodeRunner, Report
+from mava_like.launchers.runner import NodeRunner, Phase, Report
 from mava_like.launchers.supervisor import seconds_to_close
 from mava_like.launchers.turn_limit import limit_turns
 
@@ -33,6 +36,7 @@ class _InlineRuntime(runtime.NodeRuntime):
     def __init__(self, node: Node, incarnation: int, backend: "InlineBackend") -> None:
         super().__init__(node.name, incarnation, backend.call, float("inf"))
         self.may_use_gpu = node.options.device != "cpu"
+        self.is_between_steps = False
         self._backend = backend
 
     def sleep(self, seconds: float) -> None:
@@ -45,8 +49,9 @@ class _InlineRuntime(runtime.NodeRuntime):
             self._backend.hand_over()
 
     def end_turn(self) -> None:
-        self._backend.worked = True
+        self._backend.worked = self.is_between_steps = True
         self.idle(0)
+        self.is_between_steps = False
 
     def hold_call(self, ready: Callable[[], bool], seconds: float) -> bool:
         return False
@@ -71,8 +76,9 @@ class _InlineRuntime(runtime.NodeRuntime):
 
 
 class _InlineWorker:
-    def __init__(self, node: Node, node_runtime: runtime.NodeRuntime, mark: str) -> None:
+    def __init__(self, node: Node, node_runtime: _InlineRuntime, mark: str) -> None:
         self.runner = NodeRunner(lambda: node, node_runtime)
+        self._runtime = node_runtime
         self.env = {**node.options.env, guardian.MARK: mark}
         self._greenlet = greenlet.greenlet(self.runner.run)
 
@@ -82,7 +88,11 @@ class _InlineWorker:
                 self._greenlet.switch()
 
     def report(self) -> Report:
-        return self.runner.report()
+        report = self.runner.report()
+        # As a node in its step, it would be ended unclosed if the others' turns took long.
+        if self._runtime.stopping and self._runtime.is_between_steps:
+            return dataclasses.replace(report, phase=Phase.DONE)
+        return report
 
     def send(self, order: runtime.StopOrder) -> None:
         self.runner.runtime.receive(order)
@@ -155,8 +165,8 @@ class _NodeLogs(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         name = runtime.current().name
         if name in self._program.nodes and (path := self._program.log_path(name)):
-            with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:
-                print(self.format(record), file=file)
+            with contextlib.suppress(OSError):
+                append_to(path, f"{as_text(self.format(record))}\n".encode())
 
 
 @contextlib.contextmanager

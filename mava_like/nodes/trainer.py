@@ -2,8 +2,9 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from mava_like.compute.learner import (
     policy_lag,
 )
 from mava_like.graph import runtime
-from mava_like.nodes.counter import rest_at_limit
+from mava_like.nodes.counter import reached_limit
 from mava_like.nodes.interfaces import ReplayHandle
 from mava_like.nodes.training_node import TrainingNode
 from mava_like.replay.shards import ShardedReplay
 from mava_like.replay.table import Sample
 from mava_like.settings import schedules_in
+
+T = TypeVar("T")
 
 
 class _Staged(NamedTuple):
@@ -48,14 +51,18 @@ class Trainer(TrainingNode):
         self._is_compiled = False
 
     def step(self) -> None:
-        rest_at_limit(self._counts, self.limits)
+        if reached_limit(self._counts, self.limits):  # The counter's stop is on its way.
+            self._wait_until(lambda: False)
         if not self._is_compiled:  # Meanwhile, the executors collect the first batch.
             self._learner.prepare(self._learner.stage(self._unpack(self._blank_sample())))
             self._is_compiled = True
         asked = time.monotonic()
-        staged = runtime.wait_until(self._take_batches)
+        staged = self._wait_until(self._take_batches)
         self._batch_wait += min(time.monotonic() - asked, staged.fetch_seconds)
         self._prefetch = runtime.current().submit(self._stage_batches)
+        # Under `inline`, every other team has had a turn since this one handed in its part, and has
+        # handed in too. So this passes no turn, and a run is the same wherever checkpoints fall.
+        runtime.wait_until(self._is_saved)
         if schedules_in(self.system.config):  # They follow the steps that made this batch too.
             self._counts = self._counter_client.add()
         began, steps_before = time.monotonic(), int(self._counts["trainer_steps"])
@@ -74,15 +81,22 @@ class Trainer(TrainingNode):
         self._replay.finish_sample(staged.keys, None if priorities is None else priorities.ravel())
         self._save_if_due()
         if not has_room:
-            runtime.wait_until(self.variable_source.has_room)
+            self._wait_until(self.variable_source.has_room)
+
+    def _wait_until(self, attempt: Callable[[], T | None]) -> T:
+        """Meanwhile a team takes its part in checkpoints, since the other teams wait for that."""
+
+        def attempt_or_save() -> T | None:
+            if not (result := attempt()) and self.team:
+                self._save_if_due()
+            return result
+
+        return runtime.wait_until(attempt_or_save)
 
     def _take_batches(self) -> _Staged | None:
         prefetch, self._prefetch = self._prefetch, None
         staged = runtime.current().result_of(prefetch) if prefetch else None
-        staged = staged or self._stage_batches()
-        if not staged and self.team:  # Its data may wait for a team that waits to save.
-            self._save_if_due()
-        return staged
+        return staged or self._stage_batches()
 
     def _stage_batches(self) -> _Staged | None:
         began = time.monotonic()

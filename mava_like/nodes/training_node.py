@@ -62,6 +62,7 @@ class TrainingNode:
         self._counts = self._counter_client.add()
         self._next_snapshot = next_multiple(self._counts["executor_steps"], self.snapshot_interval)
         self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
+        self._has_handed_in = False  # Its part of a checkpoint that still lacks another team's.
         self._time_shares = TimeShares(self.services)
         self._publish()
 
@@ -71,11 +72,21 @@ class TrainingNode:
         self._publish()
 
     def _save_if_due(self) -> None:
-        if time.monotonic() >= self._next_checkpoint:
+        """A team also joins the checkpoint that another team has begun. It does not wait here."""
+        if not self._is_saved():
+            return
+        is_due = time.monotonic() >= self._next_checkpoint
+        if is_due or (self.team and self.checkpointer.is_collecting()):
             self.checkpointer.save(*self._to_save(), *self._of_team)
-            if self.team:  # No team goes on until all have come to this point.
-                runtime.wait_until(lambda: self.checkpointer.has_saved(self.team))
+            self._has_handed_in = bool(self.team)
             self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
+
+    def _is_saved(self) -> bool:
+        """Whether the trainer may update: a team must stay as it is until all teams are saved."""
+        if self._has_handed_in and self.checkpointer.has_saved(self.team):
+            self._has_handed_in = False
+            self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
+        return not self._has_handed_in
 
     def _publish(self) -> bool:
         policy, version = self._learner.policy(), int(self._counts["trainer_steps"])
