@@ -22,6 +22,7 @@ from mava_like.envs.traced import TracedEnvs
 from mava_like.graph import runtime
 from mava_like.rollout.contests import BothSeats, Opponent, WithOpponents
 from mava_like.rollout.query import Counts, pack_context
+from mava_like.rollout.records import checked_record
 from mava_like.rollout.whole_episodes import MAX_ENVS, WholeEpisodes, warning_of_cut
 from mava_like.system import System
 
@@ -50,7 +51,7 @@ class Evaluation:
     def of(cls, scores: np.ndarray, scoring: Scoring, steps: int) -> "Evaluation":
         """Takes `[episodes, fields]` scores."""
         returns, sums = scores[:, 0], ScoreSums.of(scores, np.ones(len(scores), bool))
-        metrics = scoring.record(sums) | {"std_return": float(returns.std())}
+        metrics = checked_record(scoring, sums) | {"std_return": float(returns.std())}
         mean, deviation = metrics["mean_return"], metrics["std_return"]
         by_agent = {agent: metrics.get(f"return/{agent}", mean) for agent in scoring.agents}
         return cls(len(returns), mean, deviation, by_agent, steps, returns.tolist(), metrics)

@@ -2,6 +2,7 @@
 
 import math
 
+from mava_like.errors import FatalError
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CounterHandle
 from mava_like.rollout.query import TEAM_STEPS, Counts, counts_of_team
@@ -42,7 +43,9 @@ class Counter:
         """Adds to counts, and returns all of them. This makes it a parent for Acme's `Counter`."""
         for name, amount in amounts.items():
             number = amount.item() if hasattr(amount, "item") else amount
-            self._counts[name] = self._counts.get(name, 0) + number
+            if not math.isfinite(count := self._counts.get(name, 0) + number):
+                raise FatalError(f"The count '{name}' became NaN or infinite.")
+            self._counts[name] = count
         counts = self.get_counts()
         runtime.show_status(counts=counts)
         if reason := reached_limit(counts, self._limits):

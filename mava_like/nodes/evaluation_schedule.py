@@ -22,7 +22,8 @@ class EvaluationSchedule:
     """The trainer asks it which weights to keep, and the evaluator which to play next.
 
     With an interval, the first weights at or after each multiple are due. The variable source keeps
-    them until they are played. Without one, the newest are due once the run has gone on long enough.
+    them until they are played. Those that a stop or a restart loses are not made up for. Without an
+    interval, the newest weights are due once the run has gone on long enough.
     """
 
     interval: int | None
@@ -38,7 +39,9 @@ class EvaluationSchedule:
         if not self.interval:
             return []
         steps = int(counts["executor_steps"])
-        first = (self._after(steps - 1) // self.interval + 1) * self.interval
+        if self._last_step is None:  # Restored weights cannot stand for any earlier step.
+            self._last_step = max(self._last_done(), steps - 1)
+        first = (self._last_step // self.interval + 1) * self.interval
         due = list(range(first, steps + 1, self.interval))
         self._last_step = max(due, default=self._last_step)
         return due
@@ -75,16 +78,16 @@ class EvaluationSchedule:
     def _next_kept(self) -> Due | None:
         if self._last_step is None:
             self._newest(None)  # Weights come after a restore, so the metrics are rewound too.
-        if (snapshot := self.variable_source.oldest_snapshot(self._after(-1))) is None:
+        if (snapshot := self.variable_source.oldest_snapshot(self._last_done())) is None:
             return None
         steps, policy = snapshot
         return policy, [{"eval_step": step} for step in steps]
 
-    def _after(self, default: int) -> int:
+    def _last_done(self) -> int:
         """After a resume or a restart, the schedule goes on from the last record."""
         if self._last_step is None:
             scored = self.metrics.last_eval_step()
-            self._last_step = default if scored is None else scored
+            self._last_step = -1 if scored is None else scored
         return self._last_step
 
     def _newest(self, known_version: int | None) -> Variable:

@@ -20,6 +20,7 @@ from mava_like.replay.shards import Route
 from mava_like.replay.table import Block
 from mava_like.rollout.env_loop import EnvLoop
 from mava_like.rollout.query import Counts, Decision, Query, Version, pack_context
+from mava_like.rollout.records import checked_record
 from mava_like.rollout.spec import RolloutSpec
 
 # Waits for a decision, and returns it with the version of the weights that made it.
@@ -215,7 +216,10 @@ def _insert(left: list[tuple[ReplayHandle, Block]]) -> None:
 def executor_record(
     environment: Adapter, scores: ScoreSums, counts: Counts, lag: float, executor: int
 ) -> dict[str, Any]:
-    values = environment.scoring.record(scores) | {"policy_lag": max(lag, 0), "executor": executor}
+    values = checked_record(environment.scoring, scores) | {
+        "policy_lag": max(lag, 0),
+        "executor": executor,
+    }
     if curriculum := environment.curriculum:
         values |= {f"env/{n}": x for n, x in curriculum.at(counts["executor_steps"], np).items()}
     return values
