@@ -17,6 +17,7 @@ from pathlib import PurePath
 from typing import Any, Literal, TypeVar
 
 from mava_like.errors import UsageError, suggestion
+from mava_like.host.references import split_at_commas
 
 T = TypeVar("T")
 
@@ -283,9 +284,9 @@ def _split(text: str, is_numeric: bool) -> Sequence[Any]:
         for parse in json.loads, ast.literal_eval:
             with contextlib.suppress(ValueError, SyntaxError):
                 return parse(text.strip())
+    text = text.strip("[]() ")
     # Only numbers may be parted by spaces: a path may have some.
-    parts = re.split(r"[,\s]" if is_numeric else ",", text.strip("[]() "))
-    return list(filter(None, map(str.strip, parts)))
+    return text.replace(",", " ").split() if is_numeric else split_at_commas(text)
 
 
 def _to_dict(value: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from mava_like.policies.onnx_export import export_onnx
 from mava_like.policies.saved import Policy, load_policy
 from mava_like.policies.video import prefer_offscreen_rendering
 from mava_like.runs.outputs import refuse_suffixes, replacing
+from mava_like.runs.ranking import MAX_EPISODES
 from mava_like.settings import setting
 
 _OTHER_FORMATS = ".pt .pth .tflite .pb .h5 .keras .npz .pkl .safetensors .zip .json"
@@ -51,7 +52,7 @@ class _PolicyFlags:
 class _EvaluateFlags(_PolicyFlags):
     """Which saved policy to play, and how."""
 
-    episodes: int = setting(10, "Episodes to play.", minimum=1)
+    episodes: int = setting(10, "Episodes to play.", minimum=1, maximum=MAX_EPISODES)
     seed: int = setting(0, "Seeds the environments.", minimum=0, maximum=2**30)
     json: bool = setting(False, "Prints one JSON object.")
     video: str | None = setting(None, "Records the episodes to this .mp4, .webm or .gif file.")
@@ -60,7 +61,7 @@ class _EvaluateFlags(_PolicyFlags):
     )
     log_info: tuple[str, ...] | None = setting(None, "Keys of info, in place of the run's.")
     opponents: str | None = setting(None, "Policies to play against, as random,bots.py:greedy.")
-    against: dict[str, str] = setting(
+    against: dict[str, Any] = setting(
         {}, 'JSON from a team to a policy in its place: {"prey": "random"}.'
     )
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from mava_like import settings
 from mava_like.launchers import is_installed
 from mava_like.runs.folder import saved_settings
+from mava_like.runs.ranking import MAX_EPISODES
 from mava_like.settings import setting
 
 MAX_EXECUTORS = 1024
@@ -71,7 +72,7 @@ class Experiment:
     eval_interval: int | None = setting(
         None, "Executor steps between evaluations; by default, whenever one is cheap.", minimum=1
     )
-    eval_episodes: int = setting(10, "Episodes in one evaluation.", minimum=1)
+    eval_episodes: int = setting(10, "Episodes in one evaluation.", minimum=1, maximum=MAX_EPISODES)
     eval_episode_steps: int = setting(30_000, "Cuts an evaluation's episode off.", minimum=1)
     log_interval: int | None = setting(
         None, "Trainer steps between trainer records: 1 on-policy, 100 with replay.", minimum=1
@@ -97,7 +98,7 @@ class Experiment:
     env_schedule: dict[str, Any] = setting(
         {}, 'A curriculum: JSON from an attribute to its schedule, as {"gap": "linear:1:9"}.'
     )
-    init_from: str | None = setting(
+    init_from: str | dict[str, str] | None = setting(
         None, "RUN[:CHECKPOINT], whose weights and normalisers a new run starts from.", fixed=True
     )
     log_info: tuple[str, ...] = setting(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mava_like.compute.players import LATEST, PAST, Rivals
+from mava_like.compute.players import Rivals
 from mava_like.envs.adapters.base import Adapter
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
@@ -59,15 +59,11 @@ def saved_teams(teams: Mapping[str, Any]) -> dict[str, Any]:
     def spelt(key: str, value: Any) -> Any:
         if key in ("agents", "config"):
             return value
-        return fixed.policy_name(value) if key == "policy" else references.spell(value)
+        return fixed.saved_form(value) if key == "policy" else references.spell(value)
 
     return {name: {key: spelt(key, x) for key, x in team.items()} for name, team in teams.items()}
 
 
-def saved_opponents(opponents: Any) -> str | None:
-    def spelt(policy: Any) -> str:
-        return policy if policy in (LATEST, PAST) else fixed.policy_name(policy)
-
-    return (
-        ",".join(f"{spelt(x.policy)}:{x.share:g}" for x in fixed.parse_opponents(opponents)) or None
-    )
+def saved_opponents(opponents: Any) -> list[dict[str, Any]] | None:
+    listed = fixed.parse_opponents(opponents)
+    return [{"policy": fixed.saved_form(x.policy), "share": float(x.share)} for x in listed] or None

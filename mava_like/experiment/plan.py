@@ -28,6 +28,7 @@ from mava_like.envs.stacks import FrameStack, find_stacks
 from mava_like.errors import UsageError, blaming
 from mava_like.experiment import contests, own_choices, preflight
 from mava_like.experiment.config import CODE, DEFAULT_MAX_STEPS, Experiment
+from mava_like.experiment.sources import PinnedExperiment, find_sources, require_same
 from mava_like.host import machine, references
 from mava_like.launchers import choose_launcher
 from mava_like.launchers.process_variables import with_variables
@@ -36,8 +37,9 @@ from mava_like.policies.assembly import PolicySettings
 from mava_like.replay.table import SMALL_TABLE_BYTES, TABLE_KINDS, TableKind, TableSpec
 from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs import saved_values
-from mava_like.runs.checkpoints import absolute_run, split_reference
 from mava_like.runs.folder import read_config, saved_settings
+from mava_like.runs.saved_policy import SavedPolicy
+from mava_like.runs.sources import Source, versions_by_name
 from mava_like.system import DataSpec, System
 
 
@@ -52,6 +54,7 @@ class Plan:
     replay_bytes: int
     given: Experiment  # As the user made it.
     first_format: int
+    sources: Mapping[str, Source]
     rivals: Rivals | None = None  # With `--opponents`. The wiring adds the snapshots.
 
     @property
@@ -80,22 +83,43 @@ class Plan:
 
     def saved_settings(self) -> dict[str, Any]:
         """The settings in force, as config.json holds them."""
-        return as_saved(self.experiment) | {"first_format": self.first_format}
+        sources = {part: source.as_json() for part, source in self.sources.items()}
+        return as_saved(self.experiment) | {"first_format": self.first_format, "sources": sources}
 
 
 def as_saved(experiment: Experiment) -> dict[str, Any]:
-    values = settings.values_of(experiment)
+    values = _fields_of(experiment)
     del values["run_dir"]
+    if experiment.init_from:
+        values["init_from"] = SavedPolicy.of(experiment.init_from).as_json()
     values["teams"] = contests.saved_teams(experiment.teams)
     values["opponents"] = contests.saved_opponents(experiment.opponents)
     values["sinks"] = [references.spell(sink) for sink in values["sinks"] if isinstance(sink, str)]
     return saved_values.as_json(values | {n: references.spell(values[n]) for n in CODE})
 
 
+def versions_of(experiment: Experiment) -> dict[tuple[str, str], str]:
+    """The versions of its sources, as a run that started now in a new process would record them."""
+    sources = {part: source.as_json() for part, source in find_sources(experiment).items()}
+    return versions_by_name(as_saved(experiment) | {"sources": sources})
+
+
+def _fields_of(experiment: Experiment) -> dict[str, Any]:
+    return {field.name: getattr(experiment, field.name) for field in dataclasses.fields(Experiment)}
+
+
 def make_plan(experiment: Experiment) -> Plan:
-    given = settings.build(Experiment, settings.values_of(experiment))
+    plan = _make_plan(settings.build(Experiment, _fields_of(experiment)))
+    if isinstance(experiment, PinnedExperiment):
+        now = versions_by_name(plan.saved_settings())
+        require_same(experiment.versions, now, "That happened while this run was starting.")
+    return plan
+
+
+def _make_plan(given: Experiment) -> Plan:
     if given.init_from:
-        given = dataclasses.replace(given, init_from=absolute_run(given.init_from))
+        with blaming("--init_from"):
+            given = dataclasses.replace(given, init_from=SavedPolicy.of(given.init_from).as_json())
     launcher = choose_launcher(given.launcher, given.ray_address)
     contests.check_settings(given)
     resumed = _resumed_config(given)
@@ -108,6 +132,8 @@ def make_plan(experiment: Experiment) -> Plan:
     with with_variables(variables), caching_everything():
         system, environment = parts.assemble(resumed)
         environment, rivals = contests.with_players(parts, environment)
+    # A resumed run no longer needs the run that it started from.
+    sources = find_sources(given, launcher == "inline", skipped=["init_from"] if resumed else [])
     eval_environment = _for_evaluation(parts, environment, rivals)
     own_choices.check_best_by(given.best_by, eval_environment.scoring)
     members = members_of(system)
@@ -133,7 +159,15 @@ def make_plan(experiment: Experiment) -> Plan:
     own_choices.check_encoders_are_used(vars(given), uses)
     if not isinstance(system, JointSystem):
         return Plan(
-            experiment, system, specs[""], shapes[""], replay_bytes, given, first_format, rivals
+            experiment,
+            system,
+            specs[""],
+            shapes[""],
+            replay_bytes,
+            given,
+            first_format,
+            sources,
+            rivals,
         )
     rollouts = dataclasses.replace(
         specs[system.pacemaker],
@@ -143,7 +177,7 @@ def make_plan(experiment: Experiment) -> Plan:
         seed=experiment.seed,
         teams=specs,
     )
-    return Plan(experiment, system, rollouts, shapes, replay_bytes, given, first_format)
+    return Plan(experiment, system, rollouts, shapes, replay_bytes, given, first_format, sources)
 
 
 def _blaming_team(team: str) -> contextlib.AbstractContextManager[None]:
@@ -219,7 +253,7 @@ def _first_format(experiment: Experiment, resumed: Mapping[str, Any] | None) -> 
         return int(resumed["first_format"])
     if experiment.init_from:
         with blaming("--init_from"):
-            return saved_settings(split_reference(experiment.init_from)[0], {})["first_format"]
+            return saved_settings(SavedPolicy.of(experiment.init_from).run, {})["first_format"]
     return FORMAT_VERSION
 
 

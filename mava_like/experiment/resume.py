@@ -2,21 +2,21 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 from typing import Any
 
 from mava_like.compute.joint import members_of
 from mava_like.compute.learner import from_named_arrays
+from mava_like.compute.players import LATEST, PAST
 from mava_like.envs import names
-from mava_like.envs.infos import InfoKey, parse_info_keys
+from mava_like.envs.infos import parse_info_keys
 from mava_like.errors import UsageError
 from mava_like.experiment.config import DERIVED, Experiment
 from mava_like.experiment.plan import Plan, as_saved
 from mava_like.graph.status import LaunchResult, NodeStatus
-from mava_like.host import references
 from mava_like.nodes.checkpointer import best_result
 from mava_like.nodes.counter import reached_limit
-from mava_like.runs import history
+from mava_like.policies.fixed import parse_opponents
+from mava_like.runs import history, sources
 from mava_like.runs.checkpoints import STATE, CheckpointFolder
 from mava_like.runs.folder import read_config, read_status
 from mava_like.runs.ranking import Ranking
@@ -24,8 +24,7 @@ from mava_like.runs.ranking import Ranking
 _LOG = logging.getLogger(__name__)
 
 # With another value of one of these, a return means something else.
-_EVALUATION = {"system", "env", "env_kwargs", "eval_episodes", "eval_episode_steps"}
-_EVALUATION |= {"eval_env_kwargs", "eval_mode", "best_by", "opponents"}
+_EVALUATION = "env_kwargs", "eval_env_kwargs", "eval_episodes", "eval_episode_steps", "eval_mode"
 _OF_SYSTEM = "system_config."
 
 
@@ -45,7 +44,9 @@ def find_start(plan: Plan) -> Start:
     config["given"] = _given(plan, config, saved)
     if saved is None:
         return Start(config, {})
-    changes = _changes(history.settings_in(saved), history.settings_in(config))
+    if "init_from" in saved["sources"] and config["init_from"]:
+        config["sources"].setdefault("init_from", saved["sources"]["init_from"])
+    changes = _changes(saved, config)
     folder = CheckpointFolder(plan.run_dir / "checkpoints")
     if (checkpoint := folder.latest()) is None:
         _LOG.warning("%s has no checkpoint, so its run starts again from zero.", plan.run_dir)
@@ -60,13 +61,12 @@ def find_start(plan: Plan) -> Start:
         ]
         cause = "; ".join(suspects) or "The code of the system or the environment has changed"
         raise UsageError(f"{cause}. That does not fit the checkpoint. {error}") from None
-    counts, is_other_evaluation = checkpoint.info["counts"], bool(changes.keys() & _EVALUATION)
+    counts = checkpoint.info["counts"]
+    is_other_evaluation = _evaluation(saved, config) != _evaluation(config, saved)
     # Format 1 was evaluated with the aids to training on.
     is_other_evaluation |= saved["format_version"] == 1 and names.has_training_aids(
         saved["env_kwargs"]
     )
-    is_other_evaluation |= any(name.endswith(".policy") for name in changes)
-    is_other_evaluation |= _ranked_key(saved) != _ranked_key(config)
     best = folder.best()
     is_same_target = not is_other_evaluation and "stop_at_return" not in changes
     finished = _outcome(plan, counts, best.info if best else None, is_same_target)
@@ -74,12 +74,34 @@ def find_start(plan: Plan) -> Start:
         _LOG.warning(
             "The run takes no more steps, so it keeps its settings: %s.", "; ".join(unused)
         )
+    if best and is_other_evaluation and not finished:
+        _LOG.info("Earlier scores no longer compare, so the best is kept as a former best.")
     return Start(config, counts, is_other_evaluation, finished)
 
 
-def _ranked_key(config: dict[str, Any]) -> list[InfoKey]:
-    field = Ranking(config["best_by"]).field
-    return [key for key in parse_info_keys(config["log_info"]) if field == f"info/{key.name}"]
+def _evaluation(config: dict[str, Any], other: dict[str, Any]) -> list[Any]:
+    """All that gives a score its meaning, in a form to compare with that of the `other` config."""
+    parts, ranking = _identities(config, other), Ranking(config["best_by"])
+    parts.pop("init_from", None)
+    listed = parse_opponents(config["opponents"])
+    opponents = {f"win_rate/{x.label}": parts.pop(f"opponents.{i}") for i, x in enumerate(listed)}
+    # Shares matter only in training. A fixed opponent's label changes if its run is renamed.
+    fixed = {field: each for field, each in opponents.items() if each[0] not in (LATEST, PAST)}
+    key = [x for x in parse_info_keys(config["log_info"]) if ranking.field == f"info/{x.name}"]
+    return [
+        *(config[name] for name in _EVALUATION),
+        parts,
+        bool(listed),
+        set(fixed.values()),
+        (fixed.get(ranking.field, ranking.field), ranking.merit(1), key),
+    ]
+
+
+def _identities(config: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """Where either config is older than versions, the parts can be told only by their names."""
+    versions = sources.versions_in(config) if other["sources"] else {}
+    parts = sources.parts_of(config).items()
+    return {part: sources.identity(named, versions.get(part)) for part, named in parts}
 
 
 def _given(plan: Plan, config: dict[str, Any], saved: dict[str, Any] | None) -> dict[str, Any]:
@@ -125,16 +147,17 @@ def _outcome(
     return LaunchResult("finished", reason, plan.experiment.launcher, 0.0, nodes, results)
 
 
-def _changes(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
-    return {
-        name: f"--{name.removeprefix(_OF_SYSTEM)} was {change['from']} and is now {change['to']}"
-        for name, change in history.differences(before, now).items()
-        if _identity(change["from"]) != _identity(change["to"])
-    }
-
-
-def _identity(value: Any) -> Any:
-    """A file that moved to another folder or machine is still the same system or environment."""
-    if isinstance(value, str) and references.names_a_file(value):
-        return Path(value).name
-    return value
+def _changes(saved: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
+    """Describes each setting that differs. A file that has only moved makes no difference."""
+    before, now = _identities(saved, config), _identities(config, saved)
+    changes = {}
+    for name, change in history.differences(*map(history.settings_in, (saved, config))).items():
+        if name in before and name in now:
+            last_names = {sources.identity(value, None) for value in change.values()}
+            if before[name] == now[name] or len(last_names) == 1:
+                continue
+        subject = f"--{name.removeprefix(_OF_SYSTEM)}"
+        if name.startswith("sources."):
+            subject = f"The version of --{name.removeprefix('sources.')}"
+        changes[name] = f"{subject} was {change['from']} and is now {change['to']}"
+    return changes

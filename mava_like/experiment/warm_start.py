@@ -15,8 +15,9 @@ from mava_like.experiment.plan import Plan
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.weights import find_checkpoint
 from mava_like.runs.arrays import Arrays
-from mava_like.runs.checkpoints import POLICY, STATE, split_reference
+from mava_like.runs.checkpoints import POLICY, STATE
 from mava_like.runs.folder import saved_settings
+from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.runs.saved_values import as_json
 
 _LOG = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ _LOG = logging.getLogger(__name__)
 def warm_start(plan: Plan) -> Arrays:
     if plan.experiment.init_from is None:
         return {}
-    run_dir, name = split_reference(plan.experiment.init_from)
+    run_dir, name = dataclasses.astuple(SavedPolicy.of(plan.experiment.init_from))
     with blaming("--init_from"):
         saved, checkpoint = saved_settings(run_dir, {}), find_checkpoint(run_dir, name)
         try:

@@ -45,6 +45,7 @@ from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.progress import Progress, show_already_finished
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.sinks import find_sink
+from mava_like.runs.sources import as_text
 
 
 def train(experiment: Experiment) -> LaunchResult:
@@ -87,7 +88,9 @@ def build_program(experiment: Experiment) -> Program:
         program.outcome = start.finished
         show_already_finished(plan.run_dir, started, start.finished)
     program.observers += [
-        RunFolder(plan.run_dir, start.config, counts, start.best_starts_anew),
+        RunFolder(
+            plan.run_dir, start.config, counts, start.best_starts_anew, plan.sources.values()
+        ),
         Progress(plan.run_dir, started, Bottleneck(advice_by_node(plan))),
     ]
     return program
@@ -95,7 +98,7 @@ def build_program(experiment: Experiment) -> Program:
 
 def _who_plays(plan: Plan) -> str:
     teams = plan.saved_settings()["teams"].items()
-    each = (f"{name} ({team.get('system') or team['policy']})" for name, team in teams)
+    each = (f"{name} ({as_text(team.get('system') or team['policy'])})" for name, team in teams)
     return ", ".join(each) or references.spell(plan.experiment.system)
 
 

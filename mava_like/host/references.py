@@ -3,7 +3,9 @@
 import hashlib
 import importlib
 import importlib.util
+import os
 import pkgutil
+import re
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -12,10 +14,31 @@ from typing import Any
 import cloudpickle
 
 from mava_like.errors import UsageError, install_hint, suggestion
+from mava_like.host import user_code
+
+_MAX_COMMAS = 8  # In one path.
 
 
 def names_a_file(reference: str) -> bool:
     return reference.rpartition(":")[0].endswith(".py")
+
+
+def split_at_commas(text: str) -> list[str]:
+    """Splits a list that the user typed, except at the commas within a path that exists."""
+    pieces, entries, begin = text.split(","), [], 0
+    while begin < len(pieces):
+        ends = range(min(begin + 1 + _MAX_COMMAS, len(pieces)), begin + 1, -1)
+        end = next((x for x in ends if _begins_with_path(pieces[begin:x])), begin + 1)
+        entries.append(",".join(pieces[begin:end]).strip())
+        begin = end
+    return list(filter(None, entries))
+
+
+def _begins_with_path(pieces: list[str]) -> bool:
+    """The path reaches into the last piece, where a name or a share may follow it after a colon."""
+    lengths = (match.start() for match in re.finditer(":|$", pieces[-1].rstrip()))
+    paths = (",".join([*pieces[:-1], pieces[-1][:length]]).lstrip() for length in lengths)
+    return any(os.path.exists(os.path.expanduser(path)) for path in paths)
 
 
 def absolute(reference: str) -> str:
@@ -43,10 +66,7 @@ def spell(target: Any) -> str:
 
 def is_installed(module: ModuleType) -> bool:
     """Whether a module belongs to Python or a package, as opposed to the user's own files."""
-    top = module.__name__.partition(".")[0]
-    parts = Path(getattr(module, "__file__", None) or "site-packages").parts
-    in_packages = "site-packages" in parts or "dist-packages" in parts
-    return in_packages or top == "mava_like" or top in sys.stdlib_module_names
+    return user_code.is_installed(module.__name__, getattr(module, "__file__", None))
 
 
 def load(reference: str, flag: str) -> Any:
@@ -64,7 +84,8 @@ def import_module(location: str, flag: str) -> ModuleType:
         siblings = [each.name for each in path.parent.glob("*.py")]
         raise UsageError(f"--{flag}: there is no file {location}.{suggestion(path.name, siblings)}")
     try:
-        return _import_file(path) if path else _import(location)
+        with user_code.importing_afresh(location):
+            return _import_file(path) if path else _import(location)
     except Exception as error:
         raise UsageError(
             f"--{flag}: importing {location} failed: {type(error).__name__}: {error}"

@@ -3,8 +3,11 @@
 import dataclasses
 import functools
 import inspect
+import json
 import math
-from collections.abc import Collection, Mapping
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +20,9 @@ from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.weights import find_checkpoint, fitted_params
 from mava_like.rollout.contests import FixedTeams, WithFixedTeams, two_sides
 from mava_like.rollout.players import MakePlayer, RandomPlayer, ScriptedPlayer
-from mava_like.runs.checkpoints import POLICY, absolute_run, split_reference
+from mava_like.runs.checkpoints import POLICY
 from mava_like.runs.folder import saved_settings
+from mava_like.runs.saved_policy import SavedPolicy
 
 RANDOM = "random"
 
@@ -32,14 +36,22 @@ class Listed(NamedTuple):
 
 
 def is_saved_run(policy: Any) -> bool:
-    if not isinstance(policy, str | Path) or str(policy).lower() == RANDOM:
+    if not isinstance(policy, str | Path):
+        return isinstance(policy, SavedPolicy | Mapping)
+    if str(policy).lower() in (LATEST, PAST, RANDOM):
         return False
-    return Path(split_reference(str(policy))[0]).expanduser().is_dir()
+    folder = SavedPolicy.of(policy).run
+    return os.path.isdir(folder) and not os.path.exists(Path(folder, "__init__.py"))
 
 
 def policy_name(policy: Any) -> str:
-    """Spells a policy so that a later process can find it."""
-    return absolute_run(str(policy)) if is_saved_run(policy) else references.spell(policy)
+    """Spells a policy for the user to read."""
+    return str(SavedPolicy.of(policy)) if is_saved_run(policy) else references.spell(policy)
+
+
+def saved_form(policy: Any) -> str | dict[str, str]:
+    """Spells a policy as JSON, so that a later process can find it."""
+    return SavedPolicy.of(policy).as_json() if is_saved_run(policy) else references.spell(policy)
 
 
 def find_player(
@@ -49,7 +61,7 @@ def find_player(
     if isinstance(policy, str) and policy.lower() == RANDOM:
         return RandomPlayer
     if is_saved_run(policy):
-        return _saved_player(str(policy), game, environment, agents, manner)
+        return _saved_player(SavedPolicy.of(policy), game, environment, agents, manner)
     is_code = (
         isinstance(policy, str)
         and ":" in policy
@@ -99,26 +111,31 @@ def fixed_opponents(game: PolicySettings, environment: Adapter) -> dict[str, Mak
 
 
 def parse_opponents(given: Any) -> list[Listed]:
-    """Takes `POLICY[:SHARE],...`, or from Python a dict from each policy to its share."""
+    """Takes `POLICY[:SHARE],...`, a dict from each policy to its share, or a list.
+
+    The list's entries are policies, or objects with a `policy` and a `share`. JSON text works too.
+    """
     if isinstance(given, str):
-        given = (
-            []
-            if given.strip().lower() == "none"
-            else filter(None, map(str.strip, given.split(",")))
-        )
+        given = _read_list(given.strip())
+    if not isinstance(given, Iterable | None):
+        given = [given]
     pairs = given.items() if isinstance(given, Mapping) else map(_policy_and_share, given or ())
     entries: dict[str, Listed] = {}
     for policy, share in pairs:
         if isinstance(policy, str) and policy.lower() in (LATEST, PAST, RANDOM):
             policy = policy.lower()
+        elif is_saved_run(policy):
+            policy = SavedPolicy.of(policy)
         if not isinstance(share, int | float) or not 0 <= share < math.inf:
             raise UsageError(
                 f"--opponents: the share of {policy} must be 0 or more, but is {share!r}."
             )
         if any(policy == each.policy for each in entries.values()):
             raise UsageError(f"--opponents lists {policy} twice.")
-        name = policy_name(policy)
-        label = Path(name).name if is_saved_run(policy) else name.rpartition(":")[2].strip("<>")
+        if isinstance(policy, SavedPolicy):
+            label = policy.label
+        else:
+            label = references.spell(policy).rpartition(":")[2].strip("<>")
         if label in entries or (label in (LATEST, PAST) and policy != label):
             label += f"-{len(entries) + 1}"
         entries[label] = Listed(label, policy, share)
@@ -127,14 +144,22 @@ def parse_opponents(given: Any) -> list[Listed]:
     return list(entries.values())
 
 
+def _read_list(text: str) -> Any:
+    if re.match(r'\[\s*["{\]]|\{\s*["}]', text):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise UsageError(f"--opponents begins like JSON, but is not: {error}.") from None
+    return [] if text.lower() == "none" else references.split_at_commas(text)
+
+
 def _policy_and_share(entry: Any) -> tuple[Any, float]:
-    """A checkpoint's name may be a number too."""
+    """The name of a run's folder or of a checkpoint may end in a number too."""
+    if isinstance(entry, Mapping) and entry.keys() - {"share"} == {"policy"}:
+        return entry["policy"], entry.get("share", 1.0)
     policy, colon, share = str(entry).rpartition(":")
-    if (
-        not isinstance(entry, str)
-        or not colon
-        or Path(policy, "checkpoints", share).expanduser().is_dir()
-    ):
+    folders = map(os.path.expanduser, (str(entry), Path(policy, "checkpoints", share)))
+    if not isinstance(entry, str) or not colon or any(map(os.path.isdir, folders)):
         return entry, 1.0
     try:
         return policy.strip(), float(share)
@@ -147,13 +172,13 @@ def _policy_and_share(entry: Any) -> tuple[Any, float]:
 
 
 def _saved_player(
-    reference: str,
+    reference: SavedPolicy,
     game: PolicySettings,
     environment: Adapter,
     agents: Collection[str],
     manner: Manner,
 ) -> MakePlayer:
-    run_dir, name = split_reference(reference)
+    run_dir, name = reference.run, reference.checkpoint
     with blaming(f"The policy {reference}"):
         trained, checkpoint = (
             PolicySettings.among(saved_settings(run_dir, {})),

@@ -28,6 +28,7 @@ from mava_like.runs.checkpoints import OPPONENTS, POLICY
 from mava_like.runs.folder import saved_settings
 from mava_like.runs.outputs import replacing
 from mava_like.runs.past_policies import PastPolicies
+from mava_like.runs.ranking import MAX_EPISODES
 
 
 class Policy:
@@ -96,8 +97,10 @@ class Policy:
         self, episodes: int = 10, seed: int = 0, video: str | Path | None = None
     ) -> Evaluation:
         """Plays whole episodes of the run's environment. With `video`, records them to that file."""
-        if episodes < 1:
-            raise UsageError(f"--episodes must be at least 1, but got {episodes}.")
+        if not 1 <= episodes <= MAX_EPISODES:
+            raise UsageError(
+                f"--episodes must be at least 1 and at most {MAX_EPISODES:,}, but got {episodes}."
+            )
         game = fixed.with_fixed_teams(self.game, self._fixed_teams)
         if video is None:
             return self._play(game, episodes, episodes, seed)

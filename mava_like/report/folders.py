@@ -3,22 +3,27 @@
 import collections
 import dataclasses
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mava_like.errors import UsageError
 from mava_like.experiment.config import DERIVED, Experiment
-from mava_like.runs import history
+from mava_like.report.versions import named_by_content
+from mava_like.runs import history, sources
 from mava_like.runs.folder import read_config, read_status
 from mava_like.runs.saved_values import as_json
 from mava_like.runs.study import FREE_SETTINGS, Entry, Study, state_of
 from mava_like.settings import values_of
 
+_LOG = logging.getLogger(__name__)
+
 STAGE = "stage"  # Keeps the runs that chose a search's winner apart from those that confirm it.
 # These do not make two runs different experiments.
 _INCIDENTAL = "seed", "run_dir", "system_config", "sinks", "ray_address", *history.BOOKKEEPING
 _OF_SYSTEM = "system_config."
+_OF_TRAINING = _OF_SYSTEM, "env_kwargs", "env_schedule", "teams", "opponents", "sources"
 
 
 @dataclasses.dataclass(eq=False)
@@ -28,6 +33,7 @@ class Run:
     Attributes:
         settings: The values in force, the system's own among them.
         given: The names of those that the user chose.
+        versions: Those of its files, suites and saved policies, by the part that names them.
     """
 
     path: Path
@@ -38,6 +44,7 @@ class Run:
     state: str
     error: str | None
     status: dict[str, Any]
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def find_runs(folders: Sequence[Path]) -> list[Run]:
@@ -45,6 +52,8 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
     paths: dict[Path, None] = {}
     studies: dict[Path, Study | None] = {}
     for folder in (each.resolve() for each in folders):
+        if folder.name.startswith(".") and folder.is_file():  # A study's lock or spare.
+            continue
         found = [folder] if (folder / "config.json").exists() else []
         if not found:
             study = studies[folder] = Study.read(folder)
@@ -53,6 +62,8 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
         if not found:
             raise UsageError(f"{folder} is no run folder, and holds none.")
         paths |= dict.fromkeys(found)
+    if not paths:
+        raise UsageError(f"{folders[0]} is no run folder, and holds none.")
     studies |= {parent: Study.read(parent) for parent in {p.parent for p in paths} - set(studies)}
     entries = {p: study.runs.get(p.name) if (study := studies[p.parent]) else None for p in paths}
     runs = [_read(path, entry) for path, entry in entries.items()]
@@ -60,6 +71,9 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
         for run in runs:
             run.name = f"{run.path.parent.name}/{run.name}"
     _unite_seeds({run: entry for run in runs if (entry := entries[run.path])})
+    named = named_by_content([(run.settings, run.versions) for run in runs])
+    for run, settings in zip(runs, named, strict=True):
+        run.settings = settings
     return runs
 
 
@@ -67,7 +81,15 @@ def _read(path: Path, entry: Entry | None) -> Run:
     status, state = read_status(path), state_of(path, entry)
     error = (status.get("error") or (entry and entry.error)) if state == "failed" else None
     run = Run(path, path.name, entry and entry.seed, {}, set(), state, error or None, status)
-    if config := read_config(path):
+    try:
+        config = read_config(path)
+    except UsageError as error:
+        if entry is None:
+            raise
+        _LOG.warning("The study's settings stand in for the run's own. %s", error)
+        config = None
+    if config:
+        run.versions = sources.versions_in(config)
         run.seed, run.settings = config.get("seed"), _settings(config)
         run.given = {*config["given"], *config["given"].get("system_config", ())}
         run.given |= run.settings.keys() - {*config, *config["system_config"], *_defaults()}
@@ -86,10 +108,27 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     settings = _defaults() | own | config["system_config"]
     for change in config["changes"]:  # A run that changed on its way is not like one that did not.
         for name, values in change["settings"].items():
-            if name.startswith((_OF_SYSTEM, "env_kwargs", "env_schedule", "teams")):
+            if name.startswith(_OF_TRAINING) and not _is_a_move(name, change["settings"]):
                 when = f"before step {change['executor_steps']:,}"
                 settings[f"{name.removeprefix(_OF_SYSTEM)} {when}"] = values["from"]
     return settings
+
+
+def _is_a_move(name: str, changed: dict[str, Any]) -> bool:
+    """Whether only the places of files or runs changed. Other content has an entry of its own."""
+    if name != "opponents":
+        before, now = changed[name].values()
+        is_part = sources.kind_of(name) in ("system", "encoder", "state_encoder", "policy")
+        return is_part and name.startswith("teams.") and _unplaced(before) == _unplaced(now)
+    before, now = (
+        [(_unplaced(x["policy"]), x["share"]) for x in each] if isinstance(each, list) else each
+        for each in changed[name].values()
+    )
+    return before == now
+
+
+def _unplaced(named: Any) -> Any:
+    return named and sources.identity(named, "any")
 
 
 def _unite_seeds(entries: dict[Run, Entry]) -> None:

@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from mava_like.envs.infos import parse_info_keys
 from mava_like.host.references import names_a_file
 from mava_like.report.folders import Run, as_text, differing_settings
 
@@ -26,31 +28,58 @@ class Group:
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     alike = _split(runs, lambda run: as_text(run.settings))
     firsts = [members[0] for members in alike]
-    tasks = _labels(firsts, "env", _task_details, _task_of)
+    conditions = _conditions(firsts)
+    # Scores can be compared only where this agrees.
+    task_of = {run: as_text([run.settings["env"], conditions[run]]) for run in firsts}.__getitem__
+    tasks = _labels(
+        firsts, "env", lambda runs: _differences({run: conditions[run] for run in runs}), task_of
+    )
     # Methods are labelled within a task, since defaults may differ from one task to the next.
-    methods = _labels(firsts, "system", _method_details, lambda run: str(run.path), tasks)
+    details = functools.partial(_method_details, task_of)
+    methods = _labels(firsts, "system", details, lambda run: str(run.path), tasks)
     return [Group(methods[members[0]], tasks[members[0]], members) for members in alike]
 
 
-def _task_of(run: Run) -> str:
-    """Scores can be compared only where this agrees."""
-    return as_text([run.settings["env"], _evaluated_with(run)])
+def _conditions(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
+    """For each run, all that gives a score its meaning, besides the environment's name."""
+    conditions = {}
+    for members in _split(runs, lambda run: as_text(run.settings["env"])):
+        meanings = {run: _meanings_of_fields(run) for run in members}
+        seen = {(field, as_text(each)) for own in meanings.values() for field, each in own.items()}
+        counts = collections.Counter(field for field, _ in seen)
+        for run in members:
+            # A field that only some of the runs record leaves the others' scores comparable.
+            contested = {field: x for field, x in meanings[run].items() if counts[field] > 1}
+            conditions[run] = _evaluated_with(run) | contested
+    return conditions
 
 
 def _evaluated_with(run: Run) -> dict[str, Any]:
-    return run.settings["env_kwargs"] | run.settings["eval_env_kwargs"]
+    settings = run.settings
+    conditions = settings["env_kwargs"] | settings["eval_env_kwargs"]
+    conditions["eval_episode_steps"] = settings["eval_episode_steps"]
+    if listed := settings["opponents"]:
+        conditions["against"] = sorted(set(listed) - {"latest", "past"}) or ["past"]
+    for name, team in settings["teams"].items():
+        if "policy" in team:
+            conditions[f"team {name}"] = team["policy"]
+    return conditions
 
 
-def _task_details(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
-    return _differences({run: _evaluated_with(run) for run in runs})
+def _meanings_of_fields(run: Run) -> dict[str, Any]:
+    keys, teams = parse_info_keys(run.settings["log_info"]), run.settings["teams"].items()
+    reductions = {f"info/{key.name}": key.reduction for key in keys}
+    return reductions | {f"team/{name}": team.get("agents") for name, team in teams}
 
 
-def _method_details(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
+def _method_details(
+    task_of: Callable[[Run], str], runs: Sequence[Run]
+) -> dict[Run, dict[str, Any]]:
     """The settings that set one system's runs apart, without those that only follow from them."""
-    rivals = _split(runs, _task_of)
+    rivals = _split(runs, task_of)
     names = list(dict.fromkeys(name for each in rivals for name in differing_settings(each)))
     given = [name for name in names if any(name in run.given for run in runs)]
-    if len({as_text([_task_of(r), *map(r.settings.get, given)]) for r in runs}) == len(runs):
+    if len({as_text([task_of(r), *map(r.settings.get, given)]) for r in runs}) == len(runs):
         names = given
     return _differences(
         {run: {n: v for n, v in run.settings.items() if n in names} for run in runs}
@@ -87,7 +116,10 @@ def _labels(
     for spell in _brief, as_text, repr:
         labels = {
             run: ", ".join(
-                [_head(run, setting, spell), *(f"{n}={spell(v)}" for n, v in own.items())]
+                [
+                    _head(run, setting, spell),
+                    *(f"{_key(n, spell)}={spell(v)}" for n, v in own.items()),
+                ]
             )
             for run, own in details.items()
         }
@@ -99,15 +131,23 @@ def _labels(
 
 def _head(run: Run, setting: str, spell: Callable[[Any], str]) -> str:
     if setting == "system" and (teams := run.settings.get("teams")):  # --system then has no say.
-        owners = {name: team.get("system") or team.get("policy") for name, team in teams.items()}
+        owners = {name: team["system"] for name, team in teams.items() if "system" in team}
         return " and ".join(f"{name}: {spell(owner)}" for name, owner in owners.items())
     return spell(run.settings[setting])
+
+
+def _key(name: str, spell: Callable[[Any], str]) -> str:
+    policy = name.removeprefix("opponents.")
+    return name if policy == name else f"opponents.{spell(policy)}"
 
 
 def _brief(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
-    return Path(value).name if isinstance(value, str) and names_a_file(value) else as_text(value)
+    if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
+        return " and ".join(map(_brief, value))
+    is_path = isinstance(value, str) and (names_a_file(value) or value.startswith("/"))
+    return Path(value).name if is_path else as_text(value)
 
 
 def _split(runs: Sequence[Run], key: Callable[[Run], str]) -> list[list[Run]]:

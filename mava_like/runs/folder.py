@@ -5,9 +5,8 @@ import errno
 import importlib.metadata
 import json
 import logging
-import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,13 @@ from mava_like.graph.status import LaunchResult
 from mava_like.runs import history
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.saved_values import as_json
+from mava_like.runs.sources import Source
+from mava_like.runs.whole_files import (
+    read_json_or_spare,
+    temporary_of,
+    write_whole,
+    write_with_spare,
+)
 
 _LOG = logging.getLogger(__name__)
 
@@ -37,15 +43,22 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
         return None
     if not run_dir.is_dir():
         raise UsageError(f"--run_dir: {run_dir} is a file, not a folder.")
-    names = {path.name for path in run_dir.iterdir()} - {_LOCK, _temporary(_CONFIG)}
+    names = {path.name for path in run_dir.iterdir()} - {_LOCK, temporary_of(Path(_CONFIG)).name}
     if not names:
         return None
     try:
-        config = json.loads((run_dir / _CONFIG).read_bytes())
+        config = read_json_or_spare(run_dir / _CONFIG)
         version = int(config["format_version"])
         config["system_config"]
         config = history.from_format_1(config) if version == 1 else config
+        config = history.with_structures(config) if version <= FORMAT_VERSION else config
     except (OSError, ValueError, KeyError, TypeError):
+        if {_CONFIG, "checkpoints"} <= names:
+            raise UsageError(
+                f"--run_dir: {run_dir} has no readable {_CONFIG}: the file is cut off or damaged. "
+                "Restore it from a backup, or copy that of another seed and set its `seed`. "
+                "To train the run from the start, remove its folder."
+            ) from None
         raise UsageError(
             f"--run_dir: {run_dir} holds files ({min(names)}), but no readable {_CONFIG} of a run. "
             "Name a run's folder, or a new or empty one."
@@ -54,7 +67,7 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
         raise UsageError(
             f"--run_dir: {run_dir} has format {version}. Upgrade mava-like to read it."
         )
-    return history.LATER_SETTINGS | config
+    return history.LATER_SETTINGS | {"sources": {}} | config
 
 
 def saved_settings(run_dir: str | Path, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,11 +98,18 @@ class RunFolder:
         config: The settings, with `given` and `first_format`.
         counts: Those of the checkpoint that the launch goes on from.
         best_starts_anew: The evaluation has changed, so scores before and after cannot be compared.
+        sources: Those whose files are to be copied into the folder.
     """
 
     def __init__(
-        self, path: Path, config: dict[str, Any], counts: dict[str, float], best_starts_anew: bool
+        self,
+        path: Path,
+        config: dict[str, Any],
+        counts: dict[str, float],
+        best_starts_anew: bool,
+        sources: Iterable[Source] = (),
     ) -> None:
+        self._sources = list(sources)
         self._path, self._config, self._best_starts_anew = path, config, best_starts_anew
         self._first_counts, self._counts = counts, dict(counts)
         self._config_before: bytes | None = None
@@ -102,6 +122,8 @@ class RunFolder:
             self._path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
             self._write_config(self._config | {"launcher": launcher})
+            for source in self._sources:
+                source.copy_to(self._path)
         except filelock.Timeout:
             raise UsageError(f"--run_dir: another launch is using {self._path}.") from None
         except (OSError, NotImplementedError) as error:
@@ -133,7 +155,7 @@ class RunFolder:
             "nodes": nodes,
         }
         try:
-            self._replace(_STATUS, _as_bytes(content))
+            write_whole(self._path / _STATUS, _as_bytes(content), durable=False)
         except OSError as error:
             if not self._warned:
                 _LOG.warning("Could not write %s: %s", _STATUS, error)
@@ -144,7 +166,7 @@ class RunFolder:
             self.update(status)
             if self._config_before and not self._has_worked(status):
                 with contextlib.suppress(OSError):  # The list of changes still tells the truth.
-                    self._replace(_CONFIG, self._config_before)
+                    write_with_spare(self._path / _CONFIG, self._config_before)
         finally:
             self._lock.release()
 
@@ -153,11 +175,11 @@ class RunFolder:
         if saved and self._first_counts["executor_steps"]:
             changes = history.changes_with(saved, config, self._first_counts)
             if not self._best_starts_anew:
-                self._config_before = (self._path / _CONFIG).read_bytes()
+                self._config_before = _as_bytes(read_json_or_spare(self._path / _CONFIG))
         if self._best_starts_anew:
             CheckpointFolder(self._path / "checkpoints").retire_best()
         header = {"format_version": FORMAT_VERSION, "versions": _versions(), "changes": changes}
-        self._replace(_CONFIG, _as_bytes(config | header))
+        write_with_spare(self._path / _CONFIG, _as_bytes(config | header))
 
     def _has_worked(self, status: LaunchResult) -> bool:
         """A launch that was cut short may have worked since it last reported."""
@@ -165,22 +187,9 @@ class RunFolder:
         has_counted = any(self._counts[name] != self._first_counts[name] for name in names)
         return has_counted or status.state != "finished"
 
-    def _replace(self, name: str, content: bytes) -> None:
-        temporary = self._path / _temporary(name)
-        with temporary.open("wb") as file:
-            file.write(content)
-            if name == _CONFIG:  # Without it, the checkpoints could not be used after a power cut.
-                file.flush()
-                os.fsync(file.fileno())
-        temporary.replace(self._path / name)
-
 
 def _as_bytes(content: Mapping[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=as_json).encode() + b"\n"
-
-
-def _temporary(name: str) -> str:
-    return f".{name}.tmp"
 
 
 def _versions() -> dict[str, str]:

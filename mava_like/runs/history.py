@@ -5,13 +5,18 @@ config.json has the settings in force at its top level. `given` has those that t
 """
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
+
+from mava_like.host import references
+from mava_like.runs.saved_policy import SavedPolicy
+from mava_like.runs.sources import versions_in
 
 Config = dict[str, Any]
 
 # What config.json holds besides the settings.
-BOOKKEEPING = "format_version", "first_format", "versions", "given", "changes"
+BOOKKEEPING = "format_version", "first_format", "versions", "given", "changes", "sources"
 # The settings that a folder may be older than, with the values that it ran under.
 LATER_SETTINGS: Config = {
     **dict.fromkeys(("encoder", "state_encoder"), "auto"),
@@ -30,6 +35,8 @@ LATER_SETTINGS: Config = {
     "replay_shards": 1,
 }
 TEAM_KEYS = "agents", "system", "config", "policy", "encoder", "state_encoder"
+# Before format 4, opponents were one text, in which each had an absolute name and a share.
+_JOINED_OPPONENT = re.compile(r"(.+?):(\d[\d.]*(?:e[+-]\d+)?)(?:,(?=[/<]|[\w.]+:)|$)", re.DOTALL)
 _COUNTS = "executor_steps", "trainer_steps"
 # The environments over all executors, as systems of format 1 had them. Most had 8.
 _FORMAT_1_ENVS = dict.fromkeys(("madqn", "vdn", "qmix", "r2d2"), 24)
@@ -37,12 +44,13 @@ _FORMAT_1_ENVS |= {"dial": 96, "maddpg": 16, "mad4pg": 16}
 
 
 def settings_in(config: Config) -> Config:
-    """Returns the settings in force, with such names as `system_config.NAME` and `teams.TEAM.agents`."""
+    """Returns the settings in force, named as `system_config.NAME`, `teams.TEAM.agents`, `sources.env`."""
     own = {k: v for k, v in config.items() if k not in (*BOOKKEEPING, "system_config")}
     own["teams"] = sorted(config["teams"])
     for team, entries in config["teams"].items():
         own |= {f"teams.{team}.{key}": entries.get(key) for key in TEAM_KEYS if key != "config"}
         own |= {f"teams.{team}.config.{name}": v for name, v in entries.get("config", {}).items()}
+    own |= {f"sources.{part}": version for part, version in versions_in(config).items()}
     return own | {f"system_config.{name}": v for name, v in config["system_config"].items()}
 
 
@@ -68,6 +76,32 @@ def changes_with(saved: Config, now: Config, counts: Mapping[str, float]) -> lis
     if changed := differences(before, settings_in(now)):
         changes.append({**{name: counts[name] for name in _COUNTS}, "settings": changed})
     return changes
+
+
+def with_structures(settings: Config) -> Config:
+    """Before format 4, opponents and saved policies were joined into text. Also takes a study's."""
+    changed = dict(settings)
+    if isinstance(opponents := settings.get("opponents"), str):
+        changed["opponents"] = [
+            {"policy": _policy_structure(policy), "share": float(share)}
+            for policy, share in _JOINED_OPPONENT.findall(opponents)
+        ]
+    if isinstance(settings.get("init_from"), str):
+        changed["init_from"] = SavedPolicy.of(settings["init_from"]).as_json()
+    if settings.get("teams"):
+        changed["teams"] = {
+            name: team | {"policy": _policy_structure(team["policy"])} if "policy" in team else team
+            for name, team in settings["teams"].items()
+        }
+    if "given" in settings:
+        changed["given"] = with_structures(settings["given"])
+    return changed
+
+
+def _policy_structure(policy: Any) -> Any:
+    is_run = isinstance(policy, str) and policy.startswith("/")
+    is_run = is_run and not references.names_a_file(policy)
+    return SavedPolicy.of(policy).as_json() if is_run else policy
 
 
 def from_format_1(config: Config) -> Config:

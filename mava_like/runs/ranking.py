@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from mava_like.runs.events import TargetReached
 
+MAX_EPISODES = 1_000_000  # In one evaluation.
+
 
 class Ranking(NamedTuple):
     """`--best_by`: a field of the evaluator's records, after a `-` if lower is better."""

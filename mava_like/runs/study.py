@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
-import os
 import time
 from pathlib import Path
 from typing import Any
 
 from mava_like.errors import UsageError
 from mava_like.runs.folder import read_status
+from mava_like.runs.history import with_structures
+from mava_like.runs.whole_files import read_json_or_spare, write_with_spare
 
 STUDY, JOURNAL, BEST_FLAGS = "study.json", "search.journal", "best.flags"
 SEARCH, CONFIRMATION = "search", "confirmation"
@@ -17,7 +18,7 @@ FREE_SETTINGS = frozenset(
     {"launcher", "ray_address", "trainer_device", "trainer_threads", "sinks"}
     | {"checkpoint_seconds", "keep_checkpoints", "max_restarts", "stall_seconds"}
 )
-_VERSION = 1
+_VERSION = 2
 _SILENT_SECONDS = 120.0  # A launch replaces its status.json about once a second.
 
 
@@ -30,6 +31,8 @@ class Entry:
         stage: In a search, `search` or `confirmation`.
         trial: In a search, the number of the trial whose settings these are.
         error: Why its last launch failed. A process that crashed could not write that itself.
+        finished: It has finished. This stands in for a status.json that is damaged.
+        params: In a search, what Optuna drew. This stands in for a journal that is cut off.
     """
 
     seed: int
@@ -38,6 +41,8 @@ class Entry:
     trial: int | None = None
     error: str | None = None
     pruned: bool = False
+    finished: bool = False
+    params: dict[str, Any] | None = None
 
 
 @dataclasses.dataclass
@@ -59,8 +64,11 @@ class Study:
     @classmethod
     def read(cls, folder: Path) -> "Study | None":
         try:
-            content = json.loads((folder / STUDY).read_bytes())
+            content = read_json_or_spare(folder / STUDY)
             version = content.pop("study_version")
+            if version == 1:
+                for each in content, *content["runs"].values():
+                    each["settings"] = with_structures(each["settings"])
             if version <= _VERSION:
                 runs = {name: Entry(**entry) for name, entry in content["runs"].items()}
                 if any(Path(name).name != name or name in ("", "..") for name in runs):
@@ -69,29 +77,24 @@ class Study:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UsageError(f"{folder / STUDY} is no readable study: {error!r}") from None
+            raise UsageError(
+                f"{folder / STUDY} is no readable study, and may have been cut off: {error!r}. "
+                "Remove that file, and give the sweep's whole command again. It recognises its runs "
+                "by their own settings, and trains none of them twice."
+            ) from None
         raise UsageError(f"{folder / STUDY} has version {version}. Upgrade mava-like to read it.")
 
     def write(self, folder: Path) -> None:
         content = {"study_version": _VERSION, **dataclasses.asdict(self)}
-        write_whole(folder / STUDY, json.dumps(content, indent=1) + "\n")
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A kill or a power cut leaves the old file or the new one."""
-    temporary = path.with_name(f".{path.name}.tmp")
-    with temporary.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
+        write_with_spare(folder / STUDY, json.dumps(content, indent=1).encode() + b"\n")
 
 
 def state_of(run_dir: Path, entry: Entry | None = None) -> str:
     """Returns status.json's state, or what it cannot tell: `pruned`, `interrupted`, `not started`."""
     state = read_status(run_dir).get("state")
-    if state == "finished":
-        return state
+    was_finished = entry and entry.finished and (run_dir / "checkpoints").is_dir()
+    if state == "finished" or (state is None and was_finished):
+        return "finished"
     if entry and (entry.error or entry.pruned):
         return "failed" if entry.error else "pruned"
     if state == "running":

@@ -9,9 +9,12 @@ from typing import Any
 
 from mava_like import settings
 from mava_like.errors import UsageError, suggestion
+from mava_like.experiment import contests
 from mava_like.experiment.config import Experiment
-from mava_like.experiment.plan import absolute_run, as_saved
+from mava_like.experiment.plan import as_saved
 from mava_like.host import references
+from mava_like.policies import fixed
+from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.runs.saved_values import as_json
 from mava_like.systems import find_system
 
@@ -54,6 +57,10 @@ def read_grids(given: Any) -> list[dict[str, list[Any]]]:
             raise UsageError(f"--grid takes JSON such as {example}, but got {grid!r}.")
         for name, values in grid.items():
             require_variable(name, "grid")
+            if isinstance(values, range) and values[MAX_RUNS:]:
+                raise UsageError(
+                    f"--grid: '{name}' has more values than the {MAX_RUNS:,} runs allowed."
+                )
             if not isinstance(values, list | tuple | range) or not values:
                 raise UsageError(f"--grid: '{name}' takes a list of values, but got {values!r}.")
     return [dict(grid) for grid in grids]
@@ -126,8 +133,6 @@ def _spelled(experiment: Experiment) -> dict[str, Any]:
     values |= {OF_SYSTEM + name: value for name, value in values.pop("system_config").items()}
     if ":" not in values["system"] and not values["system"].startswith("<"):
         values["system"] = values["system"].lower()
-    if values["init_from"]:
-        values["init_from"] = absolute_run(values["init_from"])
     return {n: references.absolute(v) if isinstance(v, str) else v for n, v in values.items()}
 
 
@@ -145,3 +150,31 @@ def describe(values: Values) -> str:
 def spell(value: Any) -> Any:
     """Returns the value as JSON holds it, with a class or a file named so that it can be found."""
     return references.spell(value) if isinstance(value, str) or callable(value) else as_json(value)
+
+
+def saved_value(name: str, value: Any) -> Any:
+    """Spells one value of a grid or a search, so that it holds from any working directory."""
+    path = name.split(".")
+    if value in (None, "", "none"):
+        return value
+    if name == "opponents":
+        return contests.saved_opponents(value)
+    if name == "init_from":
+        return SavedPolicy.of(value).as_json()
+    if name == "sinks":
+        return as_saved(settings.build(Experiment, {name: value}))[name]
+    if path[0] == "teams" and path[2:] == ["policy"]:
+        return fixed.saved_form(value)
+    if path[0] == "teams" and len(path) == 2 and isinstance(value, Mapping):
+        return as_json(contests.saved_teams({name: value})[name])
+    if name == "teams" and isinstance(value, Mapping):
+        return {team: saved_value(f"teams.{team}", each) for team, each in value.items()}
+    return spell(value)
+
+
+def saved_values(lists: Mapping[str, Any]) -> dict[str, Any]:
+    """Spells a grid, or the space of a search, whose ranges are text."""
+    return {
+        name: each if isinstance(each, str) else [saved_value(name, value) for value in each]
+        for name, each in lists.items()
+    }

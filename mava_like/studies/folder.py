@@ -1,6 +1,7 @@
 """A study's folder: its lock, the names of its runs, and what a later command may change."""
 
 import contextlib
+import dataclasses
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,8 +14,15 @@ from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.runs import history
 from mava_like.runs.folder import read_config
-from mava_like.runs.study import FREE_SETTINGS, Entry, Study, state_of
-from mava_like.studies.combinations import OF_SYSTEM, Values, chosen_settings, full_name, spell
+from mava_like.runs.study import CONFIRMATION, FREE_SETTINGS, SEARCH, Entry, Study, state_of
+from mava_like.studies.combinations import (
+    OF_SYSTEM,
+    Values,
+    chosen_settings,
+    full_name,
+    saved_values,
+    spell,
+)
 
 _MAX_NAME, _MAX_PART = 150, 40
 
@@ -42,11 +50,15 @@ class StudyFolder:
         self._study.settings, self._study.options = chosen_settings(base), options
         self._taken = {name.lower() for name in (*self.runs, *(p.name for p in path.glob("*")))}
         self._names = {_identity(self._with_defaults(n), e): n for n, e in self.runs.items()}
+        self._names = self._unlisted() | self._names
         self._names |= {_identity(entry.settings, entry): name for name, entry in self.runs.items()}
 
     @property
     def runs(self) -> dict[str, Entry]:
         return self._study.runs
+
+    def run_dirs(self) -> list[Path]:
+        return [self.path / name for name in dict.fromkeys([*self.runs, *self._names.values()])]
 
     def state(self, name: str) -> str:
         return state_of(self.path / name, self.runs[name])
@@ -60,13 +72,10 @@ class StudyFolder:
         trial: int | None = None,
     ) -> str:
         """Returns the name of the run with these settings, after adding it if it is new."""
-        varied = self._study.varied
-        chosen = chosen_settings(experiment)
-        settings = {n: v for n, v in chosen.items() if n not in FREE_SETTINGS or n in varied}
-        entry = Entry(seed, settings, stage, trial)
-        if (identity := _identity(settings, entry)) not in self._names:
-            name = self._names[identity] = self._unused(_readable_name(entry, values))
-            self.runs[name] = entry
+        entry = Entry(seed, self._identifying(chosen_settings(experiment)), stage, trial)
+        if (identity := _identity(entry.settings, entry)) not in self._names:
+            self._names[identity] = self._unused(_readable_name(entry, values))
+        self.runs.setdefault(self._names[identity], entry)
         return self._names[identity]
 
     def save(self) -> None:
@@ -81,11 +90,16 @@ class StudyFolder:
                 stack.enter_context(lock)
                 if Study.read(self.path) != self._found:
                     raise UsageError(f"--study_dir: another sweep has just changed {self.path}.")
+                for name, entry in self.runs.items():
+                    entry.finished = self.state(name) == "finished"
                 self.save()
             except filelock.Timeout:
                 raise UsageError(f"--study_dir: another sweep is using {self.path}.") from None
             except (OSError, NotImplementedError) as error:
-                raise UsageError(f"--study_dir: cannot write to {self.path}: {error}") from error
+                raise UsageError(
+                    f"--study_dir: cannot write to {self.path}: {error}. No run was started. "
+                    "Once there is room and the right to write, give the same command again."
+                ) from error
             yield
 
     def _refuse_contradictions(self, settings: dict[str, Any], options: dict[str, Any]) -> None:
@@ -95,6 +109,7 @@ class StudyFolder:
         # A search's trials must stay comparable, so its space and its seeds are fixed too.
         for name in ("search", "seeds") if earlier.options.get("search") else ("search",):
             before[name], now[name] = earlier.options.get(name), options.get(name)
+        before["search"] = before["search"] and saved_values(before["search"])
         changes = [
             f"--{name.removeprefix(OF_SYSTEM)} was {_shown(before, name)} and is now {_shown(now, name)}"
             for name in before | now
@@ -110,9 +125,30 @@ class StudyFolder:
         """When a grid gains a name, the runs from before count for the value that they took."""
         settings = self.runs[name].settings
         missing = [n for n in self._study.varied if n.startswith(OF_SYSTEM) and n not in settings]
-        config = read_config(self.path / name) if missing else None
+        config = _config_of(self.path / name) if missing else None
         in_force = history.settings_in(config) if config else {}
         return settings | {n: in_force[n] for n in missing if n in in_force}
+
+    def _identifying(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            n: v for n, v in chosen.items() if n not in FREE_SETTINGS or n in self._study.varied
+        }
+
+    def _unlisted(self) -> dict[str, str]:
+        """Finds the runs that a lost study.json listed. Returns their names by their identities."""
+        found = {}
+        for path in sorted(self.path.glob("*_seed-*")):
+            if path.name in self.runs or not (config := _config_of(path)):
+                continue
+            given = {n: v for n, v in config["given"].items() if n != "seed"}
+            given |= {OF_SYSTEM + n: v for n, v in given.pop("system_config", {}).items()}
+            if given.get("system") == Experiment.system:
+                del given["system"]
+            entry = Entry(config["seed"], self._identifying(given))
+            if match := re.match(rf"({SEARCH}|{CONFIRMATION})-(\d+)_", path.name):
+                entry = dataclasses.replace(entry, stage=match[1], trial=int(match[2]))
+            found[_identity(entry.settings, entry)] = path.name
+        return found
 
     def _unused(self, name: str) -> str:
         """Two names that differ only in case would be one folder on macOS."""
@@ -122,6 +158,13 @@ class StudyFolder:
             candidate = f"{name}_{number}"
         self._taken.add(candidate.lower())
         return candidate
+
+
+def _config_of(run_dir: Path) -> dict[str, Any] | None:
+    """A damaged config concerns only its own run, whose launch names the damage."""
+    with contextlib.suppress(UsageError):
+        return read_config(run_dir)
+    return None
 
 
 def _identity(settings: Mapping[str, Any], entry: Entry) -> str:

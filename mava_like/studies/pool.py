@@ -2,20 +2,25 @@
 
 import collections
 import contextlib
+import errno
+import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.runs.study import state_of
 from mava_like.studies.capacity import Place
 from mava_like.studies.display import Display
 from mava_like.studies.folder import StudyFolder
 from mava_like.studies.jobs import WAITING, Job
+from mava_like.studies.sources import SameSources
 
 _POLL_SECONDS = 0.1
 _ECHO_SECONDS = 0.25  # `timeout` delivers one signal twice: to the process, and to its group.
+_NO_ROOM = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
 
 
 class Pool:
@@ -23,10 +28,16 @@ class Pool:
 
     Args:
         field: The evaluator's field that is shown as a run's score.
+
+    Attributes:
+        obstacle: Why no further run may start, such as a full disk. Those in progress go on.
     """
 
-    def __init__(self, folder: StudyFolder, places: Sequence[Place], field: str) -> None:
-        self._folder, self._field = folder, field
+    def __init__(
+        self, folder: StudyFolder, places: Sequence[Place], field: str, sources: SameSources
+    ) -> None:
+        self._folder, self._field, self._sources = folder, field, sources
+        self.obstacle: str | None = None
         self._free = collections.deque(places)
         self._waiting = collections.deque[Job]()
         self._running: dict[Job, Place] = {}
@@ -37,7 +48,19 @@ class Pool:
 
     @property
     def has_room(self) -> bool:
-        return len(self._free) > len(self._waiting) and self.signal is None
+        return len(self._free) > len(self._waiting) and not self.is_ending
+
+    @property
+    def is_ending(self) -> bool:
+        return self.signal is not None or self.obstacle is not None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turns a write that fails into the sweep's obstacle."""
+        try:
+            yield
+        except OSError as error:
+            self._note_full_disk(str(error))
 
     def add(self, name: str, experiment: Experiment, may_start: bool = True) -> Job:
         """Takes a run of the folder. One that has finished, or may not start, is only listed."""
@@ -64,10 +87,11 @@ class Pool:
         """Returns when no run is left. `steer` is called between looks, and may add or prune runs."""
         while True:
             self._collect()
-            if self.signal is None:
-                steer()
-            while self._waiting and self._free and self.signal is None:
-                self._start(self._waiting.popleft())
+            with self.writing():
+                if not self.is_ending:
+                    steer()
+                while self._waiting and self._free and not self.is_ending:
+                    self._start(self._waiting.popleft())
             if not self._running:
                 return
             for job in self._running:
@@ -103,9 +127,14 @@ class Pool:
             self._is_impatient = True
 
     def _start(self, job: Job) -> None:
+        try:
+            job.experiment = self._sources.pinned(job.experiment)
+        except UsageError as error:
+            self.obstacle = str(error)
+            return
         entry = self._folder.runs[job.name]
-        if entry.error or entry.pruned:
-            entry.error, entry.pruned = None, False
+        if entry.error or entry.pruned or entry.finished:
+            entry.error, entry.pruned, entry.finished = None, False, False
             self._folder.save()
         job.start(self._free[0])
         self._running[job] = self._free.popleft()
@@ -119,7 +148,19 @@ class Pool:
                 job.state, job.error = "stopped", None
             if job.state == "stopped" and entry.pruned:
                 job.state = "pruned"
-            if job.error:
-                entry.error = job.error
-                self._folder.save()
+            # A full disk says nothing of the run's settings, so a search must try them again.
+            if cause := next((text for text in _NO_ROOM if text in (job.error or "")), None):
+                self._note_full_disk(cause)
+                job.state, job.error = "stopped", None
+            if job.error or job.state == "finished":
+                entry.error, entry.finished = job.error, job.state == "finished"
+                with self.writing():
+                    self._folder.save()
             self._display.note(job)
+
+    def _note_full_disk(self, cause: str) -> None:
+        self.obstacle = self.obstacle or (
+            f"The sweep could not write: {cause}. Make room on the disk of {self._folder.path}, and "
+            "give the same command again. Finished runs are kept, and the others go on from their "
+            "last checkpoints."
+        )

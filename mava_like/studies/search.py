@@ -1,7 +1,9 @@
 """An Optuna search. Its trials are runs of the pool, and its finalists are run again on fresh seeds."""
 
 import dataclasses
+import json
 import logging
+import os
 import threading
 import warnings
 from collections.abc import Sequence
@@ -15,7 +17,8 @@ from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
 from mava_like.report import statistics
 from mava_like.report.comparison import Metric
 from mava_like.report.style import number, printable, with_interval
-from mava_like.runs.study import BEST_FLAGS, CONFIRMATION, JOURNAL, SEARCH, write_whole
+from mava_like.runs.study import BEST_FLAGS, CONFIRMATION, JOURNAL, SEARCH, Entry
+from mava_like.runs.whole_files import write_whole
 from mava_like.studies.combinations import Values, describe, with_values
 from mava_like.studies.flag_file import as_flag_file
 from mava_like.studies.folder import StudyFolder
@@ -75,9 +78,11 @@ class Search:
             while self._pool.has_room and (count := len(self._study.get_trials(False))) < trials:
                 self._seed_sampler(count)
                 self._begin(self._study.ask())
+                # Its runs may be over already, if the journal had lost the trial.
+                self._open = [trial for trial in self._open if not self._settle(trial)]
 
         self._pool.run(steer)
-        return not self._open and self._pool.signal is None
+        return not self._open and not self._pool.is_ending
 
     def confirm(self, finalists: int, seeds: Sequence[int]) -> Values | None:
         """The best of many trials was partly lucky, so fresh seeds decide among the best few."""
@@ -96,7 +101,7 @@ class Search:
             for trial, jobs in zip(chosen, runs, strict=True)
             if (scores := _final_scores(jobs))
         ]
-        if not confirmed or self._pool.signal:
+        if not confirmed or self._pool.is_ending:
             return None
         score, trial = max(confirmed, key=lambda each: self._metric.sign * each[0].value)
         values = self._values(trial)
@@ -106,16 +111,15 @@ class Search:
             f"{with_interval(score)}.",
         ]
         text = as_flag_file(with_values(self._experiment, values), comments)
-        write_whole(self._folder.path / BEST_FLAGS, text)
+        write_whole(self._folder.path / BEST_FLAGS, text.encode())
         _LOG.info("%s", printable(" ".join([f"The best is {describe(values)}.", *comments])))
         return values
 
     def _open_storage(self, path: Path) -> None:
         optuna = self._optuna
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        if path.exists():  # A power cut may have left half a line.
-            with path.open("rb+") as file:
-                file.truncate(file.read().rfind(b"\n") + 1)
+        if path.exists():
+            _keep_whole_records(path)
         # The study's lock keeps other writers out. Optuna's own would outlast a kill.
         backend = optuna.storages.journal.JournalFileBackend(str(path), threading.Lock())
         self._storage = optuna.storages.JournalStorage(backend)
@@ -136,13 +140,26 @@ class Search:
             self._study.sampler = self._optuna.samplers.TPESampler(
                 seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
             )
+            # A trial that a cut-off journal has lost gets the values that its runs were trained with.
+            if params := next((each.params for each in self._entries(trial) if each.params), None):
+                fixed = self._optuna.samplers.PartialFixedSampler
+                self._study.sampler = fixed(params, self._study.sampler)
+
+    def _entries(self, trial: int) -> list[Entry]:
+        return [x for x in self._folder.runs.values() if (x.stage, x.trial) == (SEARCH, trial)]
 
     def _values(self, trial: Any) -> Values:
         """A trial that has its values gives the same again."""
         return {name: each.draw(trial, name) for name, each in self._space.items()}
 
     def _begin(self, trial: Any) -> None:
-        jobs = self._add_runs(trial, SEARCH, self._seeds)
+        entries = self._entries(trial.number)
+        was_ended = any(entry.pruned for entry in entries)
+        jobs = self._add_runs(trial, SEARCH, self._seeds, may_start=not was_ended)
+        if was_ended:  # The journal has lost that news.
+            has_failed = any(entry.error for entry in entries)
+            self._study.tell(trial, state=self._states.FAIL if has_failed else self._states.PRUNED)
+            return
         if not jobs:
             _LOG.warning("Trial %d is not run: its settings do not go together.", trial.number)
             self._study.tell(trial, state=self._states.FAIL)
@@ -159,6 +176,8 @@ class Search:
         except UsageError:  # Only the space's landmarks were checked.
             return []
         names = [self._folder.enter(experiment, values, s, stage, trial.number) for s in seeds]
+        for name in names:
+            self._folder.runs[name].params = trial.params
         if may_start:
             self._folder.save()
         return [self._pool.add(name, experiment, may_start) for name in names]
@@ -194,6 +213,21 @@ class Search:
             trial.optuna.report(first_after.score, part)
             trial.reported_parts = part
         return trial.reported_parts > before
+
+
+def _keep_whole_records(journal: Path) -> None:
+    """A power cut or a full disk may have left part of a record. What follows it is found again."""
+    with journal.open("rb+") as file:
+        size = 0
+        for line in file:
+            try:
+                json.loads(line)
+            except ValueError:
+                break
+            size += len(line) * line.endswith(b"\n")
+        if size < file.seek(0, os.SEEK_END):
+            _LOG.warning("%s is cut off. Its last trials are restored from their runs.", journal)
+            file.truncate(size)
 
 
 def _final_scores(jobs: Sequence[Job]) -> list[float] | None:

@@ -8,7 +8,13 @@ from typing import Any
 
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
-from mava_like.studies.combinations import Values, read_json, require_variable, spell, with_values
+from mava_like.studies.combinations import (
+    Values,
+    read_json,
+    require_variable,
+    saved_value,
+    with_values,
+)
 
 _EXAMPLE = '{"learning_rate": "log:1e-4:1e-2", "num_epochs": [2, 4, 8]}'
 _KINDS = "log", "uniform", "int"
@@ -41,8 +47,14 @@ class Choices:
 
     def draw(self, trial: Any, name: str) -> Any:
         # Optuna stores only plain values, and not a list of layers' sizes.
-        by_text = {json.dumps(spell(value)): value for value in self.landmarks}
-        return by_text[trial.suggest_categorical(name, list(by_text))]
+        by_text = {json.dumps(saved_value(name, value)): value for value in self.landmarks}
+        # A journal keeps the spelling that it began with, so a choice is known by its place.
+        trials = trial.study.get_trials(False) if hasattr(trial, "study") else [trial]
+        earlier = (
+            each.distributions[name].choices for each in trials if name in each.distributions
+        )
+        texts = list(next(earlier, by_text))
+        return list(by_text.values())[texts.index(trial.suggest_categorical(name, texts))]
 
 
 Space = dict[str, Range | Choices]

@@ -1,6 +1,7 @@
 """Runs an experiment on several seeds, over a grid or a search."""
 
 import dataclasses
+import itertools
 import logging
 import os
 import shlex
@@ -13,19 +14,22 @@ from mava_like.errors import UsageError, import_extra
 from mava_like.experiment.config import Experiment
 from mava_like.host.console import show_log_messages
 from mava_like.report.comparison import Metric
+from mava_like.report.style import printable
 from mava_like.runs.study import BEST_FLAGS
 from mava_like.settings import setting
 from mava_like.studies import capacity, combinations, space
-from mava_like.studies.combinations import Values, spell
+from mava_like.studies.combinations import MAX_RUNS, Values
 from mava_like.studies.flag_file import as_flag_file
 from mava_like.studies.folder import StudyFolder
 from mava_like.studies.jobs import pickled
 from mava_like.studies.pool import Pool
 from mava_like.studies.search import Search
+from mava_like.studies.sources import SameSources
 
 _LOG = logging.getLogger(__name__)
 
 Checked = list[tuple[Values, Experiment]]
+Outcome = tuple[Pool, Values | None]  # With the values that a search has confirmed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +54,9 @@ class SweepOptions:
     trials: int | None = setting(None, "The trials of the whole search.", minimum=1)
     finalists: int = setting(2, "The best trials that are run again on fresh seeds.", minimum=1)
     fresh_seeds: int = setting(3, "How many seeds each finalist gets.", minimum=1)
+    mix_sources: bool = setting(
+        False, "Goes on although your files, a suite or a saved opponent have changed."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +66,7 @@ class SweepResult:
     Attributes:
         runs: Each run's state by its folder: `finished`, `failed`, `pruned`, `stopped` or `waiting`.
         best: The values that a search has confirmed.
-        exit_code: 0, or 1 if a run failed or a search found nothing, or 128 plus a signal's number.
+        exit_code: 0, or 128 plus a signal's number, or else 1 if anything failed or is left to do.
     """
 
     study_dir: Path
@@ -79,6 +86,7 @@ def sweep(
     trials: int | None = None,
     finalists: int = SweepOptions.finalists,
     fresh_seeds: int = SweepOptions.fresh_seeds,
+    mix_sources: bool = False,
 ) -> SweepResult:
     """Trains a run in `study_dir` for each seed and combination. Called again, it does what is left.
 
@@ -89,9 +97,12 @@ def sweep(
     """
     given = {"study_dir": study_dir, "grid": grid, "parallel": parallel, "search": search}
     given |= {"trials": trials, "finalists": finalists, "fresh_seeds": fresh_seeds}
-    if isinstance(seeds, range):
-        combinations.require_few_runs(len(seeds))
-    listed = seeds if isinstance(seeds, str | int) else tuple(seeds)
+    given["mix_sources"] = mix_sources
+    listed: Any = seeds
+    if not isinstance(seeds, str | int):
+        listed = tuple(itertools.islice(seeds, MAX_RUNS + 1))
+        if len(listed) > MAX_RUNS:
+            raise UsageError(f"--seeds: there are too many runs. The limit is {MAX_RUNS:,}.")
     return run_sweep(experiment, settings.build(SweepOptions, given | {"seeds": listed}))
 
 
@@ -100,9 +111,12 @@ def run_sweep(experiment: Experiment, options: SweepOptions) -> SweepResult:
     _refuse_conflicts(experiment, options)
     options = dataclasses.replace(options, seeds=options.seeds or (int(experiment.seed),))
     path = Path(options.study_dir or "").expanduser().absolute()
-    result = (_run_grid if options.search is None else _run_search)(experiment, options, path)
+    pool, best = (_run_grid if options.search is None else _run_search)(experiment, options, path)
+    result = _result(path, pool, best, is_complete=options.search is None or best is not None)
     lines = [f"To compare:  mava-like report {shlex.quote(str(path))}"]
-    if result.best is not None:
+    if pool.obstacle:
+        lines.append(printable(pool.obstacle))
+    elif result.best is not None:
         lines.append(
             f"To train it: mava-like train --flagfile={shlex.quote(str(path / BEST_FLAGS))}"
         )
@@ -129,10 +143,10 @@ def _refuse_conflicts(experiment: Experiment, options: SweepOptions) -> None:
             raise UsageError(message)
 
 
-def _run_grid(experiment: Experiment, options: SweepOptions, path: Path) -> SweepResult:
+def _run_grid(experiment: Experiment, options: SweepOptions, path: Path) -> Outcome:
     grids = combinations.read_grids(options.grid)
     every = _experiments(experiment, combinations.expand(grids, len(options.seeds)))
-    spelled = [{name: list(map(spell, values)) for name, values in grid.items()} for grid in grids]
+    spelled = list(map(combinations.saved_values, grids))
     varied = [name for grid in grids for name in grid]
     saved = {"seeds": list(options.seeds), "grid": spelled}
     folder = StudyFolder(path, _base(experiment, every), varied, saved)
@@ -148,10 +162,10 @@ def _run_grid(experiment: Experiment, options: SweepOptions, path: Path) -> Swee
         for name, index in runs.items():
             pool.add(name, every[index][1])
         pool.run()
-    return _result(path, pool, None, is_complete=True)
+    return pool, None
 
 
-def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> SweepResult:
+def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> Outcome:
     import_extra("optuna", "search")
     trials, seeds = options.trials or 0, options.seeds
     combinations.require_few_runs(trials * len(seeds) + options.finalists * options.fresh_seeds)
@@ -159,20 +173,17 @@ def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> Sw
     landmarks = _experiments(experiment, space.landmarks(dimensions))
     for _, each in landmarks:
         as_flag_file(each)
-    spelled = {
-        name: each if isinstance(each, str) else list(map(spell, each))
-        for name, each in combinations.read_json(options.search, "search", "").items()
-    }
+    spelled = combinations.saved_values(combinations.read_json(options.search, "search", ""))
     saved = {name: getattr(options, name) for name in ("trials", "finalists", "fresh_seeds")}
     saved |= {"seeds": list(seeds), "search": spelled}
     folder = StudyFolder(path, _base(experiment, landmarks), dimensions, saved)
     pool, best = _checked_pool(folder, landmarks, options, landmarks), None
-    with folder.held(), pool.opened():
+    with folder.held(), pool.opened(), pool.writing():
         search = Search(folder, pool, experiment, dimensions, seeds, _metric(landmarks))
         if search.explore(trials):
             fresh = range(max(seeds) + 1, max(seeds) + 1 + options.fresh_seeds)
             best = search.confirm(options.finalists, fresh)
-    return _result(path, pool, best, is_complete=best is not None)
+    return pool, best
 
 
 def _experiments(experiment: Experiment, every: Sequence[Values]) -> Checked:
@@ -198,14 +209,18 @@ def _metric(every: Checked) -> Metric:
 
 def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions, every: Checked) -> Pool:
     places = []
+    sources = SameSources(folder.run_dirs(), options.mix_sources)
     if due:
         _LOG.info("Checking %d combination%s.", len(due), "s" * (len(due) > 1))
-        places = capacity.find_places(capacity.check_all(due), options.parallel, due[0][1])
+        needs = capacity.check_all(due)
+        for _, experiment in due:
+            sources.pinned(experiment)
+        places = capacity.find_places(needs, options.parallel, due[0][1])
         _LOG.info("Training %d at a time, in %s", len(places), folder.path)
-    return Pool(folder, places, _metric(every).field)
+    return Pool(folder, places, _metric(every).field, sources)
 
 
 def _result(path: Path, pool: Pool, best: Values | None, is_complete: bool) -> SweepResult:
     runs = {job.run_dir: job.state for job in pool.jobs.values()}
-    is_complete &= {"failed", "stopped"}.isdisjoint(runs.values())
+    is_complete &= {"failed", "stopped"}.isdisjoint(runs.values()) and not pool.obstacle
     return SweepResult(path, runs, best, 128 + pool.signal if pool.signal else int(not is_complete))

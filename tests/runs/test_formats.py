@@ -114,7 +114,7 @@ def test_a_run_of_format_1_keeps_its_dense_network_on_pixels_over_resumes(name, 
     assert not any("image" in name for name in arrays)
 
     config = json.loads((run_dir / "config.json").read_text())
-    assert (config["format_version"], config["first_format"]) == (3, 1)
+    assert (config["format_version"], config["first_format"]) == (4, 1)
     (change,) = config["changes"]
     assert change["executor_steps"] == counts["executor_steps"]
     assert change["settings"]["seed"] == {"from": 0, "to": 3}

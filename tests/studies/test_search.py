@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, status, toy_experiment
+from test_sweeps import snapshot
 
 import mava_like
 from mava_like import Experiment, UsageError
@@ -38,9 +39,15 @@ def test_a_search_prunes_and_confirms_its_winner_on_fresh_seeds(tmp_path, monkey
     best, _ = read_experiment([f"--flagfile={tmp_path}/best.flags"])
     assert (best.env_kwargs, best.best_by) == (confirmation.env_kwargs, "-info/cost")
 
+    before = [snapshot(path) for path in runs]
     with (tmp_path / "search.journal").open("a") as journal:
         journal.write('{"op_code": ')
     assert search(seeds=[SEED]) == result
+    whole = (tmp_path / "search.journal").read_bytes()
+    for size in len(whole) * 9 // 10, len(whole) // 3, 10:
+        (tmp_path / "search.journal").write_bytes(whole[:size])
+        assert search(seeds=[SEED]) == result
+    assert [snapshot(path) for path in runs] == before
     with pytest.raises(UsageError, match="--search was"):
         search(seeds=[SEED], search={"env_kwargs.pay": "uniform:1:2"})
 
