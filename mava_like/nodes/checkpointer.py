@@ -244,6 +244,5 @@ def _digest_of_settings(run_dir: Path) -> str | None:
         return None
     if config is None:
         return None
-    settings = history.settings_in(config) | {"sources": config.get("sources")}
-    text = json.dumps(settings | dict.fromkeys(_INCIDENTAL), sort_keys=True)
+    text = json.dumps(history.settings_in(config) | dict.fromkeys(_INCIDENTAL), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()

@@ -74,6 +74,9 @@ class CheckpointFolder:
             )
         return checkpoint
 
+    def can_resume(self) -> bool:
+        return bool(self._entries(""))
+
     def best(self) -> Checkpoint | None:
         return self._newest_whole(_BEST)
 

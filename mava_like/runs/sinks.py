@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from mava_like.errors import UsageError, import_extra, suggestion
 from mava_like.host import references
+from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.csv_sink import CsvSink
 from mava_like.runs.folder import read_config
 from mava_like.runs.metrics import series_of
@@ -50,8 +51,10 @@ def _wandb_id(run_dir: Path) -> str:
     """Kept in the folder, so that it follows a run that moves, and no later run at that path has it."""
     path = run_dir / _WANDB_ID_FILE
     kept = path.read_text().strip() if path.exists() else ""
-    run_id = os.environ.get("WANDB_RUN_ID") or kept or _earlier_wandb_id(run_dir)
-    run_id = run_id or secrets.token_hex(8)
+    # W&B cannot set records aside, so a run that starts again from zero becomes a new one there.
+    is_resumed = CheckpointFolder(run_dir / "checkpoints").can_resume()
+    earlier = (kept or _earlier_wandb_id(run_dir)) if is_resumed else None
+    run_id = os.environ.get("WANDB_RUN_ID") or earlier or secrets.token_hex(8)
     if run_id != kept:
         path.write_text(run_id + "\n")
     return run_id

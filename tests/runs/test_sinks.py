@@ -51,15 +51,20 @@ def test_wandb_offline_and_a_sink_from_a_file(start, tmp_path):
 
 def test_a_wandb_id_follows_its_run_and_not_its_path(tmp_path):
     place = tmp_path / "run"
-    place.mkdir()
+    (place / "checkpoints" / "000001").mkdir(parents=True)
     first = _wandb_id(place)
     moved = place.rename(tmp_path / "moved")
     place.mkdir()
     assert _wandb_id(moved) == first != _wandb_id(place)
 
 
+def test_a_run_that_starts_again_from_zero_gets_a_new_wandb_id(tmp_path):
+    assert _wandb_id(tmp_path) != _wandb_id(tmp_path)
+
+
 def test_a_released_run_whose_wandb_files_were_cleaned_keeps_the_hash_of_its_path(tmp_path):
     (tmp_path / "wandb").mkdir()
+    (tmp_path / "checkpoints" / "000001").mkdir(parents=True)
     assert _wandb_id(tmp_path) == hashlib.sha256(bytes(tmp_path)).hexdigest()[:16]
 
 
