@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from mava_like.cli import flags
 from mava_like.host.console import printing_to
+from mava_like.report.style import number, printable
+from mava_like.report.tournament import Matrix
 from mava_like.settings import setting
-from mava_like.studies.tournament import Tournament
+from mava_like.studies.tournament import MAX_EPISODES
 from mava_like.studies.tournament import tournament as play
 
 
@@ -17,9 +19,13 @@ from mava_like.studies.tournament import tournament as play
 class _TournamentFlags:
     """mava-like tournament POLICY...  Each is random, RUN[:CHECKPOINT] or file.py:name."""
 
-    env: str | None = setting(None, "A game of two alike sides; by default, that of the first run.")
+    env: str | None = setting(
+        None, "A game of two alike sides, or a cooperative one. By default, that of the first run."
+    )
     env_kwargs: dict[str, Any] | None = setting(None, "JSON, passed to the environment.")
-    episodes: int = setting(100, "For each pair, half from each seat.", minimum=2)
+    episodes: int = setting(
+        100, "For each pair, half from each seat.", minimum=2, maximum=MAX_EPISODES
+    )
     seed: int = setting(0, "Seeds the environments and the players.", minimum=0, maximum=2**30)
     eval_mode: Literal["greedy", "sample"] | None = setting(
         None,
@@ -34,21 +40,35 @@ def tournament(arguments: Sequence[str]) -> int:
     as_json = options.pop("json")
     with printing_to(sys.stderr):
         result = play(policies, **options)
-    print(json.dumps(vars(result)) if as_json else _table(result))
+    content = {name: value for name, value in vars(result).items() if value is not None}
+    print(json.dumps(content) if as_json else _text(Matrix.of(content)))
     return 0
 
 
-def _table(result: Tournament) -> str:
-    order = sorted(range(len(result.players)), key=lambda index: -result.rating[index])
-    width = max(len("player"), *map(len, result.players))
-    lines = [
-        f"Win rates of the row against the column, over {result.episodes} episodes each.",
-        f"    {'player':{width}}  rating"
-        + "".join(f"{rank:6}" for rank in range(1, len(order) + 1)),
-    ]
-    for rank, row in enumerate(order, 1):
-        rates = "".join(
-            "     -" if other == row else f"{result.win_rate[row][other]:6.2f}" for other in order
+def _text(matrix: Matrix) -> str:
+    meets = "with" if matrix.rating is None else "against"
+    lines = []
+    for name in matrix.tables:
+        title = "Win rates" if name == "win_rate" else "Mean returns"
+        lines.append(
+            f"{title} of the row {meets} the column, over {matrix.episodes} episodes each."
         )
-        lines.append(f"{rank:3} {result.players[row]:{width}}  {result.rating[row]:6.0f}{rates}")
-    return "\n".join(lines)
+        lines += [*_aligned(_rows(matrix, name)), ""]
+    return "\n".join([*lines, printable(matrix.finding)])
+
+
+def _rows(matrix: Matrix, table: str) -> list[list[str]]:
+    names = list(map(printable, matrix.short_names))
+    if table == "mean_return" or matrix.rating is None:
+        returns = zip(names, matrix.tables[table], strict=True)
+        return [["player", *names], *([name, *map(number, row)] for name, row in returns)]
+    rows = [["player", "rating", *names]]
+    for place, rates in enumerate(matrix.tables[table]):
+        cells = ["-" if other == place else f"{rate:.2f}" for other, rate in enumerate(rates)]
+        rows.append([names[place], f"{matrix.rating[place]:.0f}", *cells])
+    return rows
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]

@@ -147,7 +147,7 @@ class Comparison:
         """The probability that the leading method improves on each other one."""
         return {
             other.method: statistics.probability_of_improvement(
-                self.contenders[0].scores, other.scores
+                self.contenders[0].scores, other.scores, len(self.contenders) - 1
             )
             for other in self.contenders[1:]
         }

@@ -28,13 +28,17 @@ Key = tuple[str, str]  # A source and one of its fields.
 class Curve(NamedTuple):
     """One field of one run. Both arrays are [3, points]: steps, seconds and values.
 
+    The seconds count from the run's own first step, since runs take different times to start.
+
     Attributes:
         outline: Actual records, among them every spike.
         trend: Means of neighbouring records. Statistics over runs are of these.
+        records: How many there were.
     """
 
     outline: np.ndarray
     trend: np.ndarray
+    records: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,18 +66,33 @@ def read_all(run_dirs: Sequence[Path]) -> list[Recorded]:
 def read_recorded(run_dir: Path) -> Recorded:
     curves: dict[Key, Curve] = {}
     last = {}
-    for source, columns in read_streams(run_dir).items():
+    streams = read_streams(run_dir)
+    began = _time_of_first_step(list(streams.values()))
+    for source, columns in streams.items():
         last[source] = {n: float(c[-1]) for n, c in columns.items() if math.isfinite(c[-1])}
-        curves |= {(source, field): curve for field, curve in _curves(columns).items()}
+        curves |= {(source, field): curve for field, curve in _curves(columns, began).items()}
     trainer = next((curve for key, curve in curves.items() if key[0].startswith("trainer")), None)
     if trainer and (rate := _throughput(trainer.trend)).size:
-        curves[THROUGHPUT] = Curve(rate, rate)
+        curves[THROUGHPUT] = Curve(rate, rate, rate.shape[1])
     return Recorded(curves, last)
 
 
-def _curves(columns: Columns) -> dict[str, Curve]:
+def _time_of_first_step(streams: Sequence[Columns]) -> float:
+    """The steps before the first record are taken to have gone at the run's mean pace."""
+    points = [np.stack([each["executor_steps"], each["seconds"]]) for each in streams]
+    known = np.concatenate([np.empty((2, 0)), *points], axis=1)
+    steps, seconds = known[:, np.isfinite(known).all(axis=0)]
+    if not len(steps) or steps.min() == steps.max() > 0:
+        return 0.0
+    first = seconds.argmin()
+    pace = np.ptp(seconds) / np.ptp(steps) if steps[first] else 0.0
+    return max(float(seconds[first] - steps[first] * pace), 0.0)
+
+
+def _curves(columns: Columns, began: float) -> dict[str, Curve]:
     order = np.argsort(columns["executor_steps"], kind="stable")
-    steps, seconds = columns["executor_steps"][order], np.nan_to_num(columns["seconds"][order])
+    steps = columns["executor_steps"][order]
+    seconds = np.nan_to_num(columns["seconds"][order] - began)
     curves, has_steps = {}, np.isfinite(steps)
     for field in (name for name in columns if name not in _NO_METRICS):
         values = columns[field][order]
@@ -81,7 +100,7 @@ def _curves(columns: Columns) -> dict[str, Curve]:
             points = np.stack([steps, seconds, values.clip(-_LARGEST, _LARGEST)])
             points = points if kept.all() else points[:, kept]
             outline = thinned(points, OUTLINE_POINTS).astype(np.float32)
-            curves[field] = Curve(outline, _means(points, TREND_POINTS))
+            curves[field] = Curve(outline, means(points, TREND_POINTS), points.shape[1])
     return curves
 
 
@@ -97,7 +116,8 @@ def thinned(points: np.ndarray, limit: int) -> np.ndarray:
     return points[:, np.unique(np.concatenate(kept))]
 
 
-def _means(points: np.ndarray, limit: int) -> np.ndarray:
+def means(points: np.ndarray, limit: int) -> np.ndarray:
+    """Returns at most `limit` points, each the mean of a stretch."""
     count = points.shape[1]
     if count <= limit:
         return points
@@ -106,21 +126,27 @@ def _means(points: np.ndarray, limit: int) -> np.ndarray:
 
 
 def _throughput(trend: np.ndarray) -> np.ndarray:
-    steps, seconds, _ = _means(trend, _THROUGHPUT_SPANS)
+    steps, seconds, _ = means(trend, _THROUGHPUT_SPANS)
     apart = np.diff(seconds) > 0
     rates = np.diff(steps)[apart] / np.diff(seconds)[apart]
     return np.stack([steps[1:][apart], seconds[1:][apart], rates])
 
 
+def along(points: np.ndarray, against: str) -> np.ndarray:
+    """Returns the sorted [2, points] of one axis and the values."""
+    axis = AXES.index(against)
+    return points[:, np.argsort(points[axis], kind="stable")][[axis, -1]]
+
+
 def band(trends: Sequence[np.ndarray], against: str, limit: int = TREND_POINTS) -> Band | None:
     """Covers the span that all runs have: the line would jump where one of them begins or ends."""
-    axis = AXES.index(against)
-    series = [trend[:, np.argsort(trend[axis], kind="stable")][[axis, -1]] for trend in trends]
+    series = [along(trend, against) for trend in trends]
     if not series:
         return None
     first, last = max(x[0] for x, _ in series), min(x[-1] for x, _ in series)
-    if first > last:
+    if first > last and against == "steps":
         return None
-    grid = np.unique(np.concatenate([x for x, _ in series]).clip(first, last))
+    # If one run ends before another's first record, its last value stands until that time.
+    grid = np.unique(np.concatenate([x for x, _ in series]).clip(first, max(first, last)))
     grid = grid[np.unique(np.linspace(0, len(grid) - 1, limit).round().astype(int))]
     return Band(grid, statistics.iqm_curve(np.array([np.interp(grid, x, y) for x, y in series])))

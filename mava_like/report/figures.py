@@ -14,10 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from mava_like.errors import UsageError
+from mava_like.report import curves
 from mava_like.report.comparison import THRESHOLDS, Comparison
-from mava_like.report.statistics import MIN_RUNS, Estimate
+from mava_like.report.groups import Group
+from mava_like.report.statistics import Estimate
 from mava_like.report.style import Style, printable, style
-from mava_like.report.tournament import Matrix
+from mava_like.report.tournament import Matrix, heat_map
 
 _WIDTH, _LINE_HEIGHT, _DPI = 3.25, 0.125, 300  # In inches.
 _MAX_LINES = 35  # As many as there are styles.
@@ -59,17 +61,27 @@ def save(compared: Comparison, path: Path, figure: str, against: str) -> None:
 def _curves(compared: Comparison, against: str) -> Figure:
     key, tasks = compared.metric.key, compared.tasks
     bands = {group: compared.band(group, key, against) for group in compared.groups}
-    if not any(bands.values()):
+    if not any(compared.drawn_runs(group, key) for group in compared.groups):
         raise UsageError(f"There is no curve of {compared.metric.title} to draw yet.")
+    seeds = {group: _seeds(compared, group, band, against) for group, band in bands.items()}
+    note = _note(
+        ("Shaded: 95% interval.", any(band and band.y.low is not None for band in bands.values())),
+        ("Thin lines: single seeds, where too few for an interval.", any(seeds.values())),
+    )
     columns = min(len(tasks), 2)
     rows = math.ceil(len(tasks) / columns)
-    figure = _figure_with_legend(compared, compared.methods, 0.45 + rows * (1.7, 1.25)[columns - 1])
+    height = 0.45 + rows * (1.7, 1.25)[columns - 1]
+    figure = _figure_with_legend(compared, compared.methods, height, note)
     for place, task in enumerate(tasks):
         axes = figure.add_subplot(rows, columns, place + 1)
-        for group, band in bands.items():
-            if band and group.task == task:
-                _draw_band(axes, *band, _style_of(compared, group.method))
-        axes.set_title(_wrapped(task, 44 // columns))
+        for group in (group for group in compared.groups if group.task == task):
+            own = _style_of(compared, group.method)
+            for x, y in seeds[group]:
+                marker = "." if len(x) < 4 else None
+                axes.plot(x, y, marker=marker, color=own.colour, linewidth=0.5, alpha=0.4, zorder=1)
+            if band := bands[group]:
+                _draw_band(axes, *band, own)
+        axes.set_title(_wrapped(task, (40, 18)[columns - 1]))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6 // columns, steps=[1, 2, 2.5, 5, 10]))
         if place + columns >= len(tasks):
@@ -79,11 +91,22 @@ def _curves(compared: Comparison, against: str) -> Figure:
     return figure
 
 
+def _seeds(
+    compared: Comparison, group: Group, band: curves.Band | None, against: str
+) -> list[np.ndarray]:
+    """The lines of single runs, which show the spread where no interval can."""
+    key = compared.metric.key
+    runs = compared.drawn_runs(group, key)
+    if len(runs) < 2 or (band and band.y.low is not None):
+        return []
+    return [curves.along(compared.recorded[run].curves[key].trend, against) for run in runs]
+
+
 def _scores(compared: Comparison) -> Figure:
     if compared.has_several_tasks:
         rows = [
-            _Row(each.method, each.iqm, _style_of(compared, each.method))
-            for each in compared.contenders
+            _Row(c.method, c.iqm, _style_of(compared, c.method), list(np.concatenate(c.scores)))
+            for c in compared.contenders
         ]
         return _intervals(compared, rows, "Normalised score (IQM)")
     rows = [
@@ -100,7 +123,8 @@ def _scores(compared: Comparison) -> Figure:
 
 def _profile(compared: Comparison) -> Figure:
     _require_rivals(compared, "profile")
-    figure = _figure_with_legend(compared, [each.method for each in compared.contenders], 2.1)
+    methods = [each.method for each in compared.contenders]
+    figure = _figure_with_legend(compared, methods, 2.1, "Shaded: 95% interval.")
     axes = figure.add_subplot(xlabel="Normalised score", ylabel="Share of runs above it")
     for each in compared.contenders:
         _draw_band(axes, THRESHOLDS, each.profile, _style_of(compared, each.method))
@@ -118,28 +142,38 @@ def _improvement(compared: Comparison) -> Figure:
 
 
 def save_tournament(matrix: Matrix, path: Path) -> None:
-    count = len(matrix.players)
-    ranked = enumerate(zip(matrix.players, matrix.rating, strict=True), 1)
-    labels = [
-        _wrapped(f"{place}. {player} ({rating:.4g})", 22) for place, (player, rating) in ranked
-    ]
+    """Draws the win rates, or the returns where there are none."""
+    name, values = next(iter(matrix.tables.items()))
+    count, colours, is_rate = len(matrix.players), heat_map(name, values), name == "win_rate"
+    names = labels = [_wrapped(player, 20) for player in matrix.short_names]
+    if matrix.rating is not None:
+        rated = zip(matrix.short_names, matrix.rating, strict=True)
+        labels = [_wrapped(f"{player} ({rating:.4g})", 20) for player, rating in rated]
     row_height = max(min(0.35, 2 / count), _LINE_HEIGHT * max(map(_line_count, labels)) + 0.03)
+    size = max(_WIDTH, 1.3 + count * _LINE_HEIGHT * max(map(_line_count, names)))
     with matplotlib.style.context(["default", _STYLE]):
-        figure = Figure(figsize=(_WIDTH, 1.1 + count * row_height), layout="constrained")
-        axes = figure.add_subplot(xlabel="Opponent", ylabel="Player (rating)")
-        places = np.arange(count)
-        cells = axes.pcolormesh(
-            places, places, 100 * matrix.win_rate, cmap="RdBu", vmin=0, vmax=100
+        figure = Figure(figsize=(size, 2 + count * row_height), layout="constrained")
+        axes = figure.add_subplot(
+            xlabel="Opponent" if is_rate else "Partner",
+            ylabel="Player (rating)" if is_rate else "Player",
         )
+        places = np.arange(count)
+        cells = axes.pcolormesh(places, places, values, cmap=colours.cmap, norm=colours.norm)
         axes.invert_yaxis()
         axes.set_yticks(places, labels)
-        numbered = places[:: math.ceil(count / 12)]
-        axes.set_xticks(numbered, [str(place + 1) for place in numbered])
+        axes.set_xticks(places, names, rotation=90)
         axes.spines[:].set_visible(False)
-        for (row, column), rate in np.ndenumerate(matrix.win_rate) if count <= 9 else ():
-            colour = "white" if abs(rate - 0.5) > 0.3 else "black"
-            axes.text(column, row, f"{100 * rate:.0f}", ha="center", va="center", color=colour)
-        figure.colorbar(cells, location="top", label="Win rate (%)")
+        for (row, column), value in (
+            np.ndenumerate(values) if count <= (9 if is_rate else 6) else ()
+        ):
+            text = f"{100 * value:.0f}" if is_rate else f"{value:.3g}"
+            axes.text(column, row, text, ha="center", va="center", color=colours.ink(value))
+        figure.colorbar(
+            cells,
+            location="top",
+            label="Win rate (%)" if is_rate else "Mean return",
+            format=ticker.PercentFormatter(1, symbol="") if is_rate else None,
+        )
         _save(figure, path)
 
 
@@ -148,14 +182,16 @@ def _require_rivals(compared: Comparison, figure: str) -> None:
         raise UsageError(f"--figure={figure} needs two methods with finished runs on every task.")
 
 
-def _figure_with_legend(compared: Comparison, methods: Sequence[str], height: float) -> Figure:
+def _figure_with_legend(
+    compared: Comparison, methods: Sequence[str], height: float, note: str
+) -> Figure:
     if len(methods) > _MAX_LINES:
         raise UsageError(
             f"A figure can tell {_MAX_LINES} lines apart, and these runs need {len(methods)}. "
             "Name fewer runs, or use --figure=scores."
         )
     labels = [_wrapped(f"{method} ({_tally(compared, method)})", 48) for method in methods]
-    note = _wrapped(_note(compared), 56)
+    note = _wrapped(note, 56)
     lines = sum(map(_line_count, [*labels, note]))
     figure = Figure(figsize=(_WIDTH, height + 1.15 * _LINE_HEIGHT * lines), layout="constrained")
     handles = [Line2D([], [], **_line(_style_of(compared, method))) for method in methods]
@@ -190,7 +226,15 @@ def _intervals(compared: Comparison, rows: Sequence[_Row], label: str) -> Figure
             axes.hlines(place, *ends, color=colour, linewidth=6, alpha=0.5)
         if row.estimate:
             axes.plot(row.estimate.value, place, "|", color="black", markersize=8)
-    note = _note(compared, "Bars are 95% intervals.")
+    has_bar = [row.estimate.low is not None for row in rows if row.estimate]
+    note = _note(
+        ("Bars are 95% intervals.", any(has_bar)),
+        ("Dots are single runs.", any(row.scores for row in rows)),
+        (
+            f"Too few seeds for {'some intervals' if any(has_bar) else 'an interval'}.",
+            not all(has_bar),
+        ),
+    )
     if left_out := sum(sum(each.left_out.values()) for each in compared.ranking):
         note += f" Failed or unfinished runs left out: {left_out}."
     figure.supxlabel(_wrapped(note, 56), fontsize=7, color="#555555")
@@ -220,11 +264,8 @@ def _tally(compared: Comparison, method: str) -> str:
     return "; ".join(tallies[task] for task in compared.tasks if task in tallies)
 
 
-def _note(compared: Comparison, usual: str = "Shaded: 95% bootstrap interval.") -> str:
-    few = [len(standing.scores) < MIN_RUNS for standing in compared.ranking if standing.iqm]
-    if few and all(few):
-        return "Too few seeds for an interval."
-    return usual + f" Fewer than {MIN_RUNS} runs give none." * (any(few) or not few)
+def _note(*sentences: tuple[str, bool]) -> str:
+    return " ".join(sentence for sentence, applies in sentences if applies)
 
 
 def _metric_label(compared: Comparison) -> str:

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 
-from mava_like.report import diagram, page_data, style, verdict
+from mava_like.report import diagram, page_data, statistics, style, verdict
 from mava_like.report.comparison import Comparison
 from mava_like.report.folders import Run, as_text, differing_settings
-from mava_like.report.tournament import Matrix
+from mava_like.report.tournament import Matrix, heat_map
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mava_like.report"),
@@ -21,7 +20,12 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-_TEMPLATES.filters |= {"number": style.number, "interval": style.interval, "text": as_text}
+_TEMPLATES.filters |= {
+    "number": style.number,
+    "interval": style.interval,
+    "listed": style.listed,
+    "text": as_text,
+}
 
 
 def save(compared: Comparison, path: Path, against: str) -> None:
@@ -45,17 +49,15 @@ def save(compared: Comparison, path: Path, against: str) -> None:
         data=page_data.collect(compared),
         against=against,
         diagrams=_diagrams(compared),
-        diagram_width=diagram.WIDTH,
+        box_height=diagram.BOX_HEIGHT,
+        min_runs=statistics.MIN_RUNS,
         differing=differing,
         common={n: v for n, v in compared.runs[0].settings.items() if n not in differing},
     )
 
 
 def save_tournament(matrix: Matrix, path: Path) -> None:
-    def colour(rate: float) -> str:
-        return matplotlib.colors.to_hex(matplotlib.colormaps["RdBu"](float(rate)))
-
-    _write(path, "tournament.html", [], matrix=matrix, colour=colour)
+    _write(path, "tournament.html", [], matrix=matrix, heat_map=heat_map)
 
 
 def _write(path: Path, template: str, scripts: list[str], **values: Any) -> None:

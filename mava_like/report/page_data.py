@@ -27,11 +27,18 @@ def collect(compared: Comparison) -> dict[str, Any]:
 
     def metric(key: Key) -> dict[str, Any]:
         limit = _points(curves.OUTLINE_POINTS, share)
-        outlines = [each.curves.get(key) for each in recorded.values()]
+        found = [each.curves.get(key) for each in recorded.values()]
         return {
             "source": key[0],
             "field": key[1],
-            "runs": [c and _packed(*curves.thinned(c.outline, limit)) for c in outlines],
+            "runs": [c and _packed(*curves.thinned(c.outline, limit)) for c in found],
+            # An outline holds only extremes, so smoothing it would not give the records' mean.
+            "means": [
+                _packed(*curves.means(c.trend, _points(curves.TREND_POINTS, share)))
+                if c and c.records > limit
+                else None
+                for c in found
+            ],
             "bands": [_bands(compared, group, key, share) for group in compared.groups],
         }
 
@@ -71,14 +78,13 @@ def _band(x: np.ndarray, y: Estimate) -> list[str]:
 
 def _affordable_share(compared: Comparison, keys: list[Key]) -> float:
     """The share of their full number of points that all curves can have."""
-    sizes = [
-        c.outline.shape[1] for each in compared.recorded.values() for c in each.curves.values()
-    ]
+    records = np.array([c.records for r in compared.recorded.values() for c in r.curves.values()])
     bands = sum(len(compared.drawn_runs(g, key)) > 1 for g in compared.groups for key in keys)
 
     def numbers(share: float) -> int:
-        outlines = np.minimum(sizes, _points(curves.OUTLINE_POINTS, share)).sum()
-        return 3 * outlines + 4 * len(AXES) * bands * _points(curves.TREND_POINTS, share)
+        outline, trend = _points(curves.OUTLINE_POINTS, share), _points(curves.TREND_POINTS, share)
+        of_runs = np.where(records > outline, outline + trend, records).sum()
+        return 3 * of_runs + 4 * len(AXES) * bands * trend
 
     return next((share for share in 0.9 ** np.arange(50) if numbers(share) <= _MAX_NUMBERS), 0.0)
 

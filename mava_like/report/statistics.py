@@ -1,20 +1,35 @@
-"""The statistics of Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
+"""The aggregates of Agarwal et al. 2021 (arXiv 2108.13264), with intervals that hold for few runs.
 
-Scores come as one array of runs for each task. Every interval is a 95% percentile interval from a
-bootstrap that resamples the runs within each task. The resampling is seeded, so a report repeats.
+Scores come as one array of runs for each task, and each task weighs the same.
+
+A plain bootstrap knows only the scores that it has seen, so it is too narrow on few runs. Here the
+runs of each task get random weights, as in the Bayesian bootstrap, together with one imagined run.
+That run is the worst one for the lower end of an interval, and the best one for the upper end. For
+scores of two values, this is Clopper and Pearson's exact interval. The weights are seeded, so a
+report repeats. `benchmarks/interval_coverage.py` measures how often the intervals hold the truth.
+
+`picked_from` is the number of candidates among which one was picked for its scores. The pick was
+partly lucky, so the error that an interval may have is shared among the candidates.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-MIN_RUNS = 3  # With two, the interval would only be the two scores.
-AMPLE_RUNS = 10  # Below this, intervals cover the truth clearly less often than they claim.
-_RESAMPLES, _CURVE_RESAMPLES, _BATCH = 10_000, 1_000, 500
-_TRIM, _ENDS = 0.25, (2.5, 97.5)
+# An outcome that over a quarter of all runs have can move the IQM by any amount, and n runs all
+# miss that outcome with a probability of up to 0.75^n. That is 24% for five runs and 5.6% for ten,
+# so no method gives a 95% interval from fewer than ten.
+MIN_RUNS = 10
+_TRIM = 0.25
+_TAIL = 0.025  # The error that each end of a 95% interval may have.
+_IQM_TAIL = 0.015  # Smaller, since the runs may also have missed an outcome altogether.
+_CHANCE = 1.001 / 2**5  # That of five heads in a row, with room for rounding.
+_DRAWS = 4_000
 
 Tasks = Sequence[np.ndarray]
 
@@ -29,38 +44,86 @@ class Estimate(NamedTuple):
 
 def iqm(scores: Any) -> Any:
     """The interquartile mean over the last axis: the mean without the lowest and highest quarter."""
-    return stats.trim_mean(scores, _TRIM, axis=-1)
+    ordered = np.sort(scores)  # SciPy's `trim_mean` gives the same, at many times the cost.
+    cut = int(_TRIM * (count := ordered.shape[-1]))
+    return ordered[..., cut : count - cut].mean(axis=-1)
 
 
-def pooled_iqm(tasks: Tasks) -> Estimate:
-    return _bootstrap(_pooled_iqm, tasks)
+def runs_needed(tasks: int = 1, picked_from: int = 1) -> int:
+    """On each task, for an interval of an IQM or of a lead."""
+    # Any one of the candidates may have missed an outcome.
+    total = MIN_RUNS + math.ceil(math.log(picked_from) / -math.log(1 - _TRIM))
+    # Several tasks are normalised by their own worst and best runs, so those two do not count.
+    return total if tasks == 1 else math.ceil(total / tasks) + 2
 
 
-def iqm_difference(first: Tasks, second: Tasks) -> Estimate:
-    def difference(both: Tasks) -> Any:
-        return _pooled_iqm(both[: len(first)]) - _pooled_iqm(both[len(first) :])
+def pooled_iqm(tasks: Tasks, picked_from: int = 1) -> Estimate:
+    if min(map(len, tasks)) < runs_needed(len(tasks), picked_from):
+        return Estimate(_pooled_iqm(tasks))
+    return _between(_pooled_iqm(tasks), *_drawn_iqms(tasks, seed=0), _IQM_TAIL / picked_from)
 
-    return _bootstrap(difference, [*first, *second])
+
+def iqm_difference(first: Tasks, second: Tasks, picked_from: int = 1) -> Estimate:
+    value = _pooled_iqm(first) - _pooled_iqm(second)
+    if min(map(len, [*first, *second])) < runs_needed(len(first), picked_from):
+        return Estimate(value)
+    (low, high), (other_low, other_high) = _drawn_iqms(first, seed=0), _drawn_iqms(second, seed=1)
+    return _between(value, low - other_high, high - other_low, _IQM_TAIL / picked_from)
 
 
-def probability_of_improvement(first: Tasks, second: Tasks) -> Estimate:
-    """How likely a run of `first` beats one of `second` on a random task. A tie counts half."""
-
-    def probability(both: Tasks) -> Any:
-        pairs = zip(both[: len(first)], both[len(first) :], strict=True)
-        signs = [np.sign(a[..., :, None] - b[..., None, :]).mean(axis=(-2, -1)) for a, b in pairs]
-        return (np.mean(signs, axis=0) + 1) / 2
-
-    return _bootstrap(probability, [*first, *second])
+def iqm_curve(values: np.ndarray) -> Estimate:
+    """Takes [runs, points], and gives what `pooled_iqm` would for each point, far sooner."""
+    if len(values) < MIN_RUNS:
+        return Estimate(iqm(values.T))
+    ordered = np.sort(values.T, axis=1)
+    weights, imagined = _random_weights((len(values),), 0)
+    below = _running_sums(weights[:-1].copy())
+    lows, highs = _weighted_iqms(ordered, below + imagined), _weighted_iqms(ordered, below)
+    return _between(iqm(ordered), lows, highs, _IQM_TAIL)
 
 
 def performance_profile(tasks: Tasks, thresholds: np.ndarray) -> Estimate:
     """For each threshold, the share of runs that score above it, averaged over the tasks."""
+    above = [np.sort(each) > thresholds[:, None] for each in tasks]
+    value = np.mean([each.mean(axis=1) for each in above], axis=0)
+    weights, imagined = _random_weights(tuple(map(len, tasks)), 0)
+    lows = np.concatenate(above, axis=1) @ weights
+    return _between(value, lows, np.minimum(lows + imagined, 1), _IQM_TAIL)
 
-    def shares(scores: Tasks) -> Any:
-        return np.mean([(each[..., None] > thresholds).mean(axis=-2) for each in scores], axis=0)
 
-    return _bootstrap(shares, tasks, _CURVE_RESAMPLES)
+def probability_of_improvement(first: Tasks, second: Tasks, picked_from: int = 1) -> Estimate:
+    """How likely a run of `first` beats one of `second` on a random task. A tie counts half.
+
+    Whatever the scores, the share of all pairs won varies no more than that of separate pairs.
+    """
+    return win_rate(_pairs_won(first, second), _separate_pairs(first, second), picked_from)
+
+
+def win_rate(share: float, games: int, picked_from: int = 1) -> Estimate:
+    """With Clopper and Pearson's interval."""
+    tail = _TAIL / picked_from
+    return Estimate(share, _least_rate(share, games, tail), 1 - _least_rate(1 - share, games, tail))
+
+
+def is_ahead(first: Tasks, rivals: Sequence[Tasks]) -> bool:
+    """Whether chance does not explain the lead of `first` over any of its rivals.
+
+    The interval of a lead decides. Where there is none, runs of `first` must beat the rival's so
+    often that an even match would do so at most once in 32 times.
+    """
+
+    def beats(rival: Tasks) -> bool:
+        lead = iqm_difference(first, rival, len(rivals))
+        if lead.low is not None:
+            return lead.low > 0 and not is_tie(lead)
+        least = _least_rate(_pairs_won(first, rival), _separate_pairs(first, rival), _CHANCE)
+        return lead.value > 0 and least > 0.5
+
+    return all(map(beats, rivals))
+
+
+def is_tie(lead: Estimate) -> bool:
+    return bool(np.isclose(lead.value, 0, atol=1e-12))
 
 
 def normalised(scores: np.ndarray, worst: float, best: float) -> np.ndarray:
@@ -68,40 +131,68 @@ def normalised(scores: np.ndarray, worst: float, best: float) -> np.ndarray:
     return (scores - worst) / (best - worst) if best != worst else np.full(len(scores), 0.5)
 
 
-def iqm_curve(values: np.ndarray) -> Estimate:
-    """Takes [runs, points], and gives what `pooled_iqm` would for each point, far sooner.
+def _separate_pairs(first: Tasks, second: Tasks) -> int:
+    """Tasks weigh the same, so more runs on one task do not make up for few on another."""
+    return len(first) * min(map(len, [*first, *second]))
 
-    The IQM of a resample is a weighted sum of the sorted scores, with weights that do not depend on
-    the scores. So one matrix product resamples every point.
+
+def _pairs_won(first: Tasks, second: Tasks) -> float:
+    signs = [np.sign(np.subtract.outer(a, b)).mean() for a, b in zip(first, second, strict=True)]
+    return float(np.mean(signs) + 1) / 2
+
+
+def _least_rate(share: float, games: int, tail: float) -> float:
+    wins = share * games
+    return float(special.betaincinv(wins, games - wins + 1, tail)) if wins else 0.0
+
+
+def _pooled_iqm(tasks: Tasks) -> float:
+    if len(tasks) == 1:
+        return float(iqm(tasks[0]))
+    scores = np.concatenate(tasks)
+    weights = np.concatenate([np.full(len(each), 1 / len(each) / len(tasks)) for each in tasks])
+    order = np.argsort(scores)
+    return _weighted_iqms(scores[order], np.cumsum(weights[order])[:-1, None]).item()
+
+
+def _weighted_iqms(ordered: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Takes sorted [..., runs] scores, and the [gaps, draws] weight below each gap between them.
+
+    The IQM is the lowest score, plus each gap times the share of the middle half that is above it.
     """
-    if len(values) < MIN_RUNS:
-        return Estimate(iqm(values.T))
-    resampled = np.sort(values.T, axis=1) @ _resampling_weights(len(values))
-    return Estimate(iqm(values.T), *np.percentile(resampled, _ENDS, axis=1))
+    above = below.clip(_TRIM, 1 - _TRIM)
+    np.subtract(1 - _TRIM, above, out=above)
+    return ordered[..., :1] + np.diff(ordered) / (1 - 2 * _TRIM) @ above
 
 
-@functools.cache
-def _resampling_weights(runs: int) -> np.ndarray:
-    ranks = np.sort(np.random.default_rng(0).integers(runs, size=(_CURVE_RESAMPLES, runs)))
-    cut = int(_TRIM * runs)
-    kept = ranks[:, cut : runs - cut]
-    return np.stack([np.bincount(row, minlength=runs) for row in kept], axis=1) / kept.shape[1]
+def _drawn_iqms(tasks: Tasks, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the draws for an interval's lower end, and those for its upper end."""
+    scores = np.concatenate([np.sort(each) for each in tasks])  # The runs' order has no say.
+    order = np.argsort(scores, kind="stable")
+    weights, imagined = _random_weights(tuple(map(len, tasks)), seed)
+    below = _running_sums(weights[order[:-1]])
+    return _weighted_iqms(scores[order], below + imagined), _weighted_iqms(scores[order], below)
 
 
-def _pooled_iqm(tasks: Tasks) -> Any:
-    return iqm(np.concatenate(tasks, axis=-1))
+def _running_sums(rows: np.ndarray) -> np.ndarray:
+    """Sums in place, which is several times as fast as `np.cumsum` along the first axis."""
+    for before, row in itertools.pairwise(rows):
+        row += before
+    return rows
 
 
-def _bootstrap(
-    statistic: Callable[[Tasks], Any], strata: Tasks, resamples: int = _RESAMPLES
-) -> Estimate:
-    """`statistic` reduces the last axis of each stratum. The order of the runs has no say."""
-    strata = [np.sort(np.asarray(each, float)) for each in strata]
-    if min(map(len, strata)) < MIN_RUNS:
-        return Estimate(statistic(strata))
-    random = np.random.default_rng(0)
-    batches = [
-        statistic([random.choice(each, (_BATCH, len(each))) for each in strata])
-        for _ in range(resamples // _BATCH)
-    ]
-    return Estimate(statistic(strata), *np.percentile(np.concatenate(batches), _ENDS, axis=0))
+@functools.lru_cache(maxsize=8)
+def _random_weights(sizes: tuple[int, ...], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the [runs, draws] weights of the real runs, and the total of the imagined ones."""
+    random = np.random.default_rng(seed)
+    by_task = [random.dirichlet(np.ones(size + 1), _DRAWS).T / len(sizes) for size in sizes]
+    real = np.ascontiguousarray(np.concatenate([each[1:] for each in by_task]))
+    return real, np.sum([each[0] for each in by_task], axis=0)
+
+
+def _between(value: Any, lows: np.ndarray, highs: np.ndarray, tail: float) -> Estimate:
+    """Takes draws along the last axis."""
+    rank = int(tail * _DRAWS)
+    low = np.partition(lows, rank, axis=-1)[..., rank]
+    high = np.partition(highs, -1 - rank, axis=-1)[..., -1 - rank]
+    return Estimate(value, np.minimum(low, value), np.maximum(high, value))

@@ -1,5 +1,6 @@
 """How pages and figures tell methods apart, and spell numbers and names."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mava_like.report.statistics import Estimate
@@ -25,6 +26,11 @@ def number(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def listed(scores: Iterable[float]) -> str:
+    """Semicolons part them, since a number may hold a comma."""
+    return "; ".join(map(number, sorted(scores)))
 
 
 def interval(estimate: Estimate | None) -> str:

@@ -48,13 +48,16 @@ def _results(compared: Comparison, standing: Standing) -> dict[str, Any]:
         "unfinished": sum(standing.left_out.values()) - failed,
         "note": "; ".join(notes),
         "metric": compared.metric.field,
+        "scores": as_text(sorted(standing.scores.tolist())),
     }
 
 
 def save_tournament(matrix: Matrix, path: Path) -> None:
-    rows = zip(matrix.players, matrix.rating, matrix.win_rate, strict=True)
-    header = ["player", "rating", *(f"win_rate/{player}" for player in matrix.players)]
-    _write(path, [header, *([player, rating, *rates] for player, rating, rates in rows)])
+    columns = [] if matrix.rating is None else [("rating", matrix.rating)]
+    for name, cells in matrix.tables.items():
+        columns += zip((f"{name}/{player}" for player in matrix.players), cells.T, strict=True)
+    header, values = zip(*columns, strict=True)
+    _write(path, [["player", *header], *zip(matrix.players, *values, strict=True)])
 
 
 def _write(path: Path, rows: Iterable[Sequence[Any]]) -> None:

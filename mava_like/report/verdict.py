@@ -2,33 +2,38 @@
 
 import collections
 import logging
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Mapping
 
 from mava_like.host.console import show_log_messages
 from mava_like.report import statistics
-from mava_like.report.comparison import Comparison
+from mava_like.report.comparison import Comparison, Standing
 from mava_like.report.folders import STAGE
-from mava_like.report.statistics import AMPLE_RUNS, MIN_RUNS, Estimate
-from mava_like.report.style import number, printable, with_interval
+from mava_like.report.statistics import MIN_RUNS, Tasks
+from mava_like.report.style import listed, number, printable, with_interval
 from mava_like.runs.study import CONFIRMATION
 
 _LOG = logging.getLogger(__name__)
 
 
 def findings(compared: Comparison) -> list[str]:
-    """A sentence or two over all tasks, if there are several, and then on each."""
+    """A few sentences over all tasks, if there are several, and then on each."""
     found = [text for task in compared.tasks if (text := _on_task(compared, task))]
     if compared.has_several_tasks:
-        first, second, *_ = compared.contenders
-        found.insert(
-            0,
-            f"Over {len(first.scores)} tasks, {first.method} has a normalised score of "
-            f"{with_interval(first.iqm)}. {_lead(first.scores, second.scores, second.method)} "
-            f"The probability of improvement is {with_interval(compared.improvements[second.method])}.",
-        )
+        found.insert(0, _over_tasks(compared))
     return found or [f"No run has finished with a final {compared.metric.title}."]
+
+
+def _over_tasks(compared: Comparison) -> str:
+    first, second, *_ = compared.contenders
+    scores = (
+        f"{first.method} has a normalised score of {number(first.iqm.value)}, "
+        f"and {second.method} of {number(second.iqm.value)}"
+    )
+    contest = _contest({each.method: each.scores for each in compared.contenders}, scores)
+    return (
+        f"Over {len(first.scores)} tasks, {contest} The probability that a run of {first.method} "
+        f"beats one of {second.method} is {with_interval(compared.improvements[second.method])}."
+    )
 
 
 def _on_task(compared: Comparison, task: str) -> str | None:
@@ -38,24 +43,39 @@ def _on_task(compared: Comparison, task: str) -> str | None:
     if not (standings := confirmed or standings):
         return None
     first, *others = standings
-    text = (
-        f"On {task}, {first.group.method} ends with {metric.title} {with_interval(first.iqm)}"
-        + (", where lower is better." if metric.sign < 0 else ".")
-    )
+    ends = f"{first.group.method} ends with {metric.title} {_score(first, not others)}"
+    direction = ", where lower is better" * (metric.sign < 0)
     if not others:
-        return text
-    ours, theirs = ([metric.sign * each.scores] for each in (first, others[0]))
-    return f"{text} {_lead(ours, theirs, others[0].group.method)}"
+        return f"On {task}, {ends}{direction}."
+    scores = f"{ends}, and {others[0].group.method} with {_score(others[0], False)}{direction}"
+    by_method = {each.group.method: [metric.sign * each.scores] for each in standings}
+    return f"On {task}, {_contest(by_method, scores)}"
 
 
-def _lead(first: Sequence[np.ndarray], second: Sequence[np.ndarray], rival: str) -> str:
-    lead: Estimate = statistics.iqm_difference(first, second)
-    if np.isclose(lead.value, 0, atol=1e-12):
-        return f"It ties with {rival}."
+def _score(standing: Standing, is_alone: bool) -> str:
+    """The interval of a method that was picked for its score would hold the truth less often."""
+    assert standing.iqm
+    if 1 < len(standing.scores) < MIN_RUNS:
+        return f"{number(standing.iqm.value)} (seeds scored {listed(standing.scores)})"
+    return with_interval(standing.iqm) if is_alone else number(standing.iqm.value)
+
+
+def _contest(by_method: Mapping[str, Tasks], scores: str) -> str:
+    """Takes the methods with the best first, and the words on the scores of the first two."""
+    (name, first), (runner_up, second), *_ = by_method.items()
+    rivals = list(by_method.values())[1:]
+    lead = statistics.iqm_difference(first, second, len(rivals))
+    if statistics.is_tie(lead):
+        return f"there is no winner: {scores}. They tie."
+    if not statistics.is_ahead(first, rivals):
+        doubt = "may be chance"
+        if len(rivals) > 1 and statistics.is_ahead(first, [second]):
+            doubt = f"does not set it apart from all {len(rivals)} other methods"
+        return f"there is no clear winner: {scores}. The gap of {with_interval(lead)} {doubt}."
+    text = f"{name} wins: {scores}. It leads {runner_up} by {with_interval(lead)}."
     if lead.low is None:
-        return f"It leads {rival} by {number(lead.value)}, on too few seeds to rule out chance."
-    doubt = ", which may be chance" if lead.low <= 0 else ""
-    return f"It leads {rival} by {with_interval(lead)}{doubt}."
+        text += " Its runs win too often for chance, but are too few for an interval."
+    return text
 
 
 def cautions(compared: Comparison) -> list[str]:
@@ -73,9 +93,10 @@ def cautions(compared: Comparison) -> list[str]:
             f"Too few seeds for an interval in {few} of {len(sizes)} combinations: "
             f"that takes {MIN_RUNS} finished runs."
         )
-    if any(MIN_RUNS <= size < AMPLE_RUNS for size in sizes):
+    if compared.has_several_tasks and any(each.iqm.low is None for each in compared.contenders):
+        tasks = len(compared.contenders[0].scores)
         notes.append(
-            f"With fewer than {AMPLE_RUNS} seeds, bootstrapped intervals tend to be too narrow."
+            f"An interval over {tasks} tasks takes {statistics.runs_needed(tasks)} finished runs on each."
         )
     if repeated := [g for g in compared.groups if len({r.seed for r in g.runs}) < len(g.runs)]:
         names = "; ".join(f"{group.method} on {group.task}" for group in repeated)

@@ -1,4 +1,4 @@
-"""Plays each pair of policies against each other, from both seats."""
+"""Plays each pair of policies against or with each other, from both seats."""
 
 import contextlib
 import dataclasses
@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from mava_like.compute.players import NetworkPlayer
-from mava_like.errors import UsageError, blaming
+from mava_like.envs.episodes import win_share
+from mava_like.errors import UsageError
 from mava_like.host.console import show_log_messages
 from mava_like.policies import fixed
 from mava_like.policies.assembly import PolicySettings
-from mava_like.rollout.contests import BothSeats, Opponent, WithOpponents, two_sides
-from mava_like.rollout.whole_episodes import MAX_ENVS, WholeEpisodes
+from mava_like.rollout.players import MakePlayer, RandomPlayer
 from mava_like.runs.checkpoints import split_reference
 from mava_like.runs.folder import saved_settings
+from mava_like.studies.arena import Arena, Sides
 from mava_like.studies.ratings import ratings
 
 MAX_PLAYERS = 256
-_LABEL = "opponent"
+MAX_EPISODES = 1_000_000
+_TRIAL_EPISODES = 32  # Of random players, to see whether the sides are paid alike.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,16 +32,18 @@ class Tournament:
 
     Attributes:
         players: As they were given.
-        win_rate: That of the row against the column. A draw counts half.
-        rating: For each player, on Elo's scale with a mean of 1,000.
+        win_rate: That of the row against the column. A draw counts half. None in a cooperative game.
+        rating: For each player, on Elo's scale with a mean of 1,000. None in a cooperative game.
         episodes: That each pair played.
+        mean_return: That of the row's agents, when they play with or against the column's.
     """
 
     players: list[str]
-    win_rate: list[list[float]]
-    rating: list[float]
+    win_rate: list[list[float]] | None
+    rating: list[float] | None
     episodes: int
     env: str
+    mean_return: list[list[float]]
 
 
 def tournament(
@@ -60,46 +63,69 @@ def tournament(
         raise UsageError(
             f"A tournament takes from 2 to {MAX_PLAYERS} policies, but got {len(policies)}."
         )
+    if episodes > MAX_EPISODES:
+        raise UsageError(f"--episodes can be at most {MAX_EPISODES:,}, but got {episodes:,}.")
     if episodes < 2 or episodes % 2:
         raise UsageError(
             f"--episodes must be even, so that half are from each seat, but got {episodes}."
         )
     game = _game(policies, env, env_kwargs)
     environment = game.open_environment()
-    team, seats = environment.team, BothSeats()
-    with blaming("tournament"):
-        two_sides(team)
-    find = functools.partial(
-        fixed.find_player, game=game, environment=environment, agents=team.spec.agents
-    )
+    agents = environment.team.spec.agents
+    sides = Sides.of(environment.team)
+    find = functools.partial(fixed.find_player, game=game, environment=environment, agents=agents)
     makers = [find(policy, manner=eval_mode or "varied") for policy in policies]  # type: ignore[arg-type]
-    wrap = functools.partial(WithOpponents, team, [_LABEL], seats)
-    environment = environment.with_contest(opponents=(_LABEL,), wrap=wrap)
-    arena = WholeEpisodes(environment, min(episodes, MAX_ENVS), game.eval_episode_steps)
-    win_rate, column = (
-        np.full((len(policies),) * 2, 0.5),
-        environment.scoring.fields.index("win_rate"),
-    )
-    with contextlib.closing(arena.envs):
-        players = [make(team, arena.envs.num_envs) for make in makers]
-        for first, second in itertools.combinations(range(len(players)), 2):
-            pair = players[first], players[second]
-            networks = [player for player in pair if isinstance(player, NetworkPlayer)]
-            for player in networks:
-                player.varies_openings = len(networks) == 2
-            seats.opponent = Opponent(_LABEL, pair[1])
-            pair[0].reseed(seed)
-            scores, _ = arena.play(
-                functools.partial(pair[0].act, raw=arena.envs.raw), episodes, seed
-            )
-            win_rate[first, second] = scores[:, column].mean()
-            win_rate[second, first] = 1 - win_rate[first, second]
+    arena = Arena(environment, sides, max(episodes, _TRIAL_EPISODES), game.eval_episode_steps, seed)
+    with contextlib.closing(arena):
+        if sides.kind == "unlike" and not _pays_random_players_alike(arena):
+            raise Sides.refusal(agents)
+        mean_return, win_rate, are_all_draws = _round_robin(arena, makers, episodes)
+        if sides.kind == "unlike" and not are_all_draws:
+            raise Sides.refusal(agents)
+        # Good players may draw every game of a contest, but random ones do not.
+        is_rated = sides.kind == "alike" and not (
+            are_all_draws and _pays_random_players_alike(arena)
+        )
     names = [
         str(x) if isinstance(x, str | Path) else fixed.policy_name(x) for x in (*policies, game.env)
     ]
     return Tournament(
-        names[:-1], win_rate.tolist(), ratings(win_rate, episodes).tolist(), episodes, names[-1]
+        players=names[:-1],
+        win_rate=win_rate.tolist() if is_rated else None,
+        rating=ratings(win_rate, episodes).tolist() if is_rated else None,
+        episodes=episodes,
+        env=names[-1],
+        mean_return=mean_return.tolist(),
     )
+
+
+def _round_robin(
+    arena: Arena, makers: Sequence[MakePlayer], episodes: int
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Returns the mean returns, the win rates, and whether both sides were always paid alike."""
+    players = list(map(arena.player, makers))
+    mean_return, win_rate = np.zeros((2, len(players), len(players)))
+    are_all_draws = True
+    for row, column in itertools.combinations_with_replacement(range(len(players)), 2):
+        other = players[column] if column != row else arena.twin(players[row], makers[row])
+        returns = arena.play(players[row], other, episodes)
+        shares = _win_shares(returns)
+        are_all_draws &= bool((shares == 0.5).all())
+        if column == row:
+            mean_return[row, row], win_rate[row, row] = returns.mean(), 0.5
+        else:
+            mean_return[row, column], mean_return[column, row] = returns.mean(axis=0)
+            win_rate[row, column], win_rate[column, row] = shares.mean(), 1 - shares.mean()
+    return mean_return, win_rate, are_all_draws
+
+
+def _pays_random_players_alike(arena: Arena) -> bool:
+    returns = arena.play(arena.player(RandomPlayer), arena.player(RandomPlayer), _TRIAL_EPISODES)
+    return bool((_win_shares(returns) == 0.5).all())
+
+
+def _win_shares(returns: np.ndarray) -> np.ndarray:
+    return win_share(returns, np.array([True, False]))
 
 
 def _game(

@@ -2,10 +2,12 @@ import json
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up_runs import HOSTILE, record, write_run
 
+from mava_like.report import diagram
 from mava_like.report.curves import band, read_recorded, thinned
 from mava_like.report.records import read_streams
 
@@ -15,6 +17,35 @@ def test_a_band_covers_the_steps_that_all_seeds_have():
     x, y = band([early, late], "steps")
     assert (x.tolist(), y.value.tolist(), y.low) == ([1, 2, 4], [2, 3, 5], None)
     assert band([early, late + 10], "steps") is None
+
+
+@pytest.mark.parametrize("first_step", [0, 1000])
+def test_each_run_is_timed_from_its_own_first_step(tmp_path, first_step):
+    trends = []
+    for seed, steps in enumerate([range(first_step, 3001, 1000)] * 3):
+        late = [record("evaluator", n, score=seed, seconds=500 * seed + n / 100) for n in steps]
+        run = write_run(tmp_path / str(seed), [], more=late)
+        trends.append(read_recorded(run).curves["evaluator", "score"].trend)
+    x, y = band(trends, "seconds")
+    assert (x[0], x[-1], set(y.value)) == (first_step / 100, 30, {1})
+
+
+def test_runs_with_only_a_final_score_have_an_iqm_once_the_slowest_has_ended():
+    x, y = band([np.array([[100], [time], [time]]) for time in (1, 2, 6)], "seconds")
+    assert (x.tolist(), y.value.tolist()) == ([6], [3])
+
+
+@given(st.lists(st.sets(st.integers(0, 8)), min_size=1, max_size=9))
+def test_no_arrow_of_any_graph_passes_behind_a_box(calls):
+    names = [f"node{'s' * 3 * index}" for index in range(9)]
+    nodes = [{"name": names[i], "calls": [names[j] for j in own]} for i, own in enumerate(calls)]
+    drawn = diagram.lay_out(nodes)
+    assert len(drawn.arrows) == sum(i != j < len(calls) for i, own in enumerate(calls) for j in own)
+    centres = np.array([(box.x, box.y) for box in drawn.boxes])
+    halves = np.array([(box.width, diagram.BOX_HEIGHT) for box in drawn.boxes]) / 2
+    for corners in drawn.arrows:
+        points = np.linspace(corners[:-1], corners[1:]).reshape(-1, 1, 2)
+        assert not (abs(points - centres) < halves - 1e-6).all(axis=-1).any()
 
 
 @given(st.integers(1, 5000), st.integers(4, 200), st.integers(0, 10**6))

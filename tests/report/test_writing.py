@@ -51,10 +51,42 @@ def test_the_ranking_is_of_final_scores_and_shows_what_it_left_out(runs, message
     assert (best["rate"], best["runs"], best["iqm"], best["iqm_low"]) == ("'=1+1", "1", "4.0", "")
     assert best["note"] == "too few seeds for an interval"
     assert (second["runs"], second["mean"], second["iqm"]) == ("5", "21.8", "3.0")
-    assert float(second["iqm_low"]) < 3 < float(second["iqm_high"]) and second["failed"] == "1"
+    assert (second["iqm_low"], second["failed"]) == ("", "1")
+    assert json.loads(second["scores"]) == [0, 1, 2, 6, 100]
     assert (last["system"], last["runs"], last["iqm"], last["unfinished"]) == ("sac", "0", "", "1")
     assert "leave out 2 of 8 runs: 1 failed, 1 stopped" in messages.text
-    assert "by 1, on too few seeds" in messages.text
+    assert "no clear winner" in messages.text and "The gap of 1 may be chance" in messages.text
+    assert "3 (seeds scored 0; 1; 2; 6; 100)" in messages.text
+
+
+@pytest.mark.parametrize("crashes", [0, 8])
+def test_mirrored_methods_have_no_lead_whatever_their_seeds_and_crashes(runs, messages, crashes):
+    good, bad = [90, 95, 100], [0, 5, 10]
+    write_group(runs, good * 4, system="first", env="A")
+    write_group(runs, bad, system="first", env="B")
+    write_group(runs, [50] * crashes, system="first", env="B", state="failed")
+    write_group(runs, bad, system="second", env="A")
+    write_group(runs, good, system="second", env="B")
+    assert [each.iqm.value for each in compare([runs]).contenders] == pytest.approx([0.5, 0.5])
+    ranking(runs)
+    assert "Over 2 tasks, there is no winner" in messages.text
+
+
+@pytest.mark.parametrize("seeds", [5, 10])
+def test_every_format_shows_an_interval_from_ten_seeds_and_the_seeds_before(runs, messages, seeds):
+    write_group(runs, range(20, 20 + seeds))
+    write_group(runs, range(seeds), system="sac")
+    best, _ = ranking(runs)
+    assert "On Task, ppo wins" in messages.text and "It leads sac by 20" in messages.text
+    texts = [messages.text, svg_text(runs), svg_text(runs, figure="scores")]
+    assert ["95% interval" in text for text in texts] == [seeds == 10] * 3
+    assert bool(best["iqm_low"]) == ("single seeds" not in texts[1]) == (seeds == 10)
+    compared = compare([runs])
+    _, band = compared.band(compared.groups[0], compared.metric.key, "steps")
+    if seeds == 10:
+        assert band.low[-1] == pytest.approx(float(best["iqm_low"]))
+    else:
+        assert band.low is None
 
 
 def test_the_metric_follows_best_by_and_its_sign(runs):
@@ -132,6 +164,7 @@ def test_a_tournament_is_drawn_as_its_matrix_best_first(tmp_path):
     assert list(first.values()) == ["'=best", "250.0", "0.5", "0.75", "1.0"]
     assert "50 75 100 25 50 80 0 20 50" in svg_text(path)
     page = mava_like.report(path, tmp_path / "page.html").read_text()
+    assert "<span>random</span>" in page and "Either may be the stronger" in page
     assert "is rated 200 above" in page and ">75%<" in page and "<script" not in page
     path.write_text(json.dumps(TOURNAMENT | {"rating": [1]}))
     with pytest.raises(UsageError, match="not the JSON of a tournament"):
