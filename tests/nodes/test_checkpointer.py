@@ -158,3 +158,11 @@ def test_another_user_reads_the_policy_and_not_the_replay(usual_umask):
         result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout == "weights False\n"
     assert "PermissionError" in result.stderr
+
+
+def test_a_real_resume_keeps_the_best_of_lost_steps_until_a_setting_changes(tmp_path):
+    train(toy_experiment(tmp_path, max_steps=200))
+    for change, set_aside in [({}, 0), ({}, 0), ({"seed": 1}, 1)]:
+        train(Experiment.from_run(tmp_path, max_steps=400, **change))
+        assert len(names(tmp_path, "set-aside-*-best-*")) == set_aside
+        shutil.rmtree(max(tmp_path.glob("checkpoints/0*")))  # As a kill would have left the folder.
