@@ -104,9 +104,10 @@ class Experiment:
     log_info: tuple[str, ...] = setting(
         (), "Keys of info to record, as won,hits:sum: an episode's last value, or sum, mean or max."
     )
-    best_by: str = setting(
-        "mean_return",
-        "The evaluator's field that picks the best. With a leading -, lower is better.",
+    best_by: str | None = setting(
+        None,
+        "The evaluator's field that picks the best. With a leading -, lower is better. By default "
+        "mean_return, or win_rate/random in the self-play of a zero-sum game.",
     )
     eval_env_kwargs: dict[str, Any] = setting({}, "JSON, laid over --env_kwargs for evaluation.")
     eval_mode: Literal["greedy", "sample"] = setting(
@@ -154,7 +155,8 @@ class Experiment:
         """
         # A run may go on at another place, where its cluster or its launcher is not to be had.
         values = saved_settings(run_dir, {"ray_address": None, **changes})
-        values |= {n: values["given"].get(n, getattr(cls, n)) for n in DERIVED if n not in changes}
+        derived = (name for name in (*DERIVED, "best_by") if name not in changes)
+        values |= {name: values["given"].get(name, getattr(cls, name)) for name in derived}
         is_kept = "launcher" in changes or values["launcher"] == "auto"
         if not is_kept and (values["ray_address"] or not is_installed(values["launcher"])):
             values["launcher"] = "auto"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mava_like.compute.players import Rivals
+from mava_like.compute.players import PAST, SNAPSHOT_LABELS, Rivals
 from mava_like.envs.adapters.base import Adapter
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
@@ -12,6 +12,7 @@ from mava_like.policies import fixed
 from mava_like.policies.assembly import PolicySettings
 from mava_like.rollout.contests import two_sides
 from mava_like.rollout.players import ScriptedPlayer
+from mava_like.runs.ranking import Ranking
 
 
 def check_settings(experiment: Experiment) -> None:
@@ -38,6 +39,25 @@ def with_players(game: PolicySettings, environment: Adapter) -> tuple[Adapter, R
         return fixed.with_fixed_teams(environment, fixed.fixed_teams(game, environment)), None
     rivals = Rivals(fixed.fixed_opponents(game, environment))
     return environment.with_contest(opponents=tuple(each.label for each in listed)), rivals
+
+
+def default_best_by(experiment: Experiment, evaluated: Adapter) -> str:
+    """The mean return, unless that cannot show whether the policy has improved."""
+    opponents = evaluated.scoring.opponents
+    if experiment.teams and evaluated.team.spec.zero_sum:
+        return next(f"team/{name}" for name, team in experiment.teams.items() if "system" in team)
+    if PAST in opponents:  # Only the oldest policy of the pool stays as it is.
+        field = f"win_rate/{SNAPSHOT_LABELS[0]}"
+    elif opponents and not fixed.parse_opponents(experiment.opponents):
+        field = f"win_rate/{fixed.RANDOM}"
+    else:
+        return Ranking().field
+    if not 0 <= (experiment.stop_at_return or 0) <= 1:
+        raise UsageError(
+            f"--stop_at_return={experiment.stop_at_return:g} is compared with {field} here, which "
+            "lies between 0 and 1. Add --best_by=mean_return to stop at a return."
+        )
+    return field
 
 
 def rehearsal(environment: Adapter, rivals: Rivals | None) -> list[Adapter]:

@@ -33,11 +33,13 @@ from mava_like.host import machine, references
 from mava_like.launchers import choose_launcher
 from mava_like.launchers.process_variables import with_variables
 from mava_like.learning.encoders import recording_uses
+from mava_like.policies import fixed, self_play
 from mava_like.policies.assembly import PolicySettings
 from mava_like.replay.table import SMALL_TABLE_BYTES, TABLE_KINDS, TableKind, TableSpec
 from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs import saved_values
 from mava_like.runs.folder import read_config, saved_settings
+from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.runs.sources import Source, versions_by_name
 from mava_like.system import DataSpec, System
@@ -56,6 +58,8 @@ class Plan:
     first_format: int
     sources: Mapping[str, Source]
     rivals: Rivals | None = None  # With `--opponents`. The wiring adds the snapshots.
+    eval_rivals: Rivals | None = None  # In their place, if only the evaluator meets any.
+    evaluated_against: str | None = None  # In plain self-play, `random`.
 
     @property
     def table(self) -> TableSpec:
@@ -72,6 +76,10 @@ class Plan:
         return self.experiment.limits | ({"executor_steps": steps} if steps else {})
 
     @property
+    def ranking(self) -> Ranking:
+        return Ranking(str(self.experiment.best_by))
+
+    @property
     def run_dir(self) -> Path:
         return Path(str(self.experiment.run_dir))
 
@@ -84,7 +92,8 @@ class Plan:
     def saved_settings(self) -> dict[str, Any]:
         """The settings in force, as config.json holds them."""
         sources = {part: source.as_json() for part, source in self.sources.items()}
-        return as_saved(self.experiment) | {"first_format": self.first_format, "sources": sources}
+        found = {"evaluated_against": self.evaluated_against, "sources": sources}
+        return as_saved(self.experiment) | {"first_format": self.first_format} | found
 
 
 def as_saved(experiment: Experiment) -> dict[str, Any]:
@@ -135,7 +144,12 @@ def _make_plan(given: Experiment) -> Plan:
     # A resumed run no longer needs the run that it started from.
     sources = find_sources(given, launcher == "inline", skipped=["init_from"] if resumed else [])
     eval_environment = _for_evaluation(parts, environment, rivals)
-    own_choices.check_best_by(given.best_by, eval_environment.scoring)
+    eval_rivals, against = None, None
+    if self_play.is_plain(parts, eval_environment):
+        eval_environment, eval_rivals = self_play.against_random(eval_environment)
+        against = fixed.RANDOM
+    best_by = given.best_by or contests.default_best_by(given, eval_environment)
+    own_choices.check_best_by(best_by, eval_environment.scoring)
     members = members_of(system)
     for team, member in members.items():
         with _blaming_team(team):
@@ -143,6 +157,7 @@ def _make_plan(given: Experiment) -> Plan:
     for each in (rehearsed := contests.rehearsal(environment, rivals)):
         preflight.check_environment(each, system)
     experiment = _fill_in(given, system, launcher, environment.is_compiled)
+    experiment = dataclasses.replace(experiment, best_by=best_by)
     preflight.check_placement(experiment, environment)
     preflight.check_executors(experiment)
     preflight.check_shards(experiment)
@@ -158,17 +173,9 @@ def _make_plan(given: Experiment) -> Plan:
         uses |= own_uses
     own_choices.check_encoders_are_used(vars(given), uses)
     if not isinstance(system, JointSystem):
-        return Plan(
-            experiment,
-            system,
-            specs[""],
-            shapes[""],
-            replay_bytes,
-            given,
-            first_format,
-            sources,
-            rivals,
-        )
+        played = rivals, eval_rivals, against
+        found = shapes[""], replay_bytes, given, first_format, sources
+        return Plan(experiment, system, specs[""], *found, *played)
     rollouts = dataclasses.replace(
         specs[system.pacemaker],
         environment=environments[0],

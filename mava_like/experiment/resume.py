@@ -92,6 +92,7 @@ def _evaluation(config: dict[str, Any], other: dict[str, Any]) -> list[Any]:
         *(config[name] for name in _EVALUATION),
         parts,
         bool(listed),
+        config["evaluated_against"],
         set(fixed.values()),
         (fixed.get(ranking.field, ranking.field), ranking.merit(1), key),
     ]
@@ -136,7 +137,7 @@ def _outcome(
     plan: Plan, counts: dict[str, float], best: dict[str, Any] | None, is_same_target: bool
 ) -> LaunchResult | None:
     status, target = read_status(plan.run_dir), plan.experiment.stop_at_return
-    reason, ranking = reached_limit(counts, plan.limits), Ranking(plan.experiment.best_by)
+    reason, ranking = reached_limit(counts, plan.limits), plan.ranking
     if is_same_target and best:
         reason = ranking.reached(ranking.score_of(best), target) or reason
     if not reason or status.get("state") != "finished":

@@ -43,7 +43,6 @@ from mava_like.runs.events import RunStarted
 from mava_like.runs.folder import RunFolder
 from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.progress import Progress, show_already_finished
-from mava_like.runs.ranking import Ranking
 from mava_like.runs.sinks import find_sink
 from mava_like.runs.sources import as_text
 
@@ -81,7 +80,7 @@ def build_program(experiment: Experiment) -> Program:
         counts.get("executor_steps"),
         settings.max_steps,
         settings.max_seconds,
-        Ranking(settings.best_by).field,
+        plan.ranking.field,
     )
     counts = dict.fromkeys(COUNT_NAMES, 0) | counts
     if start.finished:
@@ -217,7 +216,9 @@ def _add_workers(
         snapshots=functools.partial(labelled_snapshots, pool)
     )
     how = {"episodes": settings.eval_episodes, "max_episode_steps": settings.eval_episode_steps}
-    add("evaluator", Evaluator, plan.system, plan.rollouts, rivals=rivals, **how)
+    add(
+        "evaluator", Evaluator, plan.system, plan.rollouts, rivals=rivals or plan.eval_rivals, **how
+    )
     executors = [f"executor/{index}" for index in range(settings.num_executors or 0)]
     for index, name in enumerate(executors):
         if settings.replay_shards > 1:

@@ -16,7 +16,7 @@ from mava_like.compute.joint import members_of
 from mava_like.compute.players import Rivals, labelled_snapshots
 from mava_like.envs.adapters.base import Adapter
 from mava_like.errors import UsageError, suggestion
-from mava_like.policies import fixed
+from mava_like.policies import fixed, self_play
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.teams import OneTeam
 from mava_like.policies.video import filming
@@ -101,13 +101,15 @@ class Policy:
             raise UsageError(
                 f"--episodes must be at least 1 and at most {MAX_EPISODES:,}, but got {episodes}."
             )
-        game = fixed.with_fixed_teams(self.game, self._fixed_teams)
+        game, rivals = fixed.with_fixed_teams(self.game, self._fixed_teams), self._rivals()
+        if self_play.is_plain(self._settings, game):
+            game, rivals = self_play.against_random(game)
         if video is None:
-            return self._play(game, episodes, episodes, seed)
+            return self._play(game, rivals, episodes, episodes, seed)
         if game.is_traceable:
             raise UsageError("--video cannot record an environment that is written in JAX.")
         with replacing(video, "video") as path, filming(game, path) as filmed:
-            return self._play(filmed, 1, episodes, seed)
+            return self._play(filmed, rivals, 1, episodes, seed)
 
     def _keep_only(self, team: str) -> None:
         if team not in self.teams:
@@ -141,9 +143,11 @@ class Policy:
         pool.restore(latest.read(OPPONENTS))
         return Rivals({}, functools.partial(labelled_snapshots, pool))
 
-    def _play(self, environment: Adapter, num_envs: int, episodes: int, seed: int) -> Evaluation:
+    def _play(
+        self, environment: Adapter, rivals: Rivals | None, num_envs: int, episodes: int, seed: int
+    ) -> Evaluation:
         (system, params, counts), settings = self._whole, self._settings
-        how = settings.eval_episode_steps, settings.eval_mode, self._rivals()
+        how = settings.eval_episode_steps, settings.eval_mode, rivals
         with contextlib.closing(open_evaluation(system, environment, num_envs, *how)) as loop:
             return loop.play(params, counts, episodes, seed)
 

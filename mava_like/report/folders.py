@@ -13,6 +13,7 @@ from mava_like.experiment.config import DERIVED, Experiment
 from mava_like.report.versions import named_by_content
 from mava_like.runs import history, sources
 from mava_like.runs.folder import read_config, read_status
+from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_values import as_json
 from mava_like.runs.study import FREE_SETTINGS, Entry, Study, state_of
 from mava_like.settings import values_of
@@ -99,7 +100,8 @@ def _read(path: Path, entry: Entry | None) -> Run:
 
 
 def _defaults() -> dict[str, Any]:
-    return {n: v for n, v in as_json(values_of(Experiment())).items() if n not in _INCIDENTAL}
+    defaults = as_json(values_of(Experiment(best_by=Ranking().field)))
+    return {name: value for name, value in defaults.items() if name not in _INCIDENTAL}
 
 
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
@@ -137,6 +139,7 @@ def _unite_seeds(entries: dict[Run, Entry]) -> None:
     for run, entry in entries.items():
         combinations[run.path.parent, entry.stage, as_text(entry.settings)].append(run)
     by_system = {run.settings["system"]: run.settings for run in entries if run.settings}
+    by_game = {_game_of(run.settings): run.settings for run in entries if run.settings}
     for members in combinations.values():
         entry, begun = entries[members[0]], [run.settings for run in members if run.settings]
         mixed = {
@@ -148,10 +151,17 @@ def _unite_seeds(entries: dict[Run, Entry]) -> None:
             chosen = {name.removeprefix(_OF_SYSTEM): v for name, v in entry.settings.items()}
             like = by_system.get(chosen.get("system", Experiment.system), {})
             operational = {n: like[n] for n in (*FREE_SETTINGS, *DERIVED) if n in like}
-            begun = [like | _defaults() | operational | chosen]
+            game = by_game.get(_game_of(_defaults() | chosen), _defaults())
+            scored = {name: game.get(name) for name in ("best_by", "evaluated_against")}
+            begun = [like | _defaults() | operational | scored | chosen]
         for run in members:
             run.settings = (run.settings or begun[0]) | mixed
             run.settings |= {STAGE: entry.stage} if entry.stage else {}
+
+
+def _game_of(settings: dict[str, Any]) -> str:
+    """What decides how a run is evaluated and ranked by default."""
+    return as_text([settings["env"], settings["opponents"], sorted(settings["teams"])])
 
 
 def as_text(value: Any) -> str:

@@ -58,6 +58,8 @@ def _evaluated_with(run: Run) -> dict[str, Any]:
     settings = run.settings
     conditions = settings["env_kwargs"] | settings["eval_env_kwargs"]
     conditions["eval_episode_steps"] = settings["eval_episode_steps"]
+    if against := settings.get("evaluated_against"):
+        conditions["against"] = [against]
     if listed := settings["opponents"]:
         conditions["against"] = sorted(set(listed) - {"latest", "past"}) or ["past"]
     for name, team in settings["teams"].items():

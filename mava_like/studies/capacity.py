@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.wiring import build_program
+from mava_like.graph.program import Program
 from mava_like.host import machine
 from mava_like.launchers.process_variables import with_variables
 from mava_like.launchers.ray.machines import cluster_machines
@@ -39,25 +40,29 @@ def with_launcher(experiment: Experiment) -> Experiment:
     return dataclasses.replace(experiment, launcher="inline")
 
 
-def check_all(combinations: Sequence[tuple[Values, Experiment]]) -> Needs:
-    """Makes every check that `train` would. Returns the most that any of the combinations needs."""
-    needs = [Needs(1, _LAUNCH_BYTES, 0)]
+def check_all(combinations: Sequence[tuple[Values, Experiment]]) -> tuple[Needs, set[str]]:
+    """Makes every check that `train` would.
+
+    Returns the most that any of the combinations needs, and the `best_by` that each comes to.
+    """
+    needs, best_by = [Needs(1, _LAUNCH_BYTES, 0)], set()
     # JAX fixes its number of devices when it starts, and would take the GPU's memory from the runs.
     with with_variables({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}):
         for values, experiment in sorted(combinations, key=lambda each: -each[1].trainer_devices):
             try:
-                needs.append(_check(with_launcher(experiment)))
+                program = build_program(with_launcher(experiment))
             except UsageError as error:
                 raise naming(values, error) from None
-    return Needs(*map(max, zip(*needs, strict=True)))
+            needs.append(_needs_of(program, experiment))
+            best_by.add(program.nodes["checkpointer"].kwargs["best_by"])
+    return Needs(*map(max, zip(*needs, strict=True))), best_by
 
 
 def naming(values: Values, error: UsageError) -> UsageError:
     return UsageError(f"With {describe(values)}: {error}") if values else error
 
 
-def _check(experiment: Experiment) -> Needs:
-    program = build_program(experiment)
+def _needs_of(program: Program, experiment: Experiment) -> Needs:
     kinds = {name: name.partition("/")[0] for name in program.nodes}
     trainers = [program.nodes[name] for name, kind in kinds.items() if kind == "trainer"]
     tables = [getattr(argument, "table", None) for node in trainers for argument in node.args]

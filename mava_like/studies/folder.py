@@ -14,6 +14,7 @@ from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.runs import history
 from mava_like.runs.folder import read_config
+from mava_like.runs.ranking import Ranking
 from mava_like.runs.study import CONFIRMATION, FREE_SETTINGS, SEARCH, Entry, Study, state_of
 from mava_like.studies.combinations import (
     OF_SYSTEM,
@@ -25,6 +26,8 @@ from mava_like.studies.combinations import (
 )
 
 _MAX_NAME, _MAX_PART = 150, 40
+# A run that leaves `best_by` open is the same as one that names the usual default.
+_USUAL = {"best_by": Ranking().field}
 
 
 class StudyFolder:
@@ -57,8 +60,10 @@ class StudyFolder:
     def runs(self) -> dict[str, Entry]:
         return self._study.runs
 
-    def run_dirs(self) -> list[Path]:
-        return [self.path / name for name in dict.fromkeys([*self.runs, *self._names.values()])]
+    def configs(self) -> list[dict[str, Any]]:
+        """Those of the runs that have begun."""
+        names = dict.fromkeys([*self.runs, *self._names.values()])
+        return list(filter(None, (_config_of(self.path / name) for name in names)))
 
     def state(self, name: str) -> str:
         return state_of(self.path / name, self.runs[name])
@@ -104,8 +109,8 @@ class StudyFolder:
 
     def _refuse_contradictions(self, settings: dict[str, Any], options: dict[str, Any]) -> None:
         earlier, free = self._study, {*FREE_SETTINGS, *self._study.varied}
-        before = {n: v for n, v in earlier.settings.items() if n not in free}
-        now = {n: v for n, v in settings.items() if n not in free}
+        before = {n: v for n, v in (_USUAL | earlier.settings).items() if n not in free}
+        now = {n: v for n, v in (_USUAL | settings).items() if n not in free}
         # A search's trials must stay comparable, so its space and its seeds are fixed too.
         for name in ("search", "seeds") if earlier.options.get("search") else ("search",):
             before[name], now[name] = earlier.options.get(name), options.get(name)
@@ -168,7 +173,9 @@ def _config_of(run_dir: Path) -> dict[str, Any] | None:
 
 
 def _identity(settings: Mapping[str, Any], entry: Entry) -> str:
-    return json.dumps([settings, entry.seed, entry.stage, entry.trial], sort_keys=True)
+    return json.dumps(
+        [_USUAL | dict(settings), entry.seed, entry.stage, entry.trial], sort_keys=True
+    )
 
 
 def _shown(values: Mapping[str, Any], name: str) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
+from mava_like.report.comparison import Metric
 from mava_like.runs.study import state_of
 from mava_like.studies.capacity import Place
 from mava_like.studies.display import Display
@@ -27,21 +28,21 @@ class Pool:
     """Starts the runs that are added to it, in that order. A failure ends only its own run.
 
     Args:
-        field: The evaluator's field that is shown as a run's score.
+        metric: What is shown as a run's score.
 
     Attributes:
         obstacle: Why no further run may start, such as a full disk. Those in progress go on.
     """
 
     def __init__(
-        self, folder: StudyFolder, places: Sequence[Place], field: str, sources: SameSources
+        self, folder: StudyFolder, places: Sequence[Place], metric: Metric, sources: SameSources
     ) -> None:
-        self._folder, self._field, self._sources = folder, field, sources
+        self._folder, self.metric, self._sources = folder, metric, sources
         self.obstacle: str | None = None
         self._free = collections.deque(places)
         self._waiting = collections.deque[Job]()
         self._running: dict[Job, Place] = {}
-        self._display = Display(field)
+        self._display = Display(metric.field)
         self._signal_time, self._is_impatient = 0.0, False
         self.jobs: dict[str, Job] = {}
         self.signal: int | None = None
@@ -66,7 +67,7 @@ class Pool:
         """Takes a run of the folder. One that has finished, or may not start, is only listed."""
         if name not in self.jobs:
             entry, path = self._folder.runs[name], self._folder.path / name
-            job = self.jobs[name] = Job(experiment, path, entry.seed, self._field)
+            job = self.jobs[name] = Job(experiment, path, entry.seed, self.metric.field)
             if (state := state_of(path, entry)) == "finished" or not may_start:
                 job.state, job.error = state, entry.error if state == "failed" else None
             else:

@@ -1,15 +1,12 @@
 """Keeps a study from mixing runs whose files, suites or saved opponents differ."""
 
-import contextlib
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.plan import versions_of
 from mava_like.experiment.sources import PinnedExperiment, Versions, require_same
 from mava_like.runs import sources
-from mava_like.runs.folder import read_config
 
 _ADVICE = (
     f"Each run has a copy of its files in its {sources.FOLDER}/. Restore those, use another "
@@ -20,12 +17,11 @@ _ADVICE = (
 class SameSources:
     """Knows the versions that a study's runs began with, and those that this sweep has checked."""
 
-    def __init__(self, run_dirs: Iterable[Path], may_mix: bool) -> None:
+    def __init__(self, configs: Iterable[Mapping[str, Any]], may_mix: bool) -> None:
         self._may_mix = may_mix
         self._known: list[Versions] = []
-        for run_dir in () if may_mix else run_dirs:
-            with contextlib.suppress(UsageError):  # The run's own launch names the damage.
-                self._note(sources.versions_by_name(read_config(run_dir) or {}))
+        for config in configs:
+            self._note(sources.versions_by_name(config))
 
     def pinned(self, experiment: Experiment) -> Experiment:
         """Refuses an experiment whose sources have changed. Its run will check them once more."""

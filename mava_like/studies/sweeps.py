@@ -157,7 +157,7 @@ def _run_grid(experiment: Experiment, options: SweepOptions, path: Path) -> Outc
         for index, (values, each) in enumerate(every)
     }
     unfinished = {index for name, index in runs.items() if folder.state(name) != "finished"}
-    pool = _checked_pool(folder, [every[index] for index in sorted(unfinished)], options, every)
+    pool = _checked_pool(folder, [every[index] for index in sorted(unfinished)], options)
     with folder.held(), pool.opened():
         for name, index in runs.items():
             pool.add(name, every[index][1])
@@ -177,9 +177,9 @@ def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> Ou
     saved = {name: getattr(options, name) for name in ("trials", "finalists", "fresh_seeds")}
     saved |= {"seeds": list(seeds), "search": spelled}
     folder = StudyFolder(path, _base(experiment, landmarks), dimensions, saved)
-    pool, best = _checked_pool(folder, landmarks, options, landmarks), None
+    pool, best = _checked_pool(folder, landmarks, options), None
     with folder.held(), pool.opened(), pool.writing():
-        search = Search(folder, pool, experiment, dimensions, seeds, _metric(landmarks))
+        search = Search(folder, pool, experiment, dimensions, seeds, pool.metric)
         if search.explore(trials):
             fresh = range(max(seeds) + 1, max(seeds) + 1 + options.fresh_seeds)
             best = search.confirm(options.finalists, fresh)
@@ -203,21 +203,18 @@ def _base(experiment: Experiment, every: Checked) -> Experiment:
     return combinations.with_values(experiment, {"system": every[0][1].system})
 
 
-def _metric(every: Checked) -> Metric:
-    return Metric.shared_by(experiment.best_by for _, experiment in every)
-
-
-def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions, every: Checked) -> Pool:
-    places = []
-    sources = SameSources(folder.run_dirs(), options.mix_sources)
+def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions) -> Pool:
+    places, configs = [], folder.configs()
+    best_by = {config["best_by"] for config in configs}
+    sources = SameSources(configs, options.mix_sources)
     if due:
         _LOG.info("Checking %d combination%s.", len(due), "s" * (len(due) > 1))
-        needs = capacity.check_all(due)
+        needs, best_by = capacity.check_all(due)
         for _, experiment in due:
             sources.pinned(experiment)
         places = capacity.find_places(needs, options.parallel, due[0][1])
         _LOG.info("Training %d at a time, in %s", len(places), folder.path)
-    return Pool(folder, places, _metric(every).field, sources)
+    return Pool(folder, places, Metric.shared_by(best_by), sources)
 
 
 def _result(path: Path, pool: Pool, best: Values | None, is_complete: bool) -> SweepResult:

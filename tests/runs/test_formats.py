@@ -129,4 +129,5 @@ def test_what_format_1_derived_is_derived_again():
 
 def test_a_setting_that_a_folder_is_older_than_has_its_default():
     older = json.loads((FIXTURES / "format_1" / "ppo" / "config.json").read_text())
-    assert {k: v for k, v in as_saved(Experiment()).items() if k not in older} == LATER_SETTINGS
+    defaults = as_saved(Experiment(best_by="mean_return"))
+    assert {k: v for k, v in defaults.items() if k not in older} == LATER_SETTINGS
