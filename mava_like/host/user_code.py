@@ -43,6 +43,7 @@ class UserCode:
         self.packages: set[str] = set()
         self._as_imported = as_imported
         self._seen: set[Any] = set()
+        self._texts: dict[str, set[str]] = {}  # A script has one for each name that is wanted.
 
     def add(self, location: str, name: str = "") -> None:
         """Takes a module's name or a file's absolute path, and the name that is wanted from it."""
@@ -52,7 +53,15 @@ class UserCode:
             self._add_module(location, name)
 
     def add_object(self, target: Any) -> None:
-        """Takes a class, a function or an instance. The arguments of a partial count too."""
+        """Takes a class, a function or an instance. The callables in a partial or a closure count too."""
+        if inspect.isfunction(target):
+            if target in self._seen:
+                return
+            self._seen.add(target)
+            for cell in target.__closure__ or ():
+                with contextlib.suppress(ValueError):  # The cell is still empty.
+                    if callable(cell.cell_contents):
+                        self.add_object(cell.cell_contents)
         if isinstance(target, functools.partial):
             for part in filter(callable, (target.func, *target.args, *target.keywords.values())):
                 self.add_object(part)
@@ -94,9 +103,9 @@ class UserCode:
                 self._add_file(Path(file).resolve(), current, name if current == module else "")
 
     def _add_file(self, path: Path, module: str, name: str) -> None:
-        if path in self._seen or not os.path.isfile(path):
+        if (path, name) in self._seen or not os.path.isfile(path):
             return
-        self._seen.add(path)
+        self._seen.add((path, name))
         imported = _bytes_as_imported(path)
         # The running script's definitions travel to other processes by value.
         is_script = "__main__" in _modules_from(path)
@@ -104,7 +113,8 @@ class UserCode:
         text, imports = _read(data, name)
         is_package = path.name == "__init__.py" and module != "__init__"
         key = module.replace(".", "/") + ("/__init__.py" if is_package else ".py")
-        self.files[key] = File(path, data, text)
+        self._texts.setdefault(key, set()).add(text)
+        self.files[key] = File(path, data, "\n".join(sorted(self._texts[key])))
         package = module if is_package else module.rpartition(".")[0]
         for each in imports:
             with contextlib.suppress(ImportError):  # A relative import outside any package.

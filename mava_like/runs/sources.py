@@ -47,6 +47,8 @@ class Source:
         for name, file in self.files.items():
             path = run_dir / self.as_json()["copy"] / name
             if not path.exists():
+                # Other users may have no right to read the originals.
+                (run_dir / FOLDER).mkdir(mode=0o700, exist_ok=True)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(path, file.data)
 

@@ -73,6 +73,7 @@ def test_an_edit_to_an_imported_file_is_kept_listed_and_retires_the_best(tmp_pat
     )
     second, (change,) = config(run)["sources"]["env"], config(run)["changes"]
     assert change["settings"]["sources.env"] == {"from": first["version"], "to": second["version"]}
+    assert (run / "sources").stat().st_mode & 0o077 == 0
     copies = [(run / each["copy"] / rates.name).read_text() for each in (first, second)]
     assert copies == ["PAY = 100\n", "PAY = 1.0\n"]
 
