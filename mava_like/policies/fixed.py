@@ -158,7 +158,7 @@ def _policy_and_share(entry: Any) -> tuple[Any, float]:
     if isinstance(entry, Mapping) and entry.keys() - {"share"} == {"policy"}:
         return entry["policy"], entry.get("share", 1.0)
     policy, colon, share = str(entry).rpartition(":")
-    folders = map(os.path.expanduser, (str(entry), Path(policy, "checkpoints", share)))
+    folders = map(os.path.expanduser, (str(entry), os.path.join(policy, "checkpoints", share)))
     if not isinstance(entry, str) or not colon or any(map(os.path.isdir, folders)):
         return entry, 1.0
     try:

@@ -114,7 +114,8 @@ class StudyFolder:
         # A search's trials must stay comparable, so its space and its seeds are fixed too.
         for name in ("search", "seeds") if earlier.options.get("search") else ("search",):
             before[name], now[name] = earlier.options.get(name), options.get(name)
-        before["search"] = before["search"] and saved_values(before["search"])
+        if space := earlier.options.get("search"):  # An older study spelled its choices as text.
+            before["search"] = saved_values(space)
         changes = [
             f"--{name.removeprefix(OF_SYSTEM)} was {_shown(before, name)} and is now {_shown(now, name)}"
             for name in before | now

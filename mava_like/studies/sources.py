@@ -31,7 +31,8 @@ class SameSources:
         for before in self._known:
             require_same(before, now, _ADVICE)
         self._note(now)
-        return PinnedExperiment(**vars(experiment) | {"versions": now})
+        fields: dict[str, Any] = {**vars(experiment), "versions": now}
+        return PinnedExperiment(**fields)
 
     def _note(self, versions: Versions) -> None:
         if versions not in self._known:
