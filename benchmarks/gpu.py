@@ -18,6 +18,8 @@ _SAC = "--system=sac --env=Pendulum-v1 --hidden_sizes=256,256 --batch_size=256"
 _SAC += " --samples_per_insert=256 --envs_per_executor=32 --updates_per_call=32 --log_interval=32"
 _DOOM = "--system=appo --env=vizdoom/health_gathering_supreme"
 _INLINE, _CENTRAL = "--launcher=inline", "--inference=central"
+_WIDE = f"{_INLINE} --envs_per_executor=4096 --rollout_length=32 --batch_size=131072"
+_WIDE += " --minibatch_size=32768 --num_epochs=4 --hidden_sizes=64,64 --executor_log_interval=1e6"
 # What each row counts, and its flags.
 _ROWS = {
     "`ppo`, CartPole, inline: steps/s": ("executor_steps", f"{_CARTPOLE} {_INLINE}"),
@@ -26,6 +28,18 @@ _ROWS = {
         "trainer_steps",
         f"--system=flashsac --env=Pendulum-v1 --log_interval=8 {_INLINE} --batch_size=256 "
         "--samples_per_insert=32 --updates_per_call=2 --n_step=3",
+    ),
+    "`ppo`, gymnax's CartPole, compiled, 4,096 environments: steps/s": (
+        "executor_steps",
+        f"--system=ppo --env=gymnax/CartPole-v1 {_WIDE}",
+    ),
+    "`mappo`, JaxMARL's simple_spread, compiled, 4,096 environments: steps/s": (
+        "executor_steps",
+        f"--system=mappo --env=jaxmarl/MPE_simple_spread_v3 {_WIDE}",
+    ),
+    "`sac` 256x256, gymnax's Pendulum, compiled: updates/s": (
+        "trainer_steps",
+        f"{_SAC} --env=gymnax/Pendulum-v1 {_INLINE}",
     ),
     "`appo`, ViZDoom, inline: steps/s": ("executor_steps", f"{_DOOM} {_INLINE}"),
     "`appo`, ViZDoom, inline, central inference: steps/s": (

@@ -5,6 +5,7 @@ A value may be a Python number, a list, or a NumPy, JAX or PyTorch array, with o
 """
 
 import contextlib
+import dataclasses
 import inspect
 import math
 import reprlib
@@ -46,6 +47,22 @@ def seeded_reset(env: Any, seed: int | None) -> Any:
         raise
 
 
+def reset_needs_key(env: Any) -> bool:
+    """Whether `reset` has a required argument, as only the APIs in JAX do."""
+    try:
+        parameters = inspect.signature(env.reset).parameters.values()
+    except (AttributeError, TypeError, ValueError):
+        return False
+    required = (p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD)
+    return any(parameter.name not in ("seed", "options") for parameter in required)
+
+
+def close(env: Any) -> None:
+    """An environment that does not inherit from its API's class may have no such method."""
+    if hasattr(env, "close"):
+        env.close()
+
+
 def mapping(value: Any, field: str) -> Mapping[Any, Any]:
     if type(value) is dict or isinstance(value, Mapping):
         return value
@@ -61,6 +78,8 @@ def entry(value: Any, key: Any, field: str) -> Any:
     try:
         return value[key]
     except (LookupError, TypeError):
+        if dataclasses.is_dataclass(value) and hasattr(value, str(key)):
+            return getattr(value, key)
         came = f"It has {list(value)}" if isinstance(value, Mapping) else f"It is {_shown(value)}"
         raise EnvironmentFault(
             f"The {field} has no entry {key!r}, but its space has. {came}."

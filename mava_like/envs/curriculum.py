@@ -3,16 +3,15 @@
 import contextlib
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from mava_like.envs import conform
+from mava_like.envs.wrappers import defines, layers
 from mava_like.errors import UsageError, suggestion
 from mava_like.settings import Schedule
-
-_INNER = "env", "_env", "aec_env", "_params"  # Where wrappers keep what they wrap.
 
 
 @dataclasses.dataclass
@@ -77,17 +76,8 @@ class ScheduledVectorEnv(ScheduledEnv):
                 copies.set_attr(name, np.where(due, value, copies.get_attr(name)).tolist())
 
 
-def changed_copy(env: Any, values: Mapping[str, Any]) -> Any:
-    """Returns an environment in JAX with these attributes, which may be traced."""
-    copy = object.__new__(type(env))  # `copy.copy` never ends on a wrapper that passes names on.
-    vars(copy).update(vars(env))
-    vars(copy).update({name: changed_copy(inner, values) for name, inner in _wrapped_by(env)})
-    vars(copy).update({name: value for name, value in values.items() if _holds(env, name)})
-    return copy
-
-
 def _read(env: Any, name: str) -> Any:
-    value, holders = None, [layer for layer in _layers(env) if _holds(layer, name)]
+    value, holders = None, [layer for layer in layers(env) if defines(layer, name)]
     if copies := _separate_copies(env):
         with contextlib.suppress(AttributeError):
             value = copies.get_attr(name)[0]
@@ -97,7 +87,7 @@ def _read(env: Any, name: str) -> Any:
         return value
     if value is not None or holders:
         raise UsageError(f"--env_schedule: the environment's '{name}' is {value!r}, not a number.")
-    known = {n for x in _layers(env) for n, v in vars(x).items() if isinstance(v, numbers.Real)}
+    known = {n for x in layers(env) for n, v in vars(x).items() if isinstance(v, numbers.Real)}
     known = {each for each in known if not each.startswith("_")}
     raise UsageError(
         f"--env_schedule: the environment has no attribute '{name}'."
@@ -108,8 +98,8 @@ def _read(env: Any, name: str) -> Any:
 def _write(env: Any, name: str, value: Any) -> None:
     """A wrapper may hold a copy of the attribute, or show it as a property that cannot be set."""
     is_set = False
-    for layer in _layers(env):
-        if _holds(layer, name):
+    for layer in layers(env):
+        if defines(layer, name):
             with contextlib.suppress(AttributeError):
                 object.__setattr__(layer, name, value)
                 is_set = True
@@ -117,22 +107,6 @@ def _write(env: Any, name: str, value: Any) -> None:
         raise UsageError(f"--env_schedule: the environment's '{name}' cannot be set.")
 
 
-def _holds(layer: Any, name: str) -> bool:
-    return name in vars(layer) or hasattr(type(layer), name)
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    for _, inner in _wrapped_by(env):
-        yield from _layers(inner)
-
-
-def _wrapped_by(env: Any) -> Iterator[tuple[str, Any]]:
-    for name in _INNER:
-        if hasattr(inner := vars(env).get(name), "__dict__") and inner is not env:
-            yield name, inner
-
-
 def _separate_copies(env: Any) -> Any:
     """Returns the one of Gymnasium's vector environments that holds a plain one for each copy."""
-    return next((layer for layer in _layers(env) if hasattr(type(layer), "set_attr")), None)
+    return next((layer for layer in layers(env) if hasattr(type(layer), "set_attr")), None)

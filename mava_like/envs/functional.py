@@ -1,9 +1,15 @@
-"""The one interface that every API of environments in JAX is adapted to: pure functions of one copy."""
+"""The one interface that every API of environments in JAX is adapted to: pure functions of one copy.
+
+The environment's own `reset` and `step` are the truth. An API's class only reads their answers. This
+module adds what those answers may hide: an episode's last observation, and whether a time limit or a
+termination ended the episode.
+"""
 
 import abc
+import contextlib
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,51 +17,86 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
-from mava_like.envs import conform
-from mava_like.envs.curriculum import changed_copy
+from mava_like.envs import conform, dataflow, wrappers
+from mava_like.envs.auto_resets import WithoutResets, has_plain_step
 from mava_like.envs.team import SINGLE_AGENT
+from mava_like.envs.traced_spaces import measured
 from mava_like.errors import EnvironmentFault, users_line
 
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+Actions = dict[Any, Nest]  # By agent.
 
 
 class View(NamedTuple):
     """What the agents see, in the environment's own values."""
 
-    observations: dict[str, Nest]  # By agent.
-    masks: dict[str, Nest]  # For the agents that have one.
+    observations: dict[Any, Nest]  # By agent.
+    masks: dict[Any, Nest]  # For the agents that have one.
     state: Nest = None  # The global state, if there is one.
     mover: Array = None  # In a turn-based game, the index of the agent whose turn it is.
 
 
 class Outcome(NamedTuple):
-    """What came of a step. Each array has an entry for each agent, or one for all."""
+    """What came of a step. `reward`, `done` and `discount` have an entry for each agent, or one for all."""
 
     reward: Array
-    terminated: Array
-    truncated: Array
+    done: Array  # These agents have ended, and do not bootstrap.
+    last: Array  # The episode has ended.
+    truncated: Array = False  # A time limit ended it, so the agents that are not done bootstrap.
     info: Nest = None
+    discount: Array = 1.0  # Scales the value of all that follows.
+    final: View | None = None  # The last view, where the environment keeps it beside a reset's.
+
+    @property
+    def terminated(self) -> Array:
+        return self.done | (self.last & ~self.truncated)[..., None]
+
+
+class State(NamedTuple):
+    """The state of one copy."""
+
+    own: Nest  # The environment's.
+    # A wrapper may change the observation and pass `Outcome.final` on unchanged. So that field is
+    # trusted only while it has equalled the observation at each step of the episode.
+    trusts_final: Array
 
 
 class FunctionalEnv(abc.ABC):
-    """One copy of an environment. It never resets by itself, so no last observation is lost."""
+    """One copy of an environment. Its `pure_step` never resets, so no last observation is lost."""
 
-    agents: tuple[str, ...] = (SINGLE_AGENT,)
+    agents: tuple[Any, ...] = (SINGLE_AGENT,)
+    time_limit_names: ClassVar[tuple[str, ...]] = ()  # The attributes that may hold a time limit.
 
-    @abc.abstractmethod
-    def reset(self, key: Array) -> tuple[Nest, View]: ...
-
-    @abc.abstractmethod
-    def step(
-        self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array
-    ) -> tuple[Nest, View, Outcome]:
-        """`steps` counts those of the episode, this one included."""
+    def __init__(self, env: Any, first_format: int) -> None:
+        self._env = env
 
     @abc.abstractmethod
-    def action_space(self, agent: str) -> spaces.Space[Any]: ...
+    def reset(self, key: Array) -> tuple[Nest, View]:
+        """Calls the environment's own `reset`."""
 
-    def declared_observation_space(self, agent: str) -> spaces.Space[Any] | None:
+    @abc.abstractmethod
+    def step(self, key: Array, state: Nest, actions: Actions) -> tuple[Nest, View, Outcome]:
+        """Calls the environment's own `step`, which may reset by itself."""
+
+    @abc.abstractmethod
+    def action_space(self, agent: Any) -> spaces.Space[Any]: ...
+
+    def declared_observation_space(self, agent: Any) -> spaces.Space[Any] | None:
         return None
+
+    @staticmethod
+    def as_reset(answer: Any) -> Any:
+        """From what the API's `step` returns to the form of what its `reset` returns."""
+        return answer
+
+    def explained(
+        self, outcome: Outcome, state: Nest, find_time_limit: Callable[[], Outcome]
+    ) -> Outcome:
+        """Adds what the API's `step` leaves unsaid. `state` follows the step, with no reset.
+
+        Where one flag stands for both kinds of end, return `find_time_limit()`.
+        """
+        return outcome
 
     def last_view(self, state: Nest, view: View) -> View:
         """In a turn-based game, what every agent sees when a time limit has cut the episode off."""
@@ -64,55 +105,136 @@ class FunctionalEnv(abc.ABC):
     def close(self) -> None:  # noqa: B027
         """It holds nothing."""
 
-    @functools.cached_property
-    def pure_reset(self) -> Any:
-        """As a compiled function, it is traced only once however often it is used.
-
-        This and `pure_step` also take the values of the attributes that a curriculum sets.
-        """
-        return jax.jit(lambda key, values: _as_arrays(self._with(values).reset(key)))
+    @property
+    def is_wrapped(self) -> bool:
+        return sum(wrappers.defines(layer, "step") for layer in wrappers.layers(self._env)) > 1
 
     @functools.cached_property
-    def pure_step(self) -> Any:
-        def step(key: Array, values: Nest, *arguments: Any) -> Any:
-            state, view, outcome = self._with(values).step(key, *arguments)
-            reward, *ends = map(self._for_each_agent, outcome[:3], Outcome._fields)
-            flags = (end != 0 for end in ends)
-            outcome = Outcome(reward.astype(jnp.float32), *flags, _numbers_in(outcome.info))  # type: ignore[call-arg]
-            return *_as_arrays((state, view)), outcome
+    def action_spaces(self) -> dict[Any, spaces.Space[Any]]:
+        with jax.ensure_compile_time_eval():  # Some compute their bounds with JAX.
+            return {agent: self.action_space(agent) for agent in self.agents}
 
-        return jax.jit(step)
+    @property
+    def action_shapes(self) -> Actions:
+        return {agent: _shape_of(space) for agent, space in self.action_spaces.items()}
 
-    @functools.cached_property
-    def shapes(self) -> tuple[Nest, View]:
-        """Those of the state after a step, and of a view. Finding them shows that all can be traced."""
-
-        def first_step(key: Array) -> tuple[Nest, View]:
-            state, view = self.pure_reset(key, {})
-            actions = {agent: _blank_action(self.action_space(agent)) for agent in self.agents}
-            later = self.pure_step(key, {}, state, actions, jnp.int32(1))[0]
-            before: Any = jax.tree.structure(state)
-            if before != (after := jax.tree.structure(later)):
-                raise EnvironmentFault(
-                    f"The environment's state must keep its structure, but reset() gave {before} "
-                    f"and step() gave {after}."
-                )
-            return later, view
-
-        try:
-            return jax.eval_shape(first_step, KEY)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise EnvironmentFault(
-                "The environment has a JAX API, but cannot be traced. Its reset and step must be pure "
-                "functions of arrays, with jnp.where or jax.lax.cond in place of Python's `if`, and no "
-                f"NumPy on what they are given.{users_line(error)} {str(error).splitlines()[0]}"
-            ) from None
-
-    def observation_space(self, agent: str) -> spaces.Space[Any]:
+    def observation_space(self, agent: Any) -> spaces.Space[Any]:
         return measured(self.shapes[1].observations[agent], self.declared_observation_space(agent))
 
-    def _with(self, values: Mapping[str, Array]) -> "FunctionalEnv":
-        return changed_copy(self, values) if values else self
+    def time_limits(self) -> dict[str, Any]:
+        owners = {name: wrappers.owner_of(self, name) for name in self.time_limit_names}
+        limits = {name: getattr(x, name) for name, x in owners.items() if x is not None}
+        return {
+            n: x for n, x in limits.items() if isinstance(x, int | float | np.number | jax.Array)
+        }
+
+    def with_values(self, values: Mapping[str, Array]) -> "FunctionalEnv":
+        """Returns the environment with these attributes, which may be traced."""
+        return wrappers.changed_copy(self, values) if values else self
+
+    def pure_reset(self, key: Array, values: Nest) -> tuple[State, View]:
+        """This and `pure_step` also take the values of the attributes that a curriculum sets."""
+        return _like(self._reset(key, values), self.shapes)
+
+    def pure_step(
+        self, key: Array, values: Nest, state: State, actions: Actions, steps: Array
+    ) -> tuple[State, View, Outcome]:
+        """`steps` counts those of the episode, this one included."""
+        state, view, outcome = self._step(key, values, state, actions, steps)
+        return *_like((state, view), self.shapes), outcome
+
+    def own_step(self, key: Array, state: Nest, actions: Actions) -> tuple[Nest, View, Outcome]:
+        """`step`, with each answer in one form."""
+        with _in_full_precision():
+            # Some environments write into the dicts that they are given.
+            state, view, outcome = self.step(key, *jax.tree.map(lambda x: x, (state, actions)))
+        reward, done, discount = (
+            self._for_each_agent(getattr(outcome, name), name)
+            for name in ("reward", "done", "discount")
+        )
+        last, truncated = (jnp.asarray(x).reshape(()) != 0 for x in outcome[2:4])
+        numbers = _numbers_in(outcome.info), discount.astype(jnp.float32), outcome.final
+        outcome = Outcome(reward.astype(jnp.float32), done != 0, last, truncated, *numbers)
+        return *_as_arrays((state, view)), outcome
+
+    @functools.cached_property
+    def shapes(self) -> tuple[State, View]:
+        """Those of a state and a view. Finding them shows that all can be traced.
+
+        A reset and a step may give one field different types. It then gets a type that holds both.
+        """
+        actions = self.action_shapes
+        with _explaining_failures():
+            shapes, before = jax.eval_shape(self._reset, KEY, {}), None
+            while shapes != before:
+                stepped = jax.eval_shape(self._step, KEY, {}, shapes[0], actions, np.int32(1))
+                shapes, before = _holding_both(shapes, stepped[:2]), shapes
+        return shapes
+
+    @functools.cached_property
+    def _reset(self) -> Any:
+        """As a compiled function, it is traced only once however often it is used."""
+
+        def reset(key: Array, values: Nest) -> tuple[State, View]:
+            with _in_full_precision():
+                state, view = self.with_values(values).reset(key)
+            return _as_arrays((State(state, True), view))
+
+        return jax.jit(reset)
+
+    @functools.cached_property
+    def _step(self) -> Any:
+        return jax.jit(lambda key, values, *rest: self.with_values(values)._whole_step(key, *rest))
+
+    def _whole_step(
+        self, key: Array, before: State, actions: Actions, steps: Array
+    ) -> tuple[State, View, Outcome]:
+        arguments = key, before.own, actions
+        unreset, copy = self.without_resets()
+        state, view, outcome = unreset.own_step(*arguments)
+        if copy.may_differ:  # Then the copy gives only what the environment's own step hides.
+            own_state, own_view, outcome = self.own_step(*arguments)
+            state, view = _choose(outcome.last, (state, view), (own_state, own_view))
+        trusts_final = jnp.bool_(False)
+        if outcome.final and not has_plain_step(self._env) and _are_alike(outcome.final, view):
+            is_sure = (steps > 1) | (not copy.skipped)
+            trusts_final = before.trusts_final & jnp.where(
+                outcome.last, is_sure, are_equal(outcome.final, view)
+            )
+            view = _choose(outcome.last & trusts_final, _as_arrays(outcome.final), view)
+        find = functools.partial(self._with_time_limit, outcome, arguments, steps)
+        outcome = self.explained(outcome, state, find)
+        return State(state, trusts_final), view, outcome._replace(final=None)
+
+    def without_resets(self) -> tuple["FunctionalEnv", WithoutResets]:
+        unreset, copy = wrappers.shallow_copy(self), WithoutResets(self._env, self.as_reset)
+        unreset._env = copy.env
+        return unreset, copy
+
+    def _with_time_limit(self, outcome: Outcome, arguments: Any, steps: Array) -> Outcome:
+        """An end is a time limit if the same step would not end the episode under a longer limit."""
+        if not (limits := self.time_limits()):
+            return outcome
+
+        def ends(limits: Nest, key: Array, state: Nest, actions: Actions) -> tuple[Array, Array]:
+            other = self.with_values(limits).without_resets()[0].own_step(key, state, actions)[2]
+            return other.terminated, other.last & ~other.truncated
+
+        longer, traced = {name: 2 * limit + 1 for name, limit in limits.items()}, jax.jit(ends)
+        try:
+            reads_limit, _, reads_state, _ = dataflow.reads(traced, longer, *arguments)
+            # Otherwise the limit is written into the code, or was bound when the object was made.
+            answer = traced(longer, *arguments) if reads_limit or not reads_state else None
+        except Exception:  # The limit cannot be traced. It may even set a shape.
+            answer = None
+            with contextlib.suppress(Exception):
+                answer = ends(longer, *arguments)
+        if answer is None:
+            return cut_at(outcome, steps >= functools.reduce(jnp.minimum, limits.values()))
+        done, ends_anyway = answer
+        is_cut = outcome.last & ~ends_anyway
+        done = jnp.where(is_cut, outcome.terminated & done, outcome.done)
+        return outcome._replace(done=done, truncated=outcome.truncated | is_cut)
 
     def _for_each_agent(self, value: Any, field: str) -> Array:
         value, count = jnp.asarray(value), len(self.agents)
@@ -121,53 +243,85 @@ class FunctionalEnv(abc.ABC):
         return conform.rows(value, 1, (count,), field, jnp)[0]
 
 
-def measured(shapes: Nest, declared: Any = None) -> spaces.Space[Any]:
-    """Returns the space of traced arrays. Declared shapes are often wrong, so these decide."""
-    if isinstance(shapes, Mapping):
-        known = declared.spaces if isinstance(declared, spaces.Dict) else {}
-        return spaces.Dict({key: measured(part, known.get(key)) for key, part in shapes.items()})
-    if isinstance(shapes, tuple | list):
-        fits = isinstance(declared, spaces.Tuple) and len(declared) == len(shapes)
-        return spaces.Tuple(map(measured, shapes, declared if fits else [None] * len(shapes)))
-    if not hasattr(shapes, "shape"):
+def cut_at(outcome: Outcome, is_at_limit: Array) -> Outcome:
+    """Takes an end for a time limit. Where that marks every agent as done, none has died."""
+    is_cut = outcome.last & is_at_limit
+    done = outcome.done & ~(is_cut & outcome.done.all())
+    return outcome._replace(done=done, truncated=outcome.truncated | is_cut)
+
+
+def are_equal(first: Nest, second: Nest) -> Array:
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return jnp.array([jnp.array_equal(a, b) for a, b in pairs], bool).all()
+
+
+def _in_full_precision() -> Any:
+    """A GPU would round the inputs of products to 10 bits, and so step other physics than a CPU."""
+    return jax.default_matmul_precision("highest")
+
+
+@contextlib.contextmanager
+def _explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.UnexpectedTracerError as error:
         raise EnvironmentFault(
-            f"An observation must be arrays, alone or in dicts and tuples, not a {type(shapes).__name__}."
-        )
-    if declared is not None and declared.shape == shapes.shape:
-        return declared
-    if shapes.dtype == np.uint8 and len(shapes.shape) > 1:
-        return spaces.Box(0, 255, shapes.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, shapes.shape)
+            "The environment keeps a traced value, or resets by itself in a way that hides an "
+            f"episode's last observation. Leave resetting to the run.{users_line(error)}"
+        ) from None
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise EnvironmentFault(
+            "The environment has a JAX API, but cannot be traced. Its reset and step must be pure "
+            "functions of arrays, with jnp.where or jax.lax.cond in place of Python's `if`, and no "
+            f"NumPy on what they are given.{users_line(error)} {str(error).splitlines()[0]}"
+        ) from None
 
 
-def from_gymnax_space(space: Any) -> spaces.Space[Any]:
-    """JaxMARL's spaces are gymnax's, with one more."""
-    if isinstance(space, spaces.Space):
-        return space
-    if isinstance(parts := getattr(space, "spaces", None), Mapping):
-        return spaces.Dict({key: from_gymnax_space(part) for key, part in parts.items()})
-    if parts is not None:
-        return spaces.Tuple(map(from_gymnax_space, parts))
-    if hasattr(space, "n"):
-        return spaces.Discrete(int(space.n))
-    if hasattr(space, "num_categories"):
-        return spaces.MultiDiscrete(np.asarray(space.num_categories))
-    return box(space.low, space.high, space.shape, space.dtype)
+def _holding_both(first: tuple[State, View], later: tuple[State, View]) -> tuple[State, View]:
+    for name, before, after in zip(("state", "observation"), first, later, strict=True):
+        if not _are_alike(before, after):
+            shown = (
+                jax.tree.map(np.shape, x.own if name == "state" else x) for x in (before, after)
+            )
+            raise EnvironmentFault(
+                f"The environment's {name} must keep its structure and its shapes, but "
+                "reset() gave {} and step() gave {}.".format(*shown)
+            )
+
+    def both(before: Any, after: Any) -> jax.ShapeDtypeStruct:
+        is_same = before.dtype == after.dtype
+        dtype = before.dtype if is_same else jnp.result_type(before.dtype, after.dtype)
+        return jax.ShapeDtypeStruct(after.shape, dtype)
+
+    state, view = jax.tree.map(both, first, later)
+    # The spaces follow the first observation's shapes.
+    return state, jax.tree.map(both, view, first[1])
 
 
-def box(low: Any, high: Any, shape: Any, dtype: Any) -> spaces.Box:
-    shape = tuple(map(int, np.ravel(shape)))
-    dtype = np.uint8 if np.dtype(dtype) == np.uint8 else np.float32
-    low, high = (np.broadcast_to(np.asarray(bound, dtype), shape) for bound in (low, high))
-    return spaces.Box(low, high, shape, dtype)
+def _are_alike(first: Nest, second: Nest) -> bool:
+    """A reset may give a number where steps give an array of one."""
+    sizes = (jax.tree.flatten(jax.tree.map(np.size, each)) for each in (first, second))
+    return next(sizes) == next(sizes)
 
 
-def _blank_action(space: Any) -> Nest:
+def _like(nest: Nest, models: Nest) -> Nest:
+    def convert(array: Array, model: Any) -> Array:
+        array = array if array.dtype == model.dtype else array.astype(model.dtype)
+        return array if array.shape == model.shape else array.reshape(model.shape)
+
+    return jax.tree.map(convert, nest, models)
+
+
+def _choose(condition: Array, chosen: Nest, other: Nest) -> Nest:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a.reshape(b.shape), b), chosen, other)
+
+
+def _shape_of(space: Any) -> Nest:
     if isinstance(space, spaces.Dict):
-        return {key: _blank_action(part) for key, part in space.items()}
+        return {key: _shape_of(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(map(_blank_action, space))
-    return jnp.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
+        return tuple(map(_shape_of, space))
+    return jax.ShapeDtypeStruct(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
 
 
 def _numbers_in(info: Any) -> dict[str, Any]:
@@ -186,10 +340,7 @@ def _as_arrays(nest: Nest) -> Nest:
 
     def convert(leaf: Any) -> Array:
         array = jnp.asarray(leaf)
-        return (
-            jax.lax.convert_element_type(array, array.dtype)
-            if getattr(array, "weak_type", False)
-            else array
-        )
+        is_weak = getattr(array, "weak_type", False)
+        return jax.lax.convert_element_type(array, array.dtype) if is_weak else array
 
     return jax.tree.map(convert, nest)

@@ -36,6 +36,11 @@ _SUITES: dict[str, Callable[..., Any]] = {
     "pgx": pgx.load,
     "brax": brax.load,
 }
+SUPPORTED = (
+    f"The suites are {', '.join(f'{prefix}/' for prefix in _SUITES)}. Your own class or factory, as "
+    "file.py:name, may follow the API of Gymnasium, PettingZoo, dm_env, EnvPool, gymnax, JaxMARL, "
+    "Jumanji, Pgx or Brax."
+)
 # As ale-py, EnvPool and Gymnasium's Atari wrapper call them.
 _TRAINING_AIDS = {"episodic_life", "life_loss_info", "terminal_on_life_loss"}
 _TRAINING_AIDS |= {"reward_clipping", "reward_clip"}
@@ -102,10 +107,14 @@ def _find(name: str) -> Any:
         raise UsageError(f"--env: also name the class or function in the file, as {name}:name.")
     if "." in name and all(part.isidentifier() for part in name.split(".")):
         return pettingzoo.from_module(name)
-    in_suites = [f"{each}/{task}" for each in _SUITES if task]
+    known = [*gymnasium.registry, *tasks.TASKS, *pettingzoo.ids()]
+    if suite and not any(each.lower().startswith(f"{suite}/") for each in known):
+        raise UsageError(
+            f"--env: there is no suite '{suite}'.{suggestion(suite, _SUITES)} {SUPPORTED}"
+        )
     raise UsageError(
         f"--env: '{name}' is no Gymnasium or PettingZoo id, module, built-in task or file.py:name."
-        + suggestion(env_id, [*gymnasium.registry, *tasks.TASKS, *pettingzoo.ids(), *in_suites])
+        + suggestion(env_id, known)
     )
 
 

@@ -3,16 +3,21 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mava_like.batch import Action, Observations, TeamSpec
+from mava_like.envs.episodes import EpisodeTracker
 from mava_like.envs.step import Step, check_finite
 
 if TYPE_CHECKING:
     from mava_like.envs.adapters.base import Adapter
+
+PROBE_COPIES = 4  # Probes that agree on it share one compilation of an environment in JAX.
+MAX_PROBE_SECONDS = 15.0  # Only a slow environment reaches it before the counts.
+_MAX_STEPS, _MAX_MOVES = 400, 3000
 
 
 def random_actions(
@@ -46,6 +51,20 @@ def random_steps(
             observed = step.observed
             if time.monotonic() > deadline:
                 return
+
+
+def random_returns(environment: "Adapter") -> Iterator[np.ndarray]:
+    scoring, tracker = environment.scoring, None
+    returns = np.zeros((0, len(scoring.agents)))
+    # Random play seldom decides a game such as chess, and one move is less work than a team's step.
+    limit = _MAX_MOVES if environment.team.spec.turn_based else _MAX_STEPS
+    with contextlib.closing(random_steps(environment, PROBE_COPIES, MAX_PROBE_SECONDS)) as steps:
+        for step in itertools.islice(steps, limit):
+            tracker = tracker or EpisodeTracker(scoring, len(step.valid))
+            tracker.add(step)
+            if step.last.any():
+                returns = np.concatenate([returns, scoring.agent_returns(tracker.take())])
+                yield returns
 
 
 def opposed_agents(spec: TeamSpec, steps: list[np.ndarray]) -> tuple[str, str] | None:

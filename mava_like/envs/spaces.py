@@ -5,7 +5,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,10 +64,15 @@ class ObservationCodec:
 
     Args:
         name: What messages call an observation.
+        codes: The fields that are declared from 0 to 255 but hold small codes, which are not scaled.
     """
 
     def __init__(
-        self, space: Any, name: str = "observation", first_format: int = FORMAT_VERSION
+        self,
+        space: Any,
+        name: str = "observation",
+        first_format: int = FORMAT_VERSION,
+        codes: Collection[str] = (),
     ) -> None:
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self._leaves: list[_Leaf] = []
@@ -76,7 +81,9 @@ class ObservationCodec:
         for path, leaf in leaves(space):
             if path[:1] == (MASK_KEY,):
                 continue
-            image = ImageSpace.of(leaf, self._pixels, first_format) if finds_images else None
+            field = name + "".join(f"[{key!r}]" for key in path)
+            may_be_image = finds_images and field not in codes
+            image = ImageSpace.of(leaf, self._pixels, first_format) if may_be_image else None
             one_hot = None
             if image:
                 self._pixels = image.image.span.stop
@@ -87,13 +94,23 @@ class ObservationCodec:
                 floats += len(values)
             else:
                 floats += math.prod(leaf.shape)
-            field = name + "".join(f"[{key!r}]" for key in path)
-            self._leaves.append(_Leaf(path, field, leaf, image, one_hot, is_bytes(leaf)))
+            is_scaled = is_bytes(leaf) and field not in codes
+            self._leaves.append(_Leaf(path, field, leaf, image, one_hot, is_scaled))
         self._leaves.sort(key=lambda part: part.image is None)
         self._name, self.size = name, self._pixels + floats
         self.images = tuple(part.image.image for part in self._leaves if part.image)
         self.as_bytes = bool(self.images) and all(p.is_bytes for p in self._leaves if p.image)
         self.parts = _nested(space, (), dict(_places(self._leaves)))
+
+    def divided_by_255(self) -> dict[str, bool]:
+        """Returns the fields that are, each with whether it is an image that is kept as bytes."""
+        scaled = (x for x in self._leaves if x.is_bytes or (x.image and x.space.high.max() == 255))
+        return {leaf.field: bool(leaf.image and leaf.is_bytes) for leaf in scaled}
+
+    def spans(self) -> dict[str, slice]:
+        """Where each field lies among the features, if those are floats."""
+        parts = zip(self._leaves, _places(self._leaves), strict=True)
+        return {x.field: slice(p.begin, p.begin + math.prod(p.shape)) for x, (_, p) in parts}
 
     def zeros(self, *leading: int) -> np.ndarray:
         if self.as_bytes:
@@ -201,6 +218,12 @@ class ActionCodec:
         # A last observation often allows nothing, and a softmax over nothing is NaN.
         so_far = xp.cumsum(legal, axis=1)
         return legal | (self._is_first_of_part & (so_far[:, self._last_of_part] == so_far))
+
+    def highest(self, scores: Any, xp: Any = np) -> Any:
+        """Returns each discrete part's choice with the highest score. Of a mask, the first legal one."""
+        parts = xp.split(scores, np.cumsum(self.discrete_sizes, dtype=int), axis=-1)[:-1]
+        choices = [part.argmax(axis=-1, keepdims=True) for part in parts]
+        return xp.concatenate([scores[..., :0], *choices], axis=-1).astype(np.int32)
 
     def _assemble(self, space: Any, path: tuple[Any, ...], action: Action) -> Any:
         if isinstance(space, spaces.Dict):

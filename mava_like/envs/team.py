@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
@@ -25,6 +25,13 @@ class AgentSpaces:
     action: Any
 
 
+class Traits(NamedTuple):
+    """What no API declares, and only playing the environment shows. A run keeps its own."""
+
+    zero_sum: bool = False
+    codes: tuple[str, ...] = ()  # As `ObservationCodec` takes them.
+
+
 class Team:
     """Sorts agents into groups, and converts between their raw values and the groups' arrays."""
 
@@ -37,10 +44,10 @@ class Team:
         turn_based: bool = False,
         first_format: int = FORMAT_VERSION,
         time_limit: int | None = None,
-        zero_sum: bool = False,
+        traits: Traits = Traits(),  # noqa: B008
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
-        self.agent_spaces = dict(agents)
+        self.agent_spaces, self.traits = dict(agents), traits
         self._state_space, self._first_format = state_space, first_format
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
         places = {agent: index for index, agent in enumerate(agents)}
@@ -48,29 +55,31 @@ class Team:
         self._columns = {name: _as_index(each) for name, each in columns.items()}
         self._members, self.state = members, None
         if state_space is not None:
-            self.state = ObservationCodec(state_space, "global state", first_format)
+            self.state = ObservationCodec(state_space, "global state", first_format, traits.codes)
         self.observations, self.actions, groups = {}, {}, {}
         for name, group in members.items():
             shared = agents[group[0]]
-            inputs = ObservationCodec(shared.observation, first_format=first_format)
+            inputs = ObservationCodec(shared.observation, "observation", first_format, traits.codes)
             outputs = ActionCodec(shared.action, first_format)
             self.observations[name], self.actions[name] = inputs, outputs
             sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
             layout = inputs.images, first_format, inputs.parts
             groups[name] = GroupSpec(tuple(map(str, group)), *sizes, *layout)
-        self.spec = TeamSpec(groups, 0, turn_based, time_limit=time_limit, zero_sum=zero_sum)
+        self.spec = TeamSpec(groups, 0, turn_based, time_limit=time_limit, zero_sum=traits.zero_sum)
         if state := self.state:
             self.spec = dataclasses.replace(
                 self.spec, state_size=state.size, state_images=state.images, state_parts=state.parts
             )
 
-    def regrouped(self, groups: Mapping[Any, str]) -> "Team":
+    def regrouped(self, groups: Mapping[Any, str], traits: Traits | None = None) -> "Team":
         """Returns a team of only these agents, each in the group that is named for it."""
         agents = {agent: self.agent_spaces[agent] for agent in self.agent_spaces if agent in groups}
         keys = {str(agent): name for agent, name in groups.items()}
         rules = self.spec.turn_based, self._first_format, self.spec.time_limit
-        zero_sum = self.spec.zero_sum
-        return Team(agents, self._state_space, keys, True, *rules, zero_sum)
+        return Team(agents, self._state_space, keys, True, *rules, traits or self.traits)
+
+    def with_traits(self, traits: Traits) -> "Team":
+        return self.regrouped({agent: name for agent, (name, _) in self.slots.items()}, traits)
 
     def only(self, agents: Collection[str]) -> "Team":
         return self.regrouped({a: name for a, (name, _) in self.slots.items() if str(a) in agents})
@@ -150,6 +159,28 @@ class Team:
                 legal = legal | ~shown[..., None]
             observation[name] = Observation(features, legal, shown)
         return observation
+
+    def first_allowed(self, masks: Mapping[Any, Any], xp: Any) -> dict[str, Any]:
+        """From each agent's `[E, choices]` mask or None: `[E, N, parts]` legal actions, by group."""
+        allowed = {}
+        for name, members in self._members.items() if len(self.slots) > 1 else ():
+            given = [masks[agent] for agent in members]
+            if (known := next((mask for mask in given if mask is not None), None)) is not None:
+                legal = [xp.ones_like(known) if mask is None else mask for mask in given]
+                allowed[name] = self.actions[name].highest(xp.stack(legal, axis=1), xp)
+        return allowed
+
+    def with_allowed(
+        self, actions: dict[str, Action], allowed: Mapping[str, Any], acting: Any, xp: Any
+    ) -> dict[str, Action]:
+        """A policy sees no mask for an absent agent, so that agent gets an `allowed` action."""
+        acts = self.by_group(acting)
+        return actions | {
+            name: actions[name]._replace(
+                discrete=xp.where(acts[name][..., None], actions[name].discrete, legal)
+            )
+            for name, legal in allowed.items()
+        }
 
     def decode(self, actions: dict[str, Action]) -> dict[str, Any]:
         return {name: codec.decode(actions[name]) for name, codec in self.actions.items()}

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Action, Array, Nest
+from mava_like.envs import double_precision
 from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.functional import FunctionalEnv, Outcome, View
+from mava_like.envs.functional import FunctionalEnv, Outcome, State, View
 from mava_like.envs.spaces import MASK_KEY
-from mava_like.envs.step import Step, TeamObservation, agent_flags
+from mava_like.envs.step import Step, TeamObservation
 from mava_like.graph import runtime
 
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
@@ -22,11 +23,13 @@ NEXT_KEY = np.array([0, 1], np.uint32)
 class EnvState(NamedTuple):
     """All that `TracedEnvs` needs for the next step."""
 
-    inner: Nest  # [E, ...]; the environment's own.
-    alive: Array  # [E, agents]; these act next. Where there are none, the next step resets.
+    inner: State  # [E, ...]
+    alive: Array  # [E, agents]; these act next.
+    is_over: Array  # [E]; the next step only resets.
     steps: Array  # [E]; of the episode.
     keys: Array  # [E, 2]; each copy's seed, and a count of its steps.
     values: dict[str, Array]  # [E] each; those that a curriculum set when the episode began.
+    allowed: Nest = None  # By group, a legal action for each agent, which is sent if it is absent.
     raw: Nest = None  # In a contest, the agents' observations as the environment gave them.
 
 
@@ -43,25 +46,19 @@ class TracedEnvs:
     def reset(self, seed: Array, run_steps: Array = 0) -> tuple[EnvState, TeamObservation]:
         seeds = jnp.asarray(seed, jnp.uint32) + jnp.arange(self.num_envs, dtype=jnp.uint32)
         state, view = self._fresh(jnp.stack([seeds, jnp.zeros_like(seeds)], axis=1), run_steps)
-        return self._showing(state, view), self._observe(view, state.alive)
+        return self._showing(state, view, state.alive)
 
     def step(
         self, state: EnvState, actions: dict[str, Action], run_steps: Array = 0
     ) -> tuple[EnvState, Step]:
         team, keys = self._team, state.keys + NEXT_KEY
-        decoded = team.decode(actions)
+        decoded = team.decode(team.with_allowed(actions, state.allowed, state.alive, jnp))
         by_agent = {agent: team.pick(decoded, slice(None), agent) for agent in self._env.agents}
-        if team.spec.turn_based:  # Whichever action the environment reads, it is the mover's.
-            mover = jnp.argmax(state.alive, axis=1)
-            action = jax.tree.map(
-                lambda *x: jnp.stack(x)[mover, jnp.arange(len(mover))], *by_agent.values()
-            )
-            by_agent = dict.fromkeys(by_agent, action)
         step_keys, steps = keys + _FOR_STEPS, state.steps + 1
         inner, view, outcome = jax.vmap(self._env.pure_step)(
             step_keys, state.values, state.inner, by_agent, steps
         )
-        stepped = state._replace(inner=inner, steps=steps, keys=keys, raw=None)
+        stepped = state._replace(inner=inner, steps=steps, keys=keys, allowed=None, raw=None)
         finish = self._turn if team.spec.turn_based else self._together
         state, step = finish(stepped, view, outcome, run_steps)
         if self.infos:
@@ -72,29 +69,33 @@ class TracedEnvs:
         self, state: EnvState, view: View, outcome: Outcome, run_steps: Array
     ) -> tuple[EnvState, Step]:
         """A copy shows its last observation, and spends its next step on the reset."""
-        acted, valid = state.alive, state.alive.any(axis=1)
-        present, alive = agent_flags(acted, outcome.terminated, outcome.truncated)
-        state, view = self._restart(state._replace(alive=alive), view, ~valid, run_steps)
-        by_agent = jnp.where(valid[:, None], outcome.reward, 0), present.astype(jnp.float32), acted
-        reward, discount, acted = map(self._team.by_group, by_agent)
-        observed = self._observe(view, present | ~valid[:, None])
-        return state, Step(
-            observed, ~valid, reward, discount, acted, valid, valid & ~alive.any(axis=1)
+        acted, valid = state.alive, ~state.is_over
+        last = valid & outcome.last
+        # An agent may return to an episode, but not to its last observation.
+        present = valid[:, None] & ~outcome.terminated & (acted | ~last[:, None])
+        state = state._replace(alive=present & ~last[:, None], is_over=last)
+        state, view = self._restart(state, view, ~valid, run_steps)
+        by_agent = (
+            jnp.where(valid[:, None], outcome.reward, 0),
+            (present & acted) * outcome.discount,
         )
+        reward, discount, acted = map(self._team.by_group, (*by_agent, acted))
+        state, observed = self._showing(state, view, present | ~valid[:, None])
+        return state, Step(observed, ~valid, reward, discount, acted, valid, last)
 
     def _turn(
         self, state: EnvState, view: View, outcome: Outcome, run_steps: Array
     ) -> tuple[EnvState, Step]:
         """A copy whose game has ended shows the next one's first position at once."""
-        reward, terminated, truncated, _ = outcome
-        acted, last = state.alive, (terminated | truncated).all(axis=1)
+        reward, acted, last = outcome.reward, state.alive, outcome.last
         left: Any = jnp.broadcast_to(last[:, None], acted.shape)
-        final = self._observe(jax.vmap(self._env.last_view)(state.inner, view), left & ~terminated)
+        last_view = jax.vmap(self._env.last_view)(state.inner.own, view)
+        final = self._observe(self._encode(last_view), last_view, left & ~outcome.terminated)
         state, view = self._restart(
             state._replace(alive=self._at_start(view)), view, last, run_steps
         )
         reward, discount, acted, left = map(self._team.by_group, (reward, 0 * reward, acted, left))
-        observed, valid = self._observe(view, state.alive), last | True
+        (state, observed), valid = self._showing(state, view, state.alive), last | True
         return state, Step(observed, last, reward, discount, acted, valid, last, final, left)
 
     def _restart(
@@ -104,26 +105,29 @@ class TracedEnvs:
             return jax.tree.map(pick, self._fresh(state.keys, run_steps), (state, view))
 
         def pick(new: Array, old: Array) -> Array:
-            return jnp.where(due.reshape(-1, *[1] * (old.ndim - 1)), _like(new, old), old)
+            return jnp.where(due.reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
         # Often no copy is due, and a reset can cost as much as a step.
-        state, view = jax.lax.cond(due.any(), restarted, lambda: (state, view))
-        return self._showing(state, view), view
+        return jax.lax.cond(due.any(), restarted, lambda: (state, view))
 
-    def _showing(self, state: EnvState, view: View) -> EnvState:
-        return state._replace(raw=view.observations) if self._keeps_raw else state
+    def _showing(
+        self, state: EnvState, view: View, present: Array
+    ) -> tuple[EnvState, TeamObservation]:
+        encoded = self._encode(view)
+        allowed = self._team.first_allowed({agent: x[1] for agent, x in encoded.items()}, jnp)
+        state = state._replace(allowed=allowed, raw=view.observations if self._keeps_raw else None)
+        return state, self._observe(encoded, view, present)
 
     def _fresh(self, keys: Array, run_steps: Array) -> tuple[EnvState, View]:
         def reset(key: Array) -> tuple[Nest, View, Nest]:
-            inner, view = self._env.pure_reset(key, values)
-            return jax.tree.map(_like, inner, self._env.shapes[0]), view, values
+            return *self._env.pure_reset(key, values), values
 
         values = (
             self.curriculum.at(jnp.asarray(run_steps, "float32"), jnp) if self.curriculum else {}
         )
         inner, view, each = jax.vmap(reset)(keys + _FOR_RESETS)
-        steps = jnp.zeros(self.num_envs, jnp.int32)
-        return EnvState(inner, self._at_start(view), steps, keys, each), view
+        is_over, steps = jnp.zeros(self.num_envs, bool), jnp.zeros(self.num_envs, jnp.int32)
+        return EnvState(inner, self._at_start(view), is_over, steps, keys, each), view
 
     def _at_start(self, view: View) -> Array:
         agents = len(self._env.agents)
@@ -131,12 +135,15 @@ class TracedEnvs:
             return view.mover[:, None] == jnp.arange(agents)
         return jnp.ones((self.num_envs, agents), bool)
 
-    def _observe(self, view: View, present: Array) -> TeamObservation:
-        team, count = self._team, self.num_envs
-        encoded = {
-            agent: team.encode(agent, raw, {MASK_KEY: view.masks.get(agent)}, count, jnp)
+    def _encode(self, view: View) -> dict[Any, tuple[Array, Array]]:
+        masks, count = view.masks, self.num_envs
+        return {
+            agent: self._team.encode(agent, raw, {MASK_KEY: masks.get(agent)}, count, jnp)
             for agent, raw in view.observations.items()
         }
+
+    def _observe(self, encoded: Nest, view: View, present: Array) -> TeamObservation:
+        team, count = self._team, self.num_envs
         state = jnp.zeros((count, 0))
         if self._with_state and team.state:
             state = team.state.encode(view.state, count, jnp)
@@ -144,12 +151,36 @@ class TracedEnvs:
         return TeamObservation(team.stack(encoded, present, jnp), state)
 
 
+class TracedEnvsIn64Bits(TracedEnvs):
+    """The same for an environment that has turned on `jax_enable_x64`."""
+
+    def reset(self, seed: Array, run_steps: Array = 0) -> tuple[EnvState, TeamObservation]:
+        def reset(*arguments: Array) -> Any:
+            state, observed = TracedEnvs.reset(self, *arguments)
+            return state._replace(inner=double_precision.packed(state.inner)), observed
+
+        return double_precision.call_with_64_bits(reset, seed, run_steps)
+
+    def step(
+        self, state: EnvState, actions: dict[str, Action], run_steps: Array = 0
+    ) -> tuple[EnvState, Step]:
+        def step(state: EnvState, *arguments: Any) -> Any:
+            state = state._replace(inner=double_precision.unpacked(state.inner))
+            state, step = TracedEnvs.step(self, state, *arguments)
+            return state._replace(inner=double_precision.packed(state.inner)), step
+
+        return double_precision.call_with_64_bits(step, state, actions, run_steps)
+
+
 class SteppedFromPython:
     """The `EnvBatch` of an environment in JAX, for contests, `check` and the probes before a run."""
 
     def __init__(self, envs: TracedEnvs) -> None:
         self.num_envs, self.infos, self._curriculum = envs.num_envs, envs.infos, envs.curriculum
-        self._reset, self._step = jax.jit(envs.reset), jax.jit(envs.step)
+        options = {"xla_backend_optimization_level": 1}  # Higher levels only compile for longer.
+        self._reset, self._step = (
+            jax.jit(function, compiler_options=options) for function in (envs.reset, envs.step)
+        )
         self._is_compiled = False
 
     def reset(self, seed: int) -> TeamObservation:
@@ -171,10 +202,3 @@ class SteppedFromPython:
 
     def _run_steps(self) -> np.float32:
         return np.float32(self._curriculum.steps if self._curriculum else 0)
-
-
-def _like(array: Array, model: Any) -> Array:
-    """A reset may give a 0 where steps give a float, or a number where they give an array of one."""
-    if array.dtype != model.dtype:
-        array = array.astype(model.dtype)
-    return array.reshape(model.shape) if array.shape != model.shape else array

@@ -10,12 +10,14 @@ import numpy as np
 
 from mava_like import settings
 from mava_like.batch import Nest, TeamSpec
+from mava_like.compute.compilation import caching_everything
 from mava_like.compute.device_tables import make_table
 from mava_like.compute.joint import members_of
 from mava_like.compute.learner import named_arrays
+from mava_like.envs import double_precision
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.check import environment_warnings
-from mava_like.envs.random_play import opposed_agents, random_steps
+from mava_like.envs.random_play import PROBE_COPIES, opposed_agents, random_steps
 from mava_like.errors import EnvironmentFault, FatalError, UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.host import machine
@@ -33,7 +35,7 @@ _MAX_MESSAGE_BYTES = 2 * 10**9
 _EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
 # Bookkeeping for one item, besides its own bytes. `benchmarks/replay_memory.py` measures Reverb's.
 _REVERB_ITEM_BYTES, _PRIORITY_BYTES = 900, 40
-_PROBE_SECONDS, _PROBE_ENVS, _PROBE_STEPS = 1.0, 4, 500
+_PROBE_SECONDS, _PROBE_STEPS = 1.0, 500
 _ENOUGH_ALIKE = 400  # Steps in which all agents gained or all lost.
 
 
@@ -76,8 +78,15 @@ def check_placement(experiment: Experiment, environment: Adapter) -> None:
 
 def check_environment(environment: Adapter, system: System) -> None:
     """Looks for the faults that would raise no error while training."""
+    if environment.is_traceable and double_precision.is_on():
+        raise UsageError(
+            "--env: jax_enable_x64 is on for the whole process, but a run's networks have 32 bits. "
+            "Turn it on inside the function that makes the environment, which then steps with 64."
+        )
     try:
-        for warning in environment_warnings(environment, _PROBE_SECONDS):
+        with caching_everything():
+            warnings = environment_warnings(environment, _PROBE_SECONDS)
+        for warning in warnings:
             _LOG.warning("%s", warning)
         # An info's value may be no number, and a scripted team's action may be no action.
         if environment.info_keys or (environment.contest and environment.contest.wrap):
@@ -86,18 +95,23 @@ def check_environment(environment: Adapter, system: System) -> None:
         for member in members_of(system).values():
             has_opponents = environment.scoring.opponents  # Then it learns only from its own side.
             if member.data.team_reward and len(member.spec.agents) > 1 and not has_opponents:
-                _warn_of_opposed_rewards(environment, member.spec)
+                _check_team_reward(environment, member.spec)
     except EnvironmentFault as fault:
         raise UsageError(f"--env: {fault}") from None
-    except FatalError as error:
+    except (FatalError, UsageError) as error:
         raise UsageError(str(error)) from None
     except Exception as error:  # The run meets it too, and then reports it with its node.
         _LOG.debug("Random play failed: %r", error)
 
 
-def _warn_of_opposed_rewards(environment: Adapter, spec: TeamSpec) -> None:
+def _check_team_reward(environment: Adapter, spec: TeamSpec) -> None:
+    if spec.zero_sum and spec.agents == environment.team.spec.agents:
+        raise UsageError(
+            "--system: it trains on the team's mean reward, which is the same whoever wins this "
+            "zero-sum game. With madqn or ppo, or with --teams, each side learns from its own."
+        )
     rewards, alike = [], 0
-    for step in random_steps(environment, _PROBE_ENVS, 3 * _PROBE_SECONDS):
+    for step in random_steps(environment, PROBE_COPIES, 3 * _PROBE_SECONDS):
         rewards.append(
             joined := np.concatenate([step.reward[name] for name in spec.groups], axis=1)
         )

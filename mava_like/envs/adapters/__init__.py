@@ -1,6 +1,5 @@
 """One adapter for each environment API. A new API is a file here, and a line in `_ADAPTERS`."""
 
-import dataclasses
 import functools
 import inspect
 import pkgutil
@@ -11,11 +10,11 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from mava_like.batch import FORMAT_VERSION
-from mava_like.envs import names
+from mava_like.envs import conform, names
 from mava_like.envs.adapters.base import Adapter, Factory
-from mava_like.envs.team import Team
+from mava_like.envs.team import Team, Traits
 from mava_like.envs.time_limits import declared_time_limit
-from mava_like.envs.zero_sum import is_zero_sum
+from mava_like.envs.traits import is_zero_sum, small_codes
 from mava_like.errors import EnvironmentFault, UsageError, install_hint
 
 # The first that recognises an environment takes it.
@@ -42,16 +41,24 @@ def open_environment(
     net_keys: Mapping[str, str] | None = None,
     shared_weights: bool = True,
     first_format: int = FORMAT_VERSION,
+    traits: Traits | None = None,
 ) -> Adapter:
-    """Finds the environment, and makes one copy to learn its API, agents and spaces."""
+    """Finds the environment, and makes one copy to learn its API, agents and spaces.
+
+    Without the `traits` that a run has kept, it plays for a moment to find them.
+    """
+    from mava_like.envs import double_precision  # An executor may need no JAX.
+
+    adapter: type[Adapter] = Adapter
     try:
-        make: Factory = functools.partial(_offering, names.factory(env, kwargs or {}))
-        probe = make(num_envs=1)
-        adapter, time_limit = _adapter_of(probe), declared_time_limit(probe)
-        make, probe = adapter.adapt(make, probe)
-        agents, state_space = adapter.describe(probe, first_format)
-        turn_based = adapter.is_turn_based(probe)
-        probe.close()
+        with double_precision.contained(str(env), lambda: adapter.is_traceable):
+            make: Factory = functools.partial(_offering, names.factory(env, kwargs or {}))
+            probe = make(num_envs=1)
+            adapter, time_limit = _adapter_of(probe), declared_time_limit(probe)
+            make, probe = adapter.adapt(make, probe, first_format)
+            agents, state_space = adapter.describe(probe, first_format)
+            turn_based = adapter.is_turn_based(probe)
+            conform.close(probe)
     except UsageError:
         raise
     except EnvironmentFault as fault:
@@ -63,21 +70,22 @@ def open_environment(
             + install_hint(error)
         ) from error
     team = Team(agents, state_space, net_keys, shared_weights, turn_based, first_format, time_limit)
-    team.spec = dataclasses.replace(team.spec, zero_sum=is_zero_sum(adapter(make, team)))
-    return adapter(make, team)
+    if traits is None:
+        codes = small_codes(adapter(make, team)) if first_format >= 4 else ()
+        traits = Traits(is_zero_sum(adapter(make, team)), codes)
+    return adapter(make, team.with_traits(traits))
 
 
 def _adapter_of(env: Any) -> type[Adapter]:
+    # The APIs are known by their attributes, some of which another API may have by chance.
+    is_in_python = isinstance(env, gymnasium.Env | VectorEnv) or "possible_agents" in dir(env)
+    is_in_jax = not is_in_python and conform.reset_needs_key(env)
     for name in _ADAPTERS:
         adapter = pkgutil.resolve_name(f"{__name__}.{name}")
-        # The APIs in JAX are known by their attributes, which such an environment may have by chance.
-        is_in_python = isinstance(env, gymnasium.Env | VectorEnv) or "possible_agents" in dir(env)
-        if not (adapter.is_traceable and is_in_python) and adapter.recognises(env):
+        if not (is_in_python if adapter.is_traceable else is_in_jax) and adapter.recognises(env):
             return adapter
     raise UsageError(
-        f"--env: {type(env).__name__} is no Gymnasium, PettingZoo or dm_env environment, "
-        "nor one in JAX. It has no observation_space and action_space, possible_agents, "
-        "or observation_spec()."
+        f"--env: {type(env).__name__} follows no API that is supported. {names.SUPPORTED}"
     )
 
 

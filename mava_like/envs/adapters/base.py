@@ -1,13 +1,14 @@
 """What an environment API must provide to be trained on."""
 
 import abc
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from mava_like.envs import conform
+import numpy as np
+
+from mava_like.envs import conform, random_play
 from mava_like.envs.curriculum import Curriculum, ScheduledEnv
 from mava_like.envs.episodes import Scoring
 from mava_like.envs.infos import InfoKey, InfoReader
@@ -74,8 +75,8 @@ class Adapter(abc.ABC):
 
     def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> "Adapter":
         """Returns this environment with attributes that follow the schedules."""
-        with contextlib.closing(self.make(num_envs=1)) as env:
-            curriculum = Curriculum.of(env, schedules, max_steps)
+        curriculum = Curriculum.of(env := self.make(num_envs=1), schedules, max_steps)
+        conform.close(env)
         make = functools.partial(self.scheduled, self.make, curriculum)
         return dataclasses.replace(self, make=make, curriculum=curriculum)
 
@@ -85,11 +86,11 @@ class Adapter(abc.ABC):
         """Whether an object that the user's factory made follows this API."""
 
     @classmethod
-    def adapt(cls, make: Factory, env: Any) -> tuple[Factory, Any]:
+    def adapt(cls, make: Factory, env: Any, first_format: int) -> tuple[Factory, Any]:
         """Converts the factory, and one environment that it made, to what the other methods take."""
         if cls.wrapper is None:
             return make, env
-        return functools.partial(_wrapped, cls.wrapper, make), cls.wrapper(env)
+        return functools.partial(wrapped, cls.wrapper, make), cls.wrapper(env)
 
     @staticmethod
     def describe(env: Any, first_format: int) -> Spaces:
@@ -111,6 +112,10 @@ class Adapter(abc.ABC):
         """
         return []
 
+    def random_returns(self) -> Iterator[np.ndarray]:
+        """Plays at random for a while, and yields the `[episodes, agents]` returns so far."""
+        return random_play.random_returns(self)
+
     def split(self, observation: Any) -> dict[Any, Any]:
         """From the environment's own form of an observation to a dict by agent."""
         return {SINGLE_AGENT: observation}
@@ -131,5 +136,5 @@ class Adapter(abc.ABC):
         return self.join(by_agent)
 
 
-def _wrapped(wrapper: Callable[[Any], Any], make: Factory, **options: Any) -> Any:
+def wrapped(wrapper: Callable[[Any], Any], make: Factory, **options: Any) -> Any:
     return wrapper(make(**options))

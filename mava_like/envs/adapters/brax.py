@@ -6,15 +6,17 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
-from mava_like.envs.adapters.traceable import TraceableAdapter, without_auto_reset
-from mava_like.envs.functional import FunctionalEnv, Outcome, View
+from mava_like.envs import wrappers
+from mava_like.envs.adapters.traceable import TraceableAdapter
+from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.errors import EnvironmentFault
 
 
 class _FromBrax(FunctionalEnv):
-    def __init__(self, env: Any) -> None:
-        env = without_auto_reset(env, "env")
+    time_limit_names = ("episode_length",)
+
+    def __init__(self, env: Any, first_format: int) -> None:
         if getattr(env, "batch_size", None):
             raise EnvironmentFault(
                 "Make a Brax environment without `batch_size`: the run batches it."
@@ -28,11 +30,11 @@ class _FromBrax(FunctionalEnv):
         state = self._env.reset(key)
         return state, View({SINGLE_AGENT: state.obs}, {})
 
-    def step(self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
+    def step(self, key: Array, state: Nest, actions: Actions) -> Any:
         state = self._env.step(state, actions[SINGLE_AGENT])
-        truncated = state.info.get("truncation", 0) != 0
-        terminated, info = (state.done != 0) & (truncated == 0), getattr(state, "metrics", {})
-        outcome = Outcome(state.reward, terminated, truncated, {**state.info, **info})
+        truncated, info = state.info.get("truncation", 0) != 0, getattr(state, "metrics", {})
+        done, last = (state.done != 0) & (truncated == 0), (state.done != 0) | truncated
+        outcome = Outcome(state.reward, done, last, truncated, {**state.info, **info})
         return state, View({SINGLE_AGENT: state.obs}, {}), outcome
 
 
@@ -43,6 +45,5 @@ class BraxAdapter(TraceableAdapter):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        return {"action_size", "observation_size"} <= {*dir(env)} and not hasattr(
-            env, "action_space"
-        )
+        has_sizes = wrappers.offers(env, "action_size", "observation_size")
+        return has_sizes and not hasattr(env, "action_space")

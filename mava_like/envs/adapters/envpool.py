@@ -17,7 +17,7 @@ class EnvPoolAdapter(VectorAdapter):
         return hasattr(env, "all_env_ids")
 
     @classmethod
-    def adapt(cls, make: Factory, env: Any) -> tuple[Factory, Any]:
+    def adapt(cls, make: Factory, env: Any, first_format: int) -> tuple[Factory, Any]:
         env.close()
         return functools.partial(_FromEnvPool, make), _FromEnvPool(make, 1)
 

@@ -1,58 +1,71 @@
 """gymnax's environments, in the form of its version 0.0.9 and of 1.x."""
 
-import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
-from mava_like.envs.adapters.traceable import TraceableAdapter, hidden_last_observation
-from mava_like.envs.functional import FunctionalEnv, Outcome, View, from_gymnax_space
+from mava_like.envs import wrappers
+from mava_like.envs.adapters.traceable import TraceableAdapter, own_method
+from mava_like.envs.auto_resets import has_plain_step
+from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.team import SINGLE_AGENT
+from mava_like.envs.traced_spaces import action_space_of, from_gymnax_space
+from mava_like.errors import EnvironmentFault
+
+_HAS_TWO_FLAGS = "_has_two_flags"  # Marks the info of a step that tells its two kinds of end apart.
 
 
 class _FromGymnax(FunctionalEnv):
-    def __init__(self, made: Any) -> None:
+    time_limit_names = ("max_steps_in_episode",)
+
+    def __init__(self, made: Any, first_format: int) -> None:
         self._env, self._params = made if isinstance(made, tuple) else (made, made.default_params)
+        self._has_plain_step = has_plain_step(self._env)
 
     def action_space(self, agent: str) -> Any:
-        return from_gymnax_space(self._env.action_space(self._params))
+        return action_space_of(self._env.action_space(self._params))
 
     def declared_observation_space(self, agent: str) -> Any:
         return from_gymnax_space(self._env.observation_space(self._params))
 
+    @staticmethod
+    def as_reset(answer: Any) -> Any:
+        return answer[:2]
+
     def reset(self, key: Array) -> tuple[Nest, View]:
-        is_bare = hasattr(type(self._env), "reset_env")
-        observation, state = (self._env.reset_env if is_bare else self._env.reset)(
-            key, self._params
-        )
+        observation, state = own_method(self._env, "reset")(key, self._params)
         return state, _view(observation)
 
-    def step(self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
-        env, arguments = self._env, (key, state, actions[SINGLE_AGENT], self._params)
-        if not hasattr(type(env), "step_env"):  # A wrapper, which would pass that call on.
-            answer = env.step(*arguments)
-            if len(answer) != 6 or "final_observation" not in answer[5]:
-                raise hidden_last_observation(env)
-            return answer[1], _view(answer[5]["final_observation"]), Outcome(*answer[2:])
-        observation, state, reward, done, info = env.step_env(*arguments)
-        limit = getattr(self._params, "max_steps_in_episode", None)
-        if limit is None:
-            return state, _view(observation), Outcome(reward, done, False, info)
-        # In version 0.0.9, and in environments written for it, `done` includes the time limit.
-        at_limit = jnp.logical_and(done, getattr(state, "time", steps) >= limit)
-        truncated = at_limit
-        if hasattr(env, "is_truncated") and hasattr(state, "time"):
-            truncated |= env.is_truncated(state, self._params)
-        terminated = jnp.where(at_limit, self._has_ended_anyway(state), done)
-        return state, _view(observation), Outcome(reward, terminated, truncated, info)
-
-    def _has_ended_anyway(self, state: Nest) -> Array:
+    def step(self, key: Array, state: Nest, actions: Actions) -> Any:
+        arguments = key, state, actions[SINGLE_AGENT], self._params
         try:
-            endless = dataclasses.replace(self._params, max_steps_in_episode=2**31 - 1)
-            return self._env.is_terminal(state, endless)
-        except (NotImplementedError, AttributeError, TypeError):
-            return False
+            answer = own_method(self._env, "step")(*arguments)
+        except TypeError:
+            # The `step` of version 0.0.9 only adds a reset, and fails on a dict as the observation.
+            if not self._has_plain_step or hasattr(self._env, "is_truncated"):
+                raise
+            answer = self._env.step_env(*arguments)
+        if len(answer) not in (5, 6):
+            raise EnvironmentFault(
+                f"step() must return 5 or 6 values, but it returned {len(answer)}."
+            )
+        observation, state, reward, done, *truncated, info = answer
+        if not wrappers.defines(self._env, "step") and hasattr(self._env, "is_truncated"):
+            truncated = truncated or [self._env.is_truncated(state, self._params)]
+        is_cut, info = jnp.logical_and(*truncated or [False], jnp.logical_not(done)), info or {}
+        final = _view(info["final_observation"]) if "final_observation" in info else None
+        info = {_HAS_TWO_FLAGS: True, **info} if len(answer) == 6 else info
+        outcome = Outcome(reward, done, jnp.logical_or(done, is_cut), is_cut, info, final=final)
+        return state, _view(observation), outcome
+
+    def explained(
+        self, outcome: Outcome, state: Nest, find_time_limit: Callable[[], Outcome]
+    ) -> Outcome:
+        """In version 0.0.9, and in environments written for it, `done` includes the time limit."""
+        is_old = any(map(_is_for_0_0_9, wrappers.layers(self._env)))
+        return outcome if _HAS_TWO_FLAGS in outcome.info and not is_old else find_time_limit()
 
 
 class GymnaxAdapter(TraceableAdapter):
@@ -73,3 +86,10 @@ class GymnaxAdapter(TraceableAdapter):
 
 def _view(observation: Nest) -> View:
     return View({SINGLE_AGENT: observation}, {})
+
+
+def _is_for_0_0_9(layer: Any) -> bool:
+    """Version 1 replaced `is_terminal` with `is_terminated`."""
+    definers = (vars(kind) for kind in type(layer).__mro__)
+    first = next((x for x in definers if "is_terminal" in x or "is_terminated" in x), None)
+    return first is not None and "is_terminated" not in first

@@ -1,7 +1,6 @@
 """Jumanji's environments. One with `num_agents` and an action for each is a team."""
 
-import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,23 +9,34 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
-from mava_like.envs.adapters.traceable import TraceableAdapter, without_auto_reset
-from mava_like.envs.functional import FunctionalEnv, Outcome, View, box
+from mava_like.envs import conform, wrappers
+from mava_like.envs.adapters.traceable import TraceableAdapter
+from mava_like.envs.functional import KEY, Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.spaces import MASK_KEY
+from mava_like.envs.suites import jumanji as suite
 from mava_like.envs.team import SINGLE_AGENT
+from mava_like.envs.traced_spaces import box
+from mava_like.errors import EnvironmentFault
+
+_BY_CONVENTION = MASK_KEY, "agents_view"  # In Jumanji, these fields have a row for each agent.
+_WHOLE = "observation"  # What `agent_fields` calls an observation that is one array.
+_OWN = "own_"  # Before a field's name, it is an agent's row of a field that all see.
 
 
 class _FromJumanji(FunctionalEnv):
-    """An observation becomes a dict of its fields. An agent gets its row of those that have one each."""
+    """An observation becomes a dict of its fields. In a team, an agent gets its row of some."""
 
-    def __init__(self, env: Any) -> None:
-        self._env = env = without_auto_reset(env, "_env")
+    time_limit_names = ("time_limit",)
+
+    def __init__(self, env: Any, first_format: int) -> None:
+        self._env = env
         specs = env.observation_spec, env.action_spec
         self._observation_spec, self._action = (x() if callable(x) else x for x in specs)
         count = getattr(env, "num_agents", None)
         self.is_team = self._action.shape[:1] == (count,)
         if self.is_team:
             self.agents = tuple(f"agent_{index}" for index in range(self._action.shape[0]))
+            self._has_rows, self._also_own = self._fields_with_rows(first_format)
         # A mask may say which combinations of an action's parts are legal. Then each is one choice.
         mask = getattr(self._observation_spec, MASK_KEY, None)
         sizes = tuple(np.ravel(getattr(self._action, "num_values", ())).tolist())
@@ -49,18 +59,20 @@ class _FromJumanji(FunctionalEnv):
         state, timestep = self._env.reset(key)
         return state, self._view(timestep.observation)
 
-    def step(self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
+    def step(self, key: Array, state: Nest, actions: Actions) -> Any:
         state, timestep = self._env.step(state, self.join_actions(actions))
-        # Many tasks give a discount of 0 at their time limit too.
-        at_limit = timestep.last() & (
-            steps >= (getattr(self._env, "time_limit", None) or 2**31 - 1)
-        )
-        ended = timestep.discount == 0
-        terminated = ended & ~(at_limit & jnp.all(ended))
-        outcome = Outcome(
-            timestep.reward, terminated, timestep.last(), getattr(timestep, "extras", None)
-        )
+        discount, last = jnp.asarray(timestep.discount), timestep.last()
+        # Within an episode, a discount of 0 for all only cuts the bootstrap.
+        done = (discount == 0) & (last | discount.any())
+        flags, extras = (done, last, last & discount.any()), getattr(timestep, "extras", None)
+        outcome = Outcome(timestep.reward, *flags, extras, jnp.where(done, 1, discount))
         return state, self._view(timestep.observation), outcome
+
+    def explained(
+        self, outcome: Outcome, state: Nest, find_time_limit: Callable[[], Outcome]
+    ) -> Outcome:
+        """Many tasks give a discount of 0 at their time limit too."""
+        return find_time_limit()
 
     def join_actions(self, actions: Mapping[str, Any]) -> Array:
         action = (
@@ -76,7 +88,10 @@ class _FromJumanji(FunctionalEnv):
             return {SINGLE_AGENT: self._with_usable_mask(fields, SINGLE_AGENT)}
 
         def own(index: int) -> Nest:
-            return jax.tree.map(lambda x: x[index] if self._has_rows(x) else x, fields)
+            seen = jax.tree.map(lambda x, rows: x[index] if rows else x, fields, self._has_rows)
+            if not self._also_own:
+                return seen
+            return seen | {_OWN + name: fields[name][index] for name in self._also_own}
 
         return {a: self._with_usable_mask(own(i), a) for i, a in enumerate(self.agents)}
 
@@ -86,16 +101,46 @@ class _FromJumanji(FunctionalEnv):
         stacked = jax.tree.map(lambda *each: np.stack(each), *(by_agent[a] for a in self.agents))
         if not isinstance(stacked, dict):
             return stacked
-        whole = _as_dicts(jax.eval_shape(self._observation_spec.generate_value))
-        if "mask" in stacked and "mask" not in whole:
+        if "mask" in stacked and "mask" not in self._has_rows:
             stacked[MASK_KEY] = stacked.pop("mask")
-        return jax.tree.map(lambda x, spec: x if self._has_rows(spec) else x[0], stacked, whole)
+        stacked = {name: stacked[name] for name in self._has_rows}
+        return jax.tree.map(lambda x, rows: x if rows else x[0], stacked, self._has_rows)
 
     def _view(self, observation: Any) -> View:
         return View(self.split(observation), {})
 
-    def _has_rows(self, leaf: Any) -> bool:
-        return np.shape(leaf)[:1] == (len(self.agents),)
+    def _fields_with_rows(self, first_format: int) -> tuple[Nest, tuple[str, ...]]:
+        """Returns a flag for each array of the observation, and the fields to give both ways.
+
+        A first axis that is as long as the team proves nothing: a board may have that many rows.
+        """
+        shapes = _as_dicts(jax.eval_shape(self._env.reset, KEY)[1].observation)
+        fits = jax.tree.map(lambda x: x.shape[:1] == (len(self.agents),), shapes)
+        if first_format < 4 or len(self.agents) == 1:
+            return fits, ()
+        by_name = fits if isinstance(fits, dict) else {_WHOLE: fits}
+        candidates = [name for name, flags in by_name.items() if any(jax.tree.leaves(flags))]
+        known = suite.team_fields(self._env)
+        if (declared := getattr(self._env, "agent_fields", None)) is not None:
+            declared = [declared] if isinstance(declared, str) else list(declared)
+            for name in (name for name in declared if name not in candidates):
+                raise EnvironmentFault(
+                    f"`agent_fields` names '{name}', but the fields with a row for each of the "
+                    f"{len(self.agents)} agents can only be among {candidates}."
+                )
+            known = suite.TeamFields(rows=(*declared, MASK_KEY), shared=tuple(candidates))
+        else:
+            known = known._replace(rows=(*known.rows, *_BY_CONVENTION))
+        if unsure := [name for name in candidates if not any(name in each for each in known)]:
+            raise EnvironmentFault(
+                f"The observation's {unsure} may have a row for each of the {len(self.agents)} agents, "
+                "or be what all of them see. Give the environment an attribute `agent_fields` that "
+                f"lists the fields with a row for each agent, as agent_fields = {unsure}, or [] if "
+                "all are shared."
+            )
+        flags = {n: jax.tree.map(lambda x, n=n: x and n in known.rows, by_name[n]) for n in by_name}
+        both = tuple(name for name in known.both if name in candidates)
+        return flags if isinstance(fits, dict) else flags[_WHOLE], both
 
     def _with_usable_mask(self, fields: Nest, agent: str) -> Nest:
         """A mask that does not have an entry for each choice is only observed."""
@@ -116,10 +161,7 @@ class JumanjiAdapter(TraceableAdapter):
     @staticmethod
     def recognises(env: Any) -> bool:
         """Unlike dm_env's, its `reset` needs a key."""
-        if "observation_spec" not in dir(env):
-            return False
-        parameters = inspect.signature(env.reset).parameters.values()
-        return any(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
+        return wrappers.offers(env, "observation_spec") and conform.reset_needs_key(env)
 
     def split(self, observation: Any) -> dict[Any, Any]:
         return self.make().split(observation)

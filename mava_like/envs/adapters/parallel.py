@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter, Spaces
+from mava_like.envs.adapters.global_state import state_of, state_space
 from mava_like.envs.step import EnvBatch, Step, TeamObservation
 from mava_like.envs.team import AgentSpaces
 from mava_like.errors import EnvironmentFault, UsageError
@@ -40,7 +40,7 @@ class ParallelAdapter(Adapter):
             agent: AgentSpaces(env.observation_space(agent), env.action_space(agent))
             for agent in env.possible_agents
         }
-        return agents, _state_space(env, first_format)
+        return agents, state_space(env, first_format)
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
         return ParallelBatch(self, num_envs, with_state)
@@ -56,29 +56,6 @@ class ParallelAdapter(Adapter):
 
     def join(self, by_agent: Mapping[Any, Any]) -> Any:
         return dict(by_agent)
-
-
-def _state_space(env: Any, first_format: int) -> Any:
-    try:
-        state = env.state()
-    except (NotImplementedError, AttributeError, TypeError):
-        return None
-    declared = getattr(env, "state_space", None)
-    if first_format == 1:
-        is_measured = isinstance(state, np.ndarray | list) and np.asarray(state).dtype != np.uint8
-        return spaces.Box(-np.inf, np.inf, np.shape(state)) if is_measured else declared
-    if state is None or (declared is not None and not isinstance(declared, spaces.Box)):
-        return None if state is None else declared
-    # Arrays are measured, because many environments declare no `state_space`, or a wrong one.
-    try:
-        array = conform.numbers(state, "global state")
-    except EnvironmentFault:  # Its `state` is something else than a critic's input.
-        return declared
-    if declared is not None and declared.shape == array.shape:
-        return declared
-    if array.dtype == np.uint8 and array.ndim > 1:
-        return spaces.Box(0, 255, array.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, array.shape)
 
 
 def without_checks(env: Any) -> Any:
@@ -140,7 +117,7 @@ class PettingZooBatch(abc.ABC):
 
     def close(self) -> None:
         for env in self._envs:
-            env.close()
+            conform.close(env)
 
     @abc.abstractmethod
     def _reset(self, index: int, observed: TeamObservation, seed: int | None) -> None: ...
@@ -170,7 +147,7 @@ class PettingZooBatch(abc.ABC):
             info = conform.mapping(infos.get(agent), "info") if infos else None
             self._team.write(into, row, agent, each, info)
         if self._with_state and self._team.state and raw:
-            into.state[row] = self._team.state.encode(self._envs[index].state(), 1)
+            into.state[row] = self._team.state.encode(state_of(self._envs[index]), 1)
 
 
 class ParallelBatch(PettingZooBatch):

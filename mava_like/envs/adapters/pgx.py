@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
+from mava_like.envs import wrappers
 from mava_like.envs.adapters.traceable import ByName, TraceableAdapter
-from mava_like.envs.functional import FunctionalEnv, Outcome, View
+from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View, are_equal
 from mava_like.envs.spaces import MASK_KEY
 
 
 class _FromPgx(FunctionalEnv):
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, first_format: int) -> None:
         self._env, self._choices = env, int(env.num_actions)
         if env.num_players > 1:
             self.agents = tuple(f"player_{index}" for index in range(env.num_players))
@@ -25,17 +26,27 @@ class _FromPgx(FunctionalEnv):
         state = self._env.init(key)
         return state, self._view(state)
 
-    def step(self, key: Array, state: Nest, actions: dict[str, Nest], steps: Array) -> Any:
-        state = self._env.step(state, actions[self.agents[0]], key)
-        return state, self._view(state), Outcome(state.rewards, state.terminated, state.truncated)
+    def step(self, key: Array, state: Nest, actions: Actions) -> Any:
+        mover = self._view(state).mover
+        by_player = jnp.stack([actions[agent] for agent in self.agents])
+        state = self._env.step(state, by_player[0 if mover is None else mover], key)
+        last = state.terminated | state.truncated
+        outcome = Outcome(state.rewards, state.terminated, last, state.truncated)
+        return state, self._view(state), outcome
 
     def last_view(self, state: Nest, view: View) -> View:
-        if not hasattr(
-            self._env, "_observe"
-        ):  # The public `observe` is deprecated for other players.
+        """A state holds only the mover's view, and the public `observe` is deprecated for others."""
+        if not hasattr(self._env, "_observe"):
             return view
-        own = {a: self._env._observe(state, jnp.int32(i)) for i, a in enumerate(self.agents)}
-        return view._replace(observations=own)
+        views = jnp.stack(
+            [self._env._observe(state, jnp.int32(i)) for i in range(len(self.agents))]
+        )
+        shown = view.observations[self.agents[0]]
+        if views.shape[1:] != shown.shape:
+            return view
+        # They would bypass a wrapper that changes the observation.
+        views = jnp.where(are_equal(views[view.mover], shown), views, shown)
+        return view._replace(observations=dict(zip(self.agents, views, strict=True)))
 
     def _view(self, state: Nest) -> View:
         observations = dict.fromkeys(self.agents, state.observation)
@@ -50,9 +61,8 @@ class PgxAdapter(ByName):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        return {"num_players", "num_actions", "init"} <= {*dir(env)} and not hasattr(
-            env, "action_space"
-        )
+        is_a_game = wrappers.offers(env, "num_players", "num_actions", "init")
+        return is_a_game and not hasattr(env, "action_space")
 
     def split(self, observation: Any) -> dict[Any, Any]:
         return self._form.split(self, observation)

@@ -6,7 +6,8 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 
 from mava_like.envs import conform
-from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.adapters.base import Adapter, Spaces
+from mava_like.envs.adapters.global_state import has_state, state_of, state_space
 from mava_like.envs.adapters.vector import COPIES_KEY, DISCOUNT_KEY, VectorBatch
 from mava_like.envs.conform import Rows
 from mava_like.envs.spaces import MASK_KEY
@@ -21,8 +22,16 @@ class PlainAdapter(Adapter):
     def recognises(env: Any) -> bool:
         return hasattr(env, "observation_space") and hasattr(env, "action_space")
 
+    @staticmethod
+    def describe(env: Any, first_format: int) -> Spaces:
+        agents, _ = Adapter.describe(env, first_format)
+        if first_format < 4 or not has_state(env):
+            return agents, None
+        conform.seeded_reset(env, 0)
+        return agents, state_space(env, first_format)
+
     def make_batch(self, num_envs: int, with_state: bool = False) -> VectorBatch:
-        return VectorBatch(_Copies([self.make() for _ in range(num_envs)]), self)
+        return VectorBatch(_Copies([self.make() for _ in range(num_envs)]), self, with_state)
 
 
 class _Copies:
@@ -60,9 +69,12 @@ class _Copies:
         *columns, infos = map(Rows, zip(*answers, strict=True))
         return *columns, _entries_in_use(infos)
 
+    def state(self) -> Rows:
+        return Rows(map(state_of, self._envs))
+
     def close(self) -> None:
         for env in self._envs:
-            env.close()
+            conform.close(env)
 
 
 def _reset(env: Any, seed: int | None) -> Any:

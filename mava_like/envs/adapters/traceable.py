@@ -1,51 +1,67 @@
 """What the adapters of all environments in JAX share. Each converts its API to a `FunctionalEnv`."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from mava_like.envs import conform
-from mava_like.envs.adapters.base import Adapter, Factory, Spaces
+from mava_like.envs import conform, dataflow, double_precision, wrappers
+from mava_like.envs.adapters.base import Adapter, Factory, Spaces, wrapped
 from mava_like.envs.curriculum import Curriculum
-from mava_like.envs.functional import FunctionalEnv, measured
-from mava_like.envs.random_play import random_actions
+from mava_like.envs.functional import KEY, FunctionalEnv
+from mava_like.envs.side_by_side import SideBySide
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import AgentSpaces
-from mava_like.envs.traced import SteppedFromPython, TracedEnvs
-from mava_like.errors import EnvironmentFault, UsageError, users_line
+from mava_like.envs.traced import SteppedFromPython, TracedEnvs, TracedEnvsIn64Bits
+from mava_like.envs.traced_spaces import measured
+from mava_like.errors import UsageError, users_line
 from mava_like.settings import Schedule
 
 
 class _MadeOnce:
     """Such an environment has no state, so one serves a whole process. Making it can take seconds."""
 
-    def __init__(self, make: Factory, env: FunctionalEnv | None = None) -> None:
-        self._make, self._env = make, env
+    def __init__(self, make: Factory, has_64_bits: bool, env: FunctionalEnv | None = None) -> None:
+        self._make, self.has_64_bits, self._env = make, has_64_bits, env
+        if has_64_bits and env is None:  # In a node, importing the user's file may have set it.
+            double_precision.switch(False)
+
+    @functools.cached_property
+    def side_by_side(self) -> SideBySide:
+        with double_precision.switched(self.has_64_bits):
+            return SideBySide(self())
 
     def __call__(self) -> FunctionalEnv:
-        self._env = self._env or self._make()
+        if self._env is None:
+            was_on = double_precision.is_on()
+            with double_precision.switched(self.has_64_bits):
+                self._env = self._make()
+            double_precision.switch(was_on)
         return self._env
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _MadeOnce, (self._make,)
+        return _MadeOnce, (self._make, self.has_64_bits)
 
 
 class TraceableAdapter(Adapter):
     """An environment whose steps can be compiled together with the policy."""
 
+    make: _MadeOnce
     is_traceable = True
 
     @classmethod
-    def adapt(cls, make: Factory, env: Any) -> tuple[Factory, Any]:
-        make, env = super().adapt(make, env)
-        return _MadeOnce(make, env), env
+    def adapt(cls, make: Factory, env: Any, first_format: int) -> tuple[Factory, Any]:
+        wrapper = functools.partial(cls.wrapper, first_format=first_format)
+        env = wrapper(env)
+        return _MadeOnce(functools.partial(wrapped, wrapper, make), double_precision.is_on(), env), env
 
     @staticmethod
     def describe(env: FunctionalEnv, first_format: int) -> Spaces:
-        agents = {a: AgentSpaces(env.observation_space(a), env.action_space(a)) for a in env.agents}
+        agents = {
+            a: AgentSpaces(env.observation_space(a), env.action_spaces[a]) for a in env.agents
+        }
         state = env.shapes[1].state
         return agents, None if state is None else measured(state)
 
@@ -54,21 +70,39 @@ class TraceableAdapter(Adapter):
         return env.shapes[1].mover is not None
 
     def traced(self, num_envs: int, with_state: bool = False) -> TracedEnvs:
-        return TracedEnvs(self, num_envs, with_state)
+        return (TracedEnvsIn64Bits if self.make.has_64_bits else TracedEnvs)(self, num_envs, with_state)
+
+    def verify(self, seconds: float) -> list[str]:
+        self.make.side_by_side.verify(self.team, seconds)
+        return []
+
+    def random_returns(self) -> Iterator[np.ndarray]:
+        return self.make.side_by_side.returns()
 
     def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> Adapter:
-        curriculum = Curriculum.of(self.make(), schedules, max_steps)
-        adapter = dataclasses.replace(self, curriculum=curriculum)
-        envs, blank = adapter.traced(1), self.team.blank(1, False).observation
-        actions = random_actions(self.team.spec, blank, np.random.default_rng(0))
+        env = self.make()
+        curriculum = Curriculum.of(env, schedules, max_steps)
+        values = curriculum.at(np.float32(0), np)
+
+        def play(key: Any, state: Any, actions: Any, *each: Any) -> Any:
+            changed = env.with_values(dict(zip(values, each, strict=True)))
+            return changed.reset(key), changed.without_resets()[0].own_step(key, state, actions)
+
         try:
-            jax.eval_shape(lambda: envs.step(envs.reset(0)[0], actions))
+            with double_precision.switched(self.make.has_64_bits):
+                shapes = KEY, env.shapes[0].own, env.action_shapes
+                used = dataflow.reads(play, *shapes, *values.values())
         except Exception as error:
             raise UsageError(
                 f"--env_schedule: a compiled environment cannot change {list(schedules)} if that sets "
                 f"a shape or a Python branch.{users_line(error)} {str(error).splitlines()[0]}"
             ) from error
-        return adapter
+        for name in (name for name, is_used in zip(values, used[3:], strict=True) if not is_used):
+            raise UsageError(
+                f"--env_schedule: '{name}' would have no effect, since the environment's reset and "
+                "step do not depend on that attribute. It may be read only when the environment is made."
+            )
+        return dataclasses.replace(self, curriculum=curriculum)
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> SteppedFromPython:
         return SteppedFromPython(self.traced(num_envs, with_state))
@@ -92,23 +126,10 @@ class ByName(TraceableAdapter):
         return dict(by_agent)
 
 
-def hidden_last_observation(env: Any) -> EnvironmentFault:
-    return EnvironmentFault(
-        f"{type(env).__name__} has no step_env() of its own, and its step() resets by itself, which "
-        "loses an episode's last observation. Give the environment without its wrappers, or write "
-        "the wrapper's change in a step_env()."
-    )
+def own_method(env: Any, name: str) -> Any:
+    """Returns `reset` or `step`. A class may have only `reset_env` or `step_env`, which do not reset.
 
-
-def without_auto_reset(env: Any, inner: str) -> Any:
-    """That wrapper would lose an episode's last observation. `inner` names a wrapper's environment."""
-    while type(env).__name__ == "AutoResetWrapper":
-        env = getattr(env, inner)
-    layer = env
-    while layer := vars(layer).get(inner):
-        if "AutoReset" in type(layer).__name__:
-            raise EnvironmentFault(
-                f"Its {type(layer).__name__} loses an episode's last observation. Leave it out: "
-                "the run resets the environment."
-            )
-    return env
+    Its wrapped environment's method would bypass those.
+    """
+    has_only_inner = not wrappers.defines(env, name) and wrappers.defines(env, f"{name}_env")
+    return getattr(env, f"{name}_env" if has_only_inner else name)

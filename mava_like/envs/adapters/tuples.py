@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from mava_like.batch import Action
 from mava_like.envs import conform
+from mava_like.envs.adapters.global_state import state_of
 from mava_like.envs.adapters.parallel import ParallelAdapter
-from mava_like.envs.spaces import MASK_KEY
+from mava_like.envs.spaces import MASK_KEY, ActionCodec
 from mava_like.errors import EnvironmentFault
 
 
@@ -26,7 +28,7 @@ class _FromTuples:
         return self._env.action_space[self.possible_agents.index(agent)]
 
     def state(self) -> Any:
-        return self._env.unwrapped.state()
+        return state_of(self._env)
 
     def reset(self, seed: int | None = None) -> tuple[Any, Any]:
         self.agents = self.possible_agents
@@ -34,10 +36,9 @@ class _FromTuples:
         return self._observations(observation), _split_info(self.agents, info)
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
-        # The tuple has no gaps, so an agent that has ended repeats its last action.
-        self._actions = {**getattr(self, "_actions", {}), **actions}
-        answer = self._env.step(tuple(self._actions[agent] for agent in self.possible_agents))
-        observation, reward, terminated, truncated, info = conform.answer(answer, "step")
+        joint = (actions[a] if a in actions else self._allowed(a) for a in self.possible_agents)
+        answer = conform.answer(self._env.step(tuple(joint)), "step")
+        observation, reward, terminated, truncated, info = self._answer = answer
         count = len(self.possible_agents)
         reward = self._by_agent(conform.each(reward, count, "reward").tolist())
         terminated = self._by_agent(conform.flags(terminated, count, "flag `terminated`").tolist())
@@ -54,7 +55,16 @@ class _FromTuples:
         return self._env.render()
 
     def close(self) -> None:
-        self._env.close()
+        conform.close(self._env)
+
+    def _allowed(self, agent: str) -> Any:
+        """The tuple has no gaps, so an agent that has ended still sends an action."""
+        (observation, *_, info), codec = self._answer, ActionCodec(self.action_space(agent))
+        seen = conform.entry(observation, self.possible_agents.index(agent), "observation")
+        holder = seen if isinstance(seen, Mapping) and MASK_KEY in seen else None
+        mask = (holder or _split_info(self.possible_agents, info).get(agent, {})).get(MASK_KEY)
+        legal = codec.read_mask(conform.Rows([mask]), 1)[0]
+        return codec.decode(Action(codec.highest(legal), np.zeros(codec.continuous_size)))
 
     def _observations(self, observation: Any) -> dict[str, Any]:
         places = range(len(self.possible_agents))

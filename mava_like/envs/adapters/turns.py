@@ -1,11 +1,16 @@
 """PettingZoo turn-based environments. A step is one move, and only the mover is present."""
 
+import collections
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pettingzoo import AECEnv
 
 from mava_like.batch import Action
 from mava_like.envs import conform
+from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.adapters.parallel import ParallelAdapter, PettingZooBatch
 from mava_like.envs.step import Step, TeamObservation
 
@@ -30,6 +35,10 @@ class TurnAdapter(ParallelAdapter):
 class TurnBatch(PettingZooBatch):
     """Rewards come when the environment gives them. `final` shows agents that a time limit cut off."""
 
+    def __init__(self, adapter: Adapter, num_envs: int, with_state: bool) -> None:
+        super().__init__(adapter, num_envs, with_state)
+        self._ledger = _Ledger(num_envs)
+
     def step(self, actions: dict[str, Action]) -> Step:
         step = self._blank_step(valid=np.ones(self.num_envs, bool))._replace(
             final=self._team.blank(self.num_envs, self._with_state),
@@ -40,7 +49,9 @@ class TurnBatch(PettingZooBatch):
             mover = env.agent_selection
             env.step(self._team.pick(decoded, index, mover))
             self._set(step.acted, index, mover, True)
-            self._pay(step, index, conform.mapping(env.rewards, "reward, by agent,"))
+            rewards = conform.mapping(env.rewards, "reward, by agent,")
+            self._pay(step, index, rewards)
+            self._ledger.note(index, rewards)
             self._dismiss_the_ended(index, step)
             if env.agents:
                 self._see_mover(index, step.observed)
@@ -57,26 +68,65 @@ class TurnBatch(PettingZooBatch):
 
     def _reset(self, index: int, observed: TeamObservation, seed: int | None) -> None:
         conform.seeded_reset(self._envs[index], seed)
+        self._ledger.clear(index)
         self._see_mover(index, observed)
 
     def _see_mover(self, index: int, observed: TeamObservation) -> None:
-        self._see_one(index, observed, self._envs[index].agent_selection)
-
-    def _see_one(self, index: int, observed: TeamObservation, agent: Any) -> None:
         env = self._envs[index]
-        self._see(index, observed, {agent: env.observe(agent)}, env.infos)
+        observation, *_, info = _last(env, observe=True)
+        self._see(index, observed, {env.agent_selection: observation}, {env.agent_selection: info})
 
     def _dismiss_the_ended(self, index: int, step: Step) -> None:
         """PettingZoo gives each agent that has ended one more turn, in which it must pass."""
         assert step.final is not None and step.left is not None
         env = self._envs[index]
         while env.agents:
-            agent = env.agent_selection
-            terminated = conform.flag(env.terminations.get(agent), "flag `terminated`")
-            self._log(step, index, {agent: env.infos.get(agent)})  # As `last()` would give it.
-            if not (terminated or conform.flag(env.truncations.get(agent), "flag `truncated`")):
+            agent, (_, reward, terminated, truncated, info) = env.agent_selection, _last(env, False)
+            group, slot = self._team.slot(agent)
+            step.reward[group][index, slot] += self._ledger.unpaid(index, agent, reward)
+            self._log(step, index, {agent: info})
+            terminated = conform.flag(terminated, "flag `terminated`")
+            if not (terminated or conform.flag(truncated, "flag `truncated`")):
                 return
             self._set(step.left, index, agent, True)
             if not terminated:
-                self._see_one(index, step.final, agent)
+                self._see_mover(index, step.final)
             env.step(None)
+
+
+class _Ledger:
+    """An agent's reward is what `last()` gives at its turn. `rewards` may have shown it sooner.
+
+    Some environments fill in only `rewards`, or never clear the sum that `last()` reads. For as long
+    as all turns fit one of those two patterns, `rewards` stands.
+    """
+
+    def __init__(self, num_envs: int) -> None:
+        self._paid = [collections.defaultdict[Any, float](float) for _ in range(num_envs)]
+        self._shown = [collections.defaultdict[Any, float](float) for _ in range(num_envs)]
+        self._is_always_zero = self._only_grows = True
+
+    def clear(self, index: int) -> None:
+        self._paid[index].clear()
+        self._shown[index].clear()
+
+    def note(self, index: int, rewards: Mapping[Any, Any]) -> None:
+        for agent, reward in rewards.items():
+            self._paid[index][agent] += conform.number(reward, "reward")
+
+    def unpaid(self, index: int, agent: Any, reward: Any) -> float:
+        """Returns the part of the reward in `last()` that the steps since the agent's turn lack."""
+        reward, paid = conform.number(reward, "reward"), self._paid[index].pop(agent, 0.0)
+        self._is_always_zero &= reward == 0
+        self._only_grows &= math.isclose(reward, self._shown[index][agent] + paid, rel_tol=1e-5)
+        self._shown[index][agent] = reward
+        return 0.0 if self._is_always_zero or self._only_grows else reward - paid
+
+
+def _last(env: Any, observe: bool) -> Any:
+    own = getattr(type(env), "last", None)
+    if own and (own is not AECEnv.last or hasattr(env, "_cumulative_rewards")):
+        return env.last(observe)
+    agent = env.agent_selection  # PettingZoo's own `last()` would fail without those sums.
+    flags = (each.get(agent) for each in (env.terminations, env.truncations, env.infos))
+    return env.observe(agent) if observe else None, 0.0, *flags

@@ -11,7 +11,8 @@ from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters import autoreset
 from mava_like.envs.adapters.base import Adapter, Spaces
-from mava_like.envs.adapters.vector_answers import observe, of_each_agent, read_step, row
+from mava_like.envs.adapters.global_state import batched_state_space, has_state, state_of
+from mava_like.envs.adapters.vector_answers import encode, observe, of_each_agent, read_step, row
 from mava_like.envs.curriculum import ScheduledVectorEnv
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
@@ -36,7 +37,10 @@ class VectorAdapter(Adapter):
     @staticmethod
     def describe(env: Any, first_format: int) -> Spaces:
         both = env.single_observation_space, env.single_action_space
-        return {SINGLE_AGENT: AgentSpaces(*both)}, None
+        if first_format < 4 or not has_state(env):
+            return {SINGLE_AGENT: AgentSpaces(*both)}, None
+        conform.seeded_reset(env, 0)
+        return {SINGLE_AGENT: AgentSpaces(*both)}, batched_state_space(env)
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> "VectorBatch":
         return VectorBatch(self.make(num_envs=num_envs), self, with_state)
@@ -65,6 +69,10 @@ class VectorBatch:
         return self._observe(*conform.answer(conform.seeded_reset(self._env, seed), "reset"))
 
     def step(self, actions: dict[str, Action]) -> Step:
+        if self._alive.shape[1] > 1 and np.any(
+            self._alive.any(axis=1, keepdims=True) & ~self._alive
+        ):
+            actions = self._team.with_allowed(actions, self._allowed(), self._alive, np)
         raw, reward, terminated, truncated, info = read_step(self._env, self._team, actions)
         acted, valid = self._alive, self._alive.any(axis=1)
         if self._declared is None and np.any(((reward != 0) | terminated | truncated)[~valid]):
@@ -98,6 +106,10 @@ class VectorBatch:
     def close(self) -> None:
         self._env.close()
 
+    def _allowed(self) -> dict[str, np.ndarray]:
+        encoded = encode(self._team, self.num_envs, self._raw, self._info)
+        return self._team.first_allowed({agent: x[1] for agent, x in encoded.items()}, np)
+
     def _logged(self, info: Any, last: np.ndarray) -> np.ndarray:
         values = self.infos.read(info.get(COPIES_KEY, info), self.num_envs)
         if (final := info.get("final_info")) is None:
@@ -108,10 +120,11 @@ class VectorBatch:
         return np.where(last[:, None, None] & ~np.isnan(ended), ended, values)
 
     def _observe(self, raw: Any, info: Any, present: Any = None) -> TeamObservation:
-        observed, self._raw = observe(self._team, self.num_envs, raw, info, present), raw
+        self._raw, self._info = raw, info
+        observed = observe(self._team, self.num_envs, raw, info, present)
         if self._state_codec is None:
             return observed
-        state = self._state_codec.encode(self._env.state(), self.num_envs)
+        state = self._state_codec.encode(state_of(self._env), self.num_envs)
         return observed._replace(state=state.copy())
 
     def _reset_some(self, last: np.ndarray, before: TeamObservation, shown: Any) -> TeamObservation:

@@ -26,19 +26,21 @@ def read_step(env: Any, team: Team, actions: dict[str, Action]) -> tuple[Any, ..
 
 def observe(team: Team, count: int, raw: Any, info: Any, present: Any = None) -> TeamObservation:
     """Without `present`, every agent is."""
-    masks = _masks(conform.mapping(info, "info"), count)
-    if SINGLE_AGENT in team.agent_spaces:
-        encoded = {SINGLE_AGENT: team.encode(SINGLE_AGENT, raw, {MASK_KEY: masks}, count)}
-    else:
-        agents = len(team.agent_spaces)
-        raws = of_each_agent(raw, count, agents, "observation")
-        masks = (
-            [None] * agents if masks is None else of_each_agent(masks, count, agents, "action mask")
-        )
-        both = zip(team.agent_spaces, raws, masks, strict=True)
-        encoded = {agent: team.encode(agent, x, {MASK_KEY: mask}, count) for agent, x, mask in both}
+    encoded = encode(team, count, raw, info)
     present = np.ones((count, len(encoded)), bool) if present is None else present
     return TeamObservation(team.stack(encoded, present, np), np.zeros((count, 0), np.float32))
+
+
+def encode(team: Team, count: int, raw: Any, info: Any) -> dict[Any, tuple[Any, Any]]:
+    """Returns each agent's features, and its mask or None."""
+    masks = _masks(conform.mapping(info, "info"), count)
+    if SINGLE_AGENT in team.agent_spaces:
+        return {SINGLE_AGENT: team.encode(SINGLE_AGENT, raw, {MASK_KEY: masks}, count)}
+    agents = len(team.agent_spaces)
+    raws = of_each_agent(raw, count, agents, "observation")
+    masks = [None] * agents if masks is None else of_each_agent(masks, count, agents, "action mask")
+    both = zip(team.agent_spaces, raws, masks, strict=True)
+    return {agent: team.encode(agent, x, {MASK_KEY: mask}, count) for agent, x, mask in both}
 
 
 def _by_agent(value: Any, count: int, agents: int, field: str) -> np.ndarray:

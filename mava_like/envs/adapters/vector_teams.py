@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space
 from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Spaces
+from mava_like.envs.adapters.global_state import batched_state_space
 from mava_like.envs.adapters.tuples import TupleAdapter
 from mava_like.envs.adapters.vector import VectorAdapter
 from mava_like.envs.adapters.vector_answers import of_each_agent
@@ -43,12 +44,7 @@ class VectorTeamAdapter(VectorAdapter):
     def describe(env: Any, first_format: int) -> Spaces:
         both = zip(env.single_observation_space, env.single_action_space, strict=True)
         agents = {f"agent_{index}": AgentSpaces(*each) for index, each in enumerate(both)}
-        if not callable(getattr(env, "state", None)):
-            return agents, None
-        state = conform.numbers(env.state(), "global state")
-        if state.dtype == np.uint8 and state.ndim > 2:
-            return agents, spaces.Box(0, 255, state.shape[1:], np.uint8)
-        return agents, spaces.Box(-np.inf, np.inf, state.shape[1:])
+        return agents, batched_state_space(env)
 
 
 def _first_legal(masks: Any, space: spaces.Tuple, count: int) -> tuple[Any, ...]:
@@ -57,8 +53,6 @@ def _first_legal(masks: Any, space: spaces.Tuple, count: int) -> tuple[Any, ...]
         space, of_each_agent(masks, count, len(space), "action mask"), strict=True
     ):
         codec = ActionCodec(own)
-        legal = codec.read_mask(mask, count)
-        parts = np.split(legal, np.cumsum(codec.discrete_sizes)[:-1], axis=1)
-        discrete = np.stack([part.argmax(axis=1) for part in parts], axis=1)
+        discrete = codec.highest(codec.read_mask(mask, count))
         actions.append(codec.decode(Action(discrete, np.zeros((count, codec.continuous_size)))))
     return tuple(actions)
