@@ -55,7 +55,9 @@ class TraceableAdapter(Adapter):
     def adapt(cls, make: Factory, env: Any, first_format: int) -> tuple[Factory, Any]:
         wrapper = functools.partial(cls.wrapper, first_format=first_format)
         env = wrapper(env)
-        return _MadeOnce(functools.partial(wrapped, wrapper, make), double_precision.is_on(), env), env
+        return _MadeOnce(
+            functools.partial(wrapped, wrapper, make), double_precision.is_on(), env
+        ), env
 
     @staticmethod
     def describe(env: FunctionalEnv, first_format: int) -> Spaces:
@@ -70,7 +72,9 @@ class TraceableAdapter(Adapter):
         return env.shapes[1].mover is not None
 
     def traced(self, num_envs: int, with_state: bool = False) -> TracedEnvs:
-        return (TracedEnvsIn64Bits if self.make.has_64_bits else TracedEnvs)(self, num_envs, with_state)
+        return (TracedEnvsIn64Bits if self.make.has_64_bits else TracedEnvs)(
+            self, num_envs, with_state
+        )
 
     def verify(self, seconds: float) -> list[str]:
         self.make.side_by_side.verify(self.team, seconds)
