@@ -52,11 +52,10 @@ def _play(name: str) -> tuple[str, str]:
 
     from mava_like.envs.adapters import open_environment
     from mava_like.envs.random_play import random_actions
-    from mava_like.envs.team import Traits
     from mava_like.errors import EnvironmentFault, UsageError
 
     try:
-        environment = open_environment(name, traits=Traits())
+        environment = open_environment(name, codes=(), zero_sum=False)
         team, envs = environment.team, environment.traced(1, with_state=True)
         end = environment.make.side_by_side.verify(team, _SECONDS)
         actions = random_actions(

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 
 from mava_like import settings
-from mava_like.batch import FORMAT_VERSION, Nest
+from mava_like.batch import Nest
 from mava_like.compute.acting import blank_carry
 from mava_like.compute.compilation import caching_everything
 from mava_like.compute.joint import JointSystem, members_of
@@ -92,7 +92,9 @@ class Plan:
     def saved_settings(self) -> dict[str, Any]:
         """The settings in force, as config.json holds them."""
         sources = {part: source.as_json() for part, source in self.sources.items()}
-        found = {"evaluated_against": self.evaluated_against, "sources": sources}
+        found: dict[str, Any] = {"evaluated_against": self.evaluated_against, "sources": sources}
+        traits = self.rollouts.environment.team.traits
+        found |= {"codes": list(traits.codes), "zero_sum": traits.zero_sum}
         return as_saved(self.experiment) | {"first_format": self.first_format} | found
 
 
@@ -132,14 +134,15 @@ def _make_plan(given: Experiment) -> Plan:
     launcher = choose_launcher(given.launcher, given.ray_address)
     contests.check_settings(given)
     resumed = _resumed_config(given)
-    first_format = _first_format(given, resumed)
-    parts = PolicySettings.among(vars(given) | {"first_format": first_format})
+    parts = PolicySettings.among(vars(given) | _kept_with_weights(given, resumed))
+    first_format = parts.first_format
     if launcher == "inline":
         provide_devices(given.trainer_devices, given.trainer_device)
     # Making an environment in JAX starts its backend, which would take most of the trainer's GPU.
     variables = {} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     with with_variables(variables), caching_everything():
         system, environment = parts.assemble(resumed)
+        parts = parts.with_traits_of(environment)
         environment, rivals = contests.with_players(parts, environment)
     # A resumed run no longer needs the run that it started from.
     sources = find_sources(given, launcher == "inline", skipped=["init_from"] if resumed else [])
@@ -254,14 +257,12 @@ def _resumed_config(experiment: Experiment) -> dict[str, Any] | None:
     return saved if saved and any(path.glob("checkpoints/[0-9]*")) else None
 
 
-def _first_format(experiment: Experiment, resumed: Mapping[str, Any] | None) -> int:
-    """A run keeps the networks of the format in which its weights began, once it has any."""
-    if resumed:
-        return int(resumed["first_format"])
-    if experiment.init_from:
+def _kept_with_weights(experiment: Experiment, resumed: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Once a run has weights, it keeps the networks and the inputs that those began with."""
+    if not resumed and experiment.init_from:
         with blaming("--init_from"):
-            return saved_settings(SavedPolicy.of(experiment.init_from).run, {})["first_format"]
-    return FORMAT_VERSION
+            resumed = saved_settings(SavedPolicy.of(experiment.init_from).run, {})
+    return {name: resumed[name] for name in ("first_format", "codes")} if resumed else {}
 
 
 def _fill_in(

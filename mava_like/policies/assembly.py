@@ -40,6 +40,9 @@ class PolicySettings:
     eval_mode: Literal["greedy", "sample"] = "greedy"
     teams: dict[str, Any] = dataclasses.field(default_factory=dict)
     opponents: Any = None
+    # No settings either: the environment's `Traits` as the run found them. None finds them anew.
+    codes: list[str] | None = None
+    zero_sum: bool | None = None
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "PolicySettings":
@@ -50,9 +53,14 @@ class PolicySettings:
         kwargs = names.for_evaluation(self.env_kwargs) | self.eval_env_kwargs
         return dataclasses.replace(self, env_kwargs=kwargs)
 
+    def with_traits_of(self, environment: Adapter) -> "PolicySettings":
+        traits = environment.team.traits
+        return dataclasses.replace(self, codes=list(traits.codes), zero_sum=traits.zero_sum)
+
     def open_environment(self) -> Adapter:
         sharing, keys = (self.agent_net_keys, self.shared_weights), parse_info_keys(self.log_info)
-        environment = open_environment(self.env, self.env_kwargs, *sharing, self.first_format)
+        kept = self.first_format, self.codes, self.zero_sum
+        environment = open_environment(self.env, self.env_kwargs, *sharing, *kept)
         if self.teams:
             environment = with_teams(environment, self.teams, self.agent_net_keys)
         return dataclasses.replace(environment, info_keys=keys)

@@ -191,13 +191,14 @@ def _saved_player(
         learned = {agent for member in members_of(system).values() for agent in member.spec.agents}
         if missing := [agent for agent in agents if agent not in learned]:
             raise UsageError(f"It has no weights for {missing}.")
-        images = [
-            {a: g.images for g in x.team.spec.groups.values() for a in g.agents}
-            for x in (own, environment)
+        inputs = [
+            ({a: g.images for g in x.spec.groups.values() for a in g.agents}, x.traits.codes)
+            for x in (own.team, environment.team)
         ]
-        if images[0] != images[1]:
+        if inputs[0] != inputs[1]:
             raise UsageError(
-                "It began in format 1, which reads this environment's images in another way."
+                "Its run scales this environment's images or codes in another way, as a run may that "
+                "began under an earlier version."
             )
     manner = "sample" if manner == "varied" and trained.eval_mode == "sample" else manner
     return functools.partial(NetworkPlayer, system, params, checkpoint.info["counts"], manner)

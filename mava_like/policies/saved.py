@@ -171,8 +171,10 @@ def load_policy(
     known = {*saved_settings(run_dir, {}), *PolicySettings.__annotations__}
     for name in changes.keys() - known:
         raise UsageError(f"There is no setting '{name}'.{suggestion(name, known)}")
-    if "env_kwargs" in changes:  # Then they alone say what is played.
+    if "env_kwargs" in changes:  # Given arguments replace the run's evaluation arguments too.
         changes = {"eval_env_kwargs": {}, **changes}
+    if changes.keys() & {"env", "env_kwargs", "eval_env_kwargs"}:
+        changes = {"zero_sum": None, **changes}
     experiment = PolicySettings.among(saved_settings(run_dir, changes))
     trained = PolicySettings.among(saved_settings(run_dir, {}))
     for name, policy in (against or {}).items():

@@ -67,7 +67,13 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
         raise UsageError(
             f"--run_dir: {run_dir} has format {version}. Upgrade mava-like to read it."
         )
-    return history.LATER_SETTINGS | {"sources": {}, "evaluated_against": None} | config
+    found: dict[str, Any] = {
+        "sources": {},
+        "evaluated_against": None,
+        "codes": [],
+        "zero_sum": None,
+    }
+    return history.LATER_SETTINGS | found | config
 
 
 def saved_settings(run_dir: str | Path, changes: Mapping[str, Any]) -> dict[str, Any]:

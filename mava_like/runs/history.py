@@ -16,7 +16,10 @@ from mava_like.runs.sources import versions_in
 Config = dict[str, Any]
 
 # What config.json holds besides the settings.
-BOOKKEEPING = "format_version", "first_format", "versions", "given", "changes", "sources"
+BOOKKEEPING = (
+    *("format_version", "first_format", "versions", "given", "changes", "sources"),
+    *("codes", "zero_sum"),
+)
 # The settings that a folder may be older than, with the values that it ran under.
 LATER_SETTINGS: Config = {
     **dict.fromkeys(("encoder", "state_encoder"), "auto"),

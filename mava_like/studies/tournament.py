@@ -16,8 +16,8 @@ from mava_like.host.console import show_log_messages
 from mava_like.policies import fixed
 from mava_like.policies.assembly import PolicySettings
 from mava_like.rollout.players import MakePlayer, RandomPlayer
-from mava_like.runs.checkpoints import split_reference
 from mava_like.runs.folder import saved_settings
+from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.studies.arena import Arena, Sides
 from mava_like.studies.ratings import ratings
 
@@ -131,9 +131,12 @@ def _win_shares(returns: np.ndarray) -> np.ndarray:
 def _game(
     policies: Sequence[Any], env: Any, env_kwargs: Mapping[str, Any] | None
 ) -> PolicySettings:
-    if env is None and (run := next(filter(fixed.is_saved_run, policies), None)):
-        saved = PolicySettings.among(
-            saved_settings(split_reference(str(run))[0], {})
-        ).for_evaluation()
-        env, env_kwargs = saved.env, saved.env_kwargs if env_kwargs is None else env_kwargs
-    return PolicySettings(None, env, dict(env_kwargs or {}), {}, True, {}, 0)
+    game = PolicySettings(None, env, dict(env_kwargs or {}), {}, True, {}, 0)
+    if not (run := next(filter(fixed.is_saved_run, policies), None)):
+        return game
+    saved = PolicySettings.among(saved_settings(SavedPolicy.of(run).run, {})).for_evaluation()
+    if env is None:
+        kwargs = saved.env_kwargs if env_kwargs is None else game.env_kwargs
+        game = dataclasses.replace(game, env=saved.env, env_kwargs=kwargs)
+    # All players get the observations in the form that the first run learned from.
+    return dataclasses.replace(game, first_format=saved.first_format, codes=saved.codes)

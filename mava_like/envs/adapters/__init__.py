@@ -3,7 +3,7 @@
 import functools
 import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -41,11 +41,12 @@ def open_environment(
     net_keys: Mapping[str, str] | None = None,
     shared_weights: bool = True,
     first_format: int = FORMAT_VERSION,
-    traits: Traits | None = None,
+    codes: Sequence[str] | None = None,
+    zero_sum: bool | None = None,
 ) -> Adapter:
     """Finds the environment, and makes one copy to learn its API, agents and spaces.
 
-    Without the `traits` that a run has kept, it plays for a moment to find them.
+    `codes` and `zero_sum` are the `Traits` that a run has kept. Random play finds one that is None.
     """
     from mava_like.envs import double_precision  # An executor may need no JAX.
 
@@ -70,10 +71,9 @@ def open_environment(
             + install_hint(error)
         ) from error
     team = Team(agents, state_space, net_keys, shared_weights, turn_based, first_format, time_limit)
-    if traits is None:
-        codes = small_codes(adapter(make, team)) if first_format >= 4 else ()
-        traits = Traits(is_zero_sum(adapter(make, team)), codes)
-    return adapter(make, team.with_traits(traits))
+    codes = small_codes(adapter(make, team)) if codes is None else tuple(codes)
+    zero_sum = is_zero_sum(adapter(make, team)) if zero_sum is None else zero_sum
+    return adapter(make, team.with_traits(Traits(zero_sum, codes)))
 
 
 def _adapter_of(env: Any) -> type[Adapter]:
