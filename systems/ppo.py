@@ -133,12 +133,12 @@ class PPO(System):
     @classmethod
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
         # In self-play, both sides soon play the same few games unless they are kept exploring.
-        for_turns = {"entropy_cost": 0.2} if spec.turn_based else {}
+        for_duels = {"entropy_cost": 0.2} if spec.turn_based and spec.zero_sum else {}
         suited = {}
         if not spec.has_images and not any(g.continuous_size for g in spec.groups.values()):
             suited["entropy_cost"] = 0.01  # A Gaussian's entropy has no top, so it gets less.
         suited = unless_redefined(suited, cls.Config)
-        return suited | (_FOR_IMAGES if spec.has_images else {}) | for_turns
+        return suited | (_FOR_IMAGES if spec.has_images else {}) | for_duels
 
     def init(self, key: Array) -> State:
         groups, actor, critic = self.spec.groups, {}, {}

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from cases import Beacon
+from pettingzoo.classic.tictactoe.tictactoe import raw_env as TicTacToe
 from support import FIXTURES, records
 
 from mava_like import Experiment, train
@@ -93,6 +94,19 @@ def test_ppo_counts_a_rare_large_reward_in_full():
 def test_choices_get_a_larger_entropy_bonus_than_gaussians():
     assert config_of("ppo", "CartPole-v1").entropy_cost == 0.01
     assert config_of("ppo", "Pendulum-v1").entropy_cost == 0.003
+
+
+class LineTogether(TicTacToe):
+    """Tic-tac-toe in which a line of either player pays both."""
+
+    def _accumulate_rewards(self):
+        self.rewards = {agent: abs(reward) for agent, reward in self.rewards.items()}
+        super()._accumulate_rewards()
+
+
+def test_only_a_game_between_sides_gets_the_entropy_bonus_for_self_play():
+    assert config_of("ppo", TicTacToe).entropy_cost == 0.2
+    assert config_of("ppo", LineTogether).entropy_cost == 0.01
 
 
 def test_a_subclass_keeps_the_defaults_of_its_own_config():
