@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from onnx import helper, numpy_helper
 
@@ -21,11 +20,21 @@ class Operand(NamedTuple):
     dtype: Any
 
 
+# ONNX Runtime has few operations for any other than these three types.
+_INNER_TYPES = {
+    "bool": np.dtype(bool),
+    **dict.fromkeys(
+        ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"], np.dtype(np.int64)
+    ),
+    **dict.fromkeys(["bfloat16", "float16", "float32", "float64"], np.dtype(np.float32)),
+}
+
+
 def inner_type(dtype: Any) -> np.dtype:
-    """ONNX Runtime has few operations for any other than these three."""
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+    """Returns the type that holds this one in the graph. Random keys and complex numbers have none."""
+    if dtype.name not in _INNER_TYPES:
         raise Untranslatable
-    return np.dtype({"b": bool, "i": np.int64, "u": np.int64}.get(dtype.kind, np.float32))
+    return _INNER_TYPES[dtype.name]
 
 
 class Builder:

@@ -16,6 +16,7 @@ from onnx import helper
 from mava_like import __version__
 from mava_like.errors import UsageError
 from mava_like.policies.onnx_builder import Builder, Operand, Untranslatable, inner_type
+from mava_like.policies.onnx_numbers import is_float
 from mava_like.policies.onnx_operations import RULES
 
 _OPSET, _IR_VERSION = 18, 8  # ONNX Runtime reads these from its version 1.14 on.
@@ -44,7 +45,7 @@ def translate(
     with jax.disable_jit():  # This unrolls each scan.
         traced, results = jax.make_jaxpr(jax.vmap(function), return_shape=True)(shapes)
     builder = Builder(envs, kept[0])
-    inputs = [builder.cast(name, inner_type(blanks[name].dtype)) for name in sorted(shapes)]
+    inputs = [builder.cast(name, inner_type(shapes[name].dtype)) for name in sorted(shapes)]
     outputs = []
     for name, value in zip(sorted(results), _run(builder, traced, inputs), strict=True):
         if isinstance(value, _Missing):
@@ -52,7 +53,7 @@ def translate(
                 f"The policy uses JAX's operation '{value.operation}' in a way that cannot be written "
                 "as ONNX. --out=policy.jax exports any policy."
             )
-        dtype = np.dtype(np.float32 if results[name].dtype.kind == "f" else np.int64)
+        dtype = np.dtype(np.float32 if is_float(results[name].dtype) else np.int64)
         builder.nodes.append(helper.make_node("Identity", [builder.cast(value, dtype)], [name]))
         outputs.append(_declared(name, dtype, results[name].shape[1:]))
     needed, nodes = {*results, *kept}, []
@@ -117,6 +118,8 @@ def _apply(builder: Builder, equation: Any, inputs: list[Any]) -> Sequence[Any]:
             for x, v in zip(inputs, equation.invars, strict=True)
         ]
         try:
+            for each in (*operands, *shapes):
+                inner_type(each.dtype)
             results = RULES.get(primitive.name, _no_rule)(builder, shapes[0], *operands, **params)
         except Untranslatable:
             return [_Missing(primitive.name)] * len(shapes)

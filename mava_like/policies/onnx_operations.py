@@ -6,16 +6,14 @@ It ignores those that it does not name: each version of JAX adds some, about pre
 
 import itertools
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
+from mava_like.policies import onnx_indexing, onnx_numbers
 from mava_like.policies.onnx_builder import Builder, Operand, Untranslatable, inner_type
-
-Rule = Callable[..., Any]
-_ONE, _HALF = np.float32(1), np.float32(0.5)
+from mava_like.policies.onnx_numbers import INFINITY, NAN, ONE, Rule, as_number, is_float
 
 
 def _plain(kind: str, **attributes: Any) -> Rule:
@@ -26,27 +24,9 @@ def _logical(kind: str) -> Rule:
     return lambda b, out, *xs, **_: b.op(kind if out.dtype == bool else f"Bitwise{kind}", *xs)
 
 
-def _on_numbers(kind: str) -> Rule:
+def _comparison(kind: str) -> Rule:
     """JAX also orders booleans."""
-
-    def rule(b: Builder, out: Any, *operands: Operand, **_: Any) -> str:
-        numbers = [b.cast(x, np.int64) if x.dtype == bool else x for x in operands]
-        return b.cast(b.op(kind, *numbers), inner_type(out.dtype))
-
-    return rule
-
-
-def _reduction(kind: str) -> Rule:
-    def rule(b: Builder, out: Any, x: Operand, axes: Any, **_: Any) -> str:
-        numbers = b.cast(x, np.float32) if x.dtype == bool else x
-        reduced = b.op(kind, numbers, b.sizes(axes), keepdims=0, noop_with_empty_axes=1)
-        return b.cast(reduced, inner_type(out.dtype))
-
-    return rule
-
-
-def _position_of(kind: str) -> Rule:
-    return lambda b, out, x, axes, **_: b.op(kind, b.cast(x, np.float32), axis=axes[0], keepdims=0)
+    return lambda b, out, x, y, **_: b.op(kind, as_number(b, x), as_number(b, y))
 
 
 def _reshape(b: Builder, out: Any, x: Operand, **_: Any) -> str:
@@ -64,12 +44,6 @@ def _select(
     return b.cast(chosen, inner_type(out.dtype))
 
 
-def _round(b: Builder, out: Any, x: Operand, rounding_method: Any, **_: Any) -> str:
-    if rounding_method == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
-        return b.op("Round", x)
-    return b.op("Mul", b.op("Sign", x), b.op("Floor", b.op("Add", b.op("Abs", x), _HALF)))
-
-
 def _split(b: Builder, out: Any, x: Operand, sizes: Any, axis: int, **_: Any) -> list[str]:
     ends = np.cumsum([0, *sizes])
     return [b.slice(x, [begin], [end], [axis]) for begin, end in itertools.pairwise(ends)]
@@ -82,6 +56,8 @@ def _unstack(b: Builder, out: Any, x: Operand, axis: int, **_: Any) -> list[str]
 def _dynamic_slice(b: Builder, out: Any, x: Operand, *starts: Operand, **_: Any) -> str:
     """Its starts are constant: `vmap` makes a gather of any other."""
     axes = [axis for axis, size in enumerate(out.shape) if size != x.shape[axis]]
+    if any(isinstance(starts[axis].value, str) for axis in axes):
+        raise Untranslatable
     begins = [np.clip(int(starts[i].value), 0, x.shape[i] - out.shape[i]) for i in axes]
     return b.slice(x, begins, [x + out.shape[i] for x, i in zip(begins, axes, strict=True)], axes)
 
@@ -90,7 +66,7 @@ def _pad(b: Builder, out: Any, x: Operand, value: Operand, padding_config: Any, 
     before, after, between = zip(*padding_config, strict=True)
     if any(between):
         raise Untranslatable
-    padded = b.op("Pad", b.cast(x, np.float32), b.sizes(before + after), b.cast(value, np.float32))
+    padded = b.op("Pad", as_number(b, x), b.sizes(before + after), as_number(b, value))
     return b.cast(padded, inner_type(out.dtype))
 
 
@@ -98,9 +74,10 @@ def _dot(
     b: Builder, out: Any, left: Operand, right: Operand, dimension_numbers: Any, **_: Any
 ) -> str:
     summed, batched = dimension_numbers
-    floats = [b.cast(x, np.float32) for x in (left, right)]
+    are_floats = is_float(left.dtype) or is_float(right.dtype)
+    factors = [b.cast(x, np.float32 if are_floats else np.int64) for x in (left, right)]
     if not batched[0] and len(right.shape) == 2 and summed == ((len(left.shape) - 1,), (0,)):
-        return b.cast(b.op("MatMul", *floats), inner_type(out.dtype))
+        return b.cast(b.op("MatMul", *factors), inner_type(out.dtype))
     first = list(string.ascii_lowercase[: len(left.shape)])
     second = list(string.ascii_lowercase[len(first) : len(first) + len(right.shape)])
     for own, other in [*zip(*summed, strict=True), *zip(*batched, strict=True)]:
@@ -108,11 +85,12 @@ def _dot(
     alone = [letter for letter in first + second if (first + second).count(letter) == 1]
     result = [first[axis] for axis in batched[0]] + alone
     equation = "{},{}->{}".format(*map("".join, (first, second, result)))
-    return b.cast(b.op("Einsum", *floats, equation=equation), inner_type(out.dtype))
+    return b.cast(b.op("Einsum", *factors, equation=equation), inner_type(out.dtype))
 
 
 def _convolution(b: Builder, out: Any, images: Operand, kernel: Operand, **params: Any) -> str:
-    if set(params["lhs_dilation"]) != {1} or params["batch_group_count"] != 1:
+    is_plain = set(params["lhs_dilation"]) == {1} and params["batch_group_count"] == 1
+    if not is_plain or not is_float(images.dtype):
         raise Untranslatable
     of_images, of_kernel, of_result = params["dimension_numbers"]
     result = b.op(
@@ -132,9 +110,13 @@ def _pooling(kind: str) -> Rule:
         window, strides, padding = (
             params[n] for n in ("window_dimensions", "window_strides", "padding")
         )
-        if {*params["base_dilation"], *params["window_dilation"]} != {1}:
+        if {*params["base_dilation"], *params["window_dilation"]} != {1} or not is_float(x.dtype):
             raise Untranslatable
-        pooled = [i for i, size in enumerate(window) if (size, strides[i]) != (1, 1)]
+        pooled = [i for i, n in enumerate(window) if (n, strides[i], *padding[i]) != (1, 1, 0, 0)]
+        if not pooled:
+            return x.value
+        if len(pooled) > 3 or any(max(padding[i]) >= window[i] for i in pooled):
+            raise Untranslatable
         order = [i for i in range(len(window)) if i not in pooled] + pooled
         planes = b.reshape(b.transpose(x, order), [-1, 1, *(x.shape[i] for i in pooled)])
         shape = [window[i] for i in pooled]
@@ -143,7 +125,7 @@ def _pooling(kind: str) -> Rule:
         if kind == "Conv":  # A sum.
             result = b.op(kind, planes, np.ones([1, 1, *shape], np.float32), **options)
         else:
-            result = b.op(kind, planes, **options)
+            result = _max_pool(b, planes, options)
         return b.transpose(
             b.reshape(result, [out.shape[i] for i in order]), np.argsort(order).tolist()
         )
@@ -151,114 +133,70 @@ def _pooling(kind: str) -> Rule:
     return rule
 
 
+def _max_pool(b: Builder, planes: str, options: dict[str, Any]) -> str:
+    """ONNX Runtime passes over NaN, and raises minus infinity to the lowest float."""
+
+    def window_has(condition: str) -> str:
+        return b.cast(b.op("MaxPool", b.cast(condition, np.float32), **options), bool)
+
+    has_number = window_has(b.op("Greater", planes, -INFINITY))
+    result = b.op("Where", has_number, b.op("MaxPool", planes, **options), -INFINITY)
+    return b.op("Where", window_has(b.op("IsNaN", planes)), NAN, result)
+
+
 def _before_then_after(padding: Sequence[tuple[int, int]]) -> list[int]:
+    if min(map(min, padding)) < 0:
+        raise Untranslatable
     return [int(pair[side]) for side in (0, 1) for pair in padding]
 
 
-def _gather(b: Builder, out: Any, x: Operand, indices: Operand, **params: Any) -> str:
-    places = _places(b, out.shape, x, indices, params["dimension_numbers"], params["slice_sizes"])
-    return b.op("GatherND", x, places)
-
-
-def _places(b: Builder, shape: Any, x: Operand, indices: Operand, numbers: Any, sizes: Any) -> str:
-    """Works out the coordinates in `x` of each element of a gather's result, which has this shape."""
-    outer = [axis for axis in range(len(shape)) if axis not in numbers.offset_dims]
-    paired = dict(
-        zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
-    )
-    offsets, coordinates = iter(numbers.offset_dims), []
-    for axis, size in enumerate(x.shape):
-        if axis in paired:
-            coordinate = b.iota(shape, outer[paired[axis]])
-        elif axis in numbers.collapsed_slice_dims:
-            coordinate = b.op("Expand", np.int64(0), b.sizes(shape))
-        else:
-            coordinate = b.iota(shape, next(offsets))
-        if axis in numbers.start_index_map:
-            start = b.op("Gather", indices, np.int64(numbers.start_index_map.index(axis)), axis=-1)
-            last = b.reshape(b.sizes([size - sizes[axis]]), ())
-            start = Operand(b.op("Clip", start, np.int64(0), last), indices.shape[:-1], np.int64)
-            coordinate = b.op("Add", coordinate, b.broadcast(start, shape, outer))
-        coordinates.append(b.reshape(coordinate, [*shape, 1]))
-    return b.op("Concat", *coordinates, axis=-1)
-
-
-def _scatter(reduction: str) -> Rule:
-    """For `x.at[...]` with fixed places."""
-
-    def rule(
-        b: Builder, out: Any, x: Operand, indices: Operand, updates: Operand, **params: Any
-    ) -> str:
-        numbers = params["dimension_numbers"]
-        if isinstance(indices.value, str) or numbers.operand_batching_dims:
-            raise Untranslatable
-        windows = iter(numbers.update_window_dims)
-        sizes = [
-            1 if i in numbers.inserted_window_dims else updates.shape[next(windows)]
-            for i in range(len(x.shape))
-        ]
-        as_gather = jax.lax.GatherDimensionNumbers(*numbers[:3])
-        places = _places(b, updates.shape, x, indices, as_gather, sizes)
-        floats = [b.cast(each, np.float32) for each in (x, updates)]
-        scattered = b.op("ScatterND", floats[0], places, floats[1], reduction=reduction)
-        return b.cast(scattered, inner_type(out.dtype))
-
-    return rule
-
-
-def _arctan2(b: Builder, out: Any, y: Operand, x: Operand, **_: Any) -> str:
-    zero, tiny, pi = np.float32(0), np.float32(1e-30), np.float32(np.pi)
-    angle = b.op("Atan", b.op("Div", y, b.op("Where", b.op("Equal", x, zero), tiny, x)))
-    half_turn = b.op("Where", b.op("Less", y, zero), -pi, pi)
-    return b.op("Add", angle, b.op("Where", b.op("Less", x, zero), half_turn, zero))
-
-
-def _sort(
-    b: Builder, out: Any, *operands: Operand, dimension: int, num_keys: int, **_: Any
-) -> list[str]:
-    if num_keys != 1:
-        raise Untranslatable
-    keys, size = b.cast(operands[0], np.float32), b.sizes([out.shape[dimension]])
-    _, order = b.op("TopK", keys, size, outputs=2, axis=dimension, largest=0)
-    return [b.op("GatherElements", x, order, axis=dimension) for x in operands]
-
-
-_SAME_NAME = "abs acos add asin atan ceil cos cosh div erf exp floor log mul neg pow sign"
+_SAME_NAME = "abs acos add asin atan ceil cos cosh exp floor log mul neg pow"
 _SAME_NAME += " sin sinh sqrt sub tan tanh"
-_UNCHANGED = "copy copy_p device_put name optimization_barrier reduce_precision"
-_UNCHANGED += " sharding_constraint stop_gradient"
-_ORDERING = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater"}
-_ORDERING |= {"ge": "GreaterOrEqual", "max": "Max", "min": "Min"}
-_REDUCING = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "or": "Max", "and": "Min"}
+_UNCHANGED = "copy copy_p device_put name optimization_barrier sharding_constraint stop_gradient"
+_COMPARING = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater"}
+_COMPARING |= {"ge": "GreaterOrEqual"}
+_MAY_OVERFLOW = "abs add add_any argmax argmin convert_element_type cumsum div dot_general"
+_MAY_OVERFLOW += " integer_pow iota mul neg not reduce_prod reduce_sum scatter-add square sub"
 
 RULES: dict[str, Rule] = {
     **{name: _plain(name.capitalize()) for name in _SAME_NAME.split()},
     **dict.fromkeys(_UNCHANGED.split(), lambda b, out, *xs, **_: [x.value for x in xs]),
-    **{name: _on_numbers(kind) for name, kind in _ORDERING.items()},
+    **{name: _comparison(kind) for name, kind in _COMPARING.items()},
     **{name: _logical(name.capitalize()) for name in ("and", "or", "xor", "not")},
-    **{f"reduce_{name}": _reduction(f"Reduce{kind}") for name, kind in _REDUCING.items()},
+    **{
+        f"reduce_{name}": onnx_numbers.reduction(f"Reduce{name.capitalize()}")
+        for name in ("sum", "prod", "max", "min")
+    },
+    "reduce_or": onnx_numbers.logical_reduction("ReduceMax"),
+    "reduce_and": onnx_numbers.logical_reduction("ReduceMin"),
+    "reduce_precision": onnx_numbers.reduce_precision,
     "add_any": _plain("Add"),
-    "logistic": _plain("Sigmoid"),
-    "rem": _plain("Mod", fmod=1),
-    "round": _round,
+    "div": onnx_numbers.divide,
+    "rem": onnx_numbers.remainder,
+    "max": onnx_numbers.extreme("Greater"),
+    "min": onnx_numbers.extreme("Less"),
+    "clamp": onnx_numbers.clamp,
+    "sign": onnx_numbers.sign,
+    "round": onnx_numbers.rounded,
     "square": lambda b, out, x, **_: b.op("Mul", x, x),
-    "integer_pow": lambda b, out, x, y, **_: b.op("Pow", x, np.int64(y)),
+    "integer_pow": onnx_numbers.integer_power,
     "rsqrt": lambda b, out, x, **_: b.op("Reciprocal", b.op("Sqrt", x)),
-    "log1p": lambda b, out, x, **_: b.op("Log", b.op("Add", x, _ONE)),
-    "expm1": lambda b, out, x, **_: b.op("Sub", b.op("Exp", x), _ONE),
-    "erfc": lambda b, out, x, **_: b.op("Sub", _ONE, b.op("Erf", x)),
-    "is_finite": lambda b, out, x, **_: b.op("Less", b.op("Abs", x), np.float32(np.inf)),
+    "logistic": onnx_numbers.logistic,
+    "log1p": onnx_numbers.log1p,
+    "expm1": onnx_numbers.expm1,
+    "erf": onnx_numbers.erf,
+    "erfc": lambda b, out, x, **_: b.op("Sub", ONE, onnx_numbers.erf(b, out, x)),
+    "is_finite": lambda b, out, x, **_: b.op("Less", b.op("Abs", x), INFINITY),
     "ne": lambda b, out, x, y, **_: b.op("Not", RULES["eq"](b, out, x, y)),
-    "clamp": lambda b, out, low, x, high, **_: b.op("Min", b.op("Max", x, low), high),
     "select_n": _select,
-    "convert_element_type": lambda b, out, x, **_: b.cast(x, inner_type(out.dtype)),
-    "argmax": _position_of("ArgMax"),
-    "argmin": _position_of("ArgMin"),
+    "convert_element_type": onnx_numbers.convert,
+    "argmax": onnx_numbers.position_of("ArgMax"),
+    "argmin": onnx_numbers.position_of("ArgMin"),
     "cumsum": lambda b, out, x, axis, reverse, **_: b.op(
         "CumSum", x, np.int64(axis), reverse=int(reverse)
     ),
-    "top_k": lambda b, out, x, k, axis=-1, **_: b.op("TopK", x, b.sizes([k]), outputs=2, axis=axis),
-    "sort": _sort,
+    "top_k": onnx_numbers.top_k,
+    "sort": onnx_numbers.sort,
     "squeeze": _reshape,
     "reshape": lambda b, out, x, dimensions, **_: b.reshape(
         b.transpose(x, dimensions or ()), out.shape
@@ -287,12 +225,13 @@ RULES: dict[str, Rule] = {
         x, *([n] * len(dimensions) for n in (-1, -(2**62))), dimensions, [-1] * len(dimensions)
     ),
     "pad": _pad,
-    "gather": _gather,
-    "scatter": _scatter("none"),
-    "scatter-add": _scatter("add"),
-    "atan2": _arctan2,
+    "gather": onnx_indexing.gather,
+    "scatter": onnx_indexing.scatter("none"),
+    "scatter-add": onnx_indexing.scatter("add"),
+    "atan2": onnx_numbers.arctan2,
     "dot_general": _dot,
     "conv_general_dilated": _convolution,
     "reduce_window_max": _pooling("MaxPool"),
     "reduce_window_sum": _pooling("Conv"),
 }
+RULES |= {name: onnx_numbers.wrapping(RULES[name]) for name in _MAY_OVERFLOW.split()}
