@@ -14,6 +14,7 @@ from mava_like.batch import Nest, Part, TeamSpec
 from mava_like.errors import UsageError, suggestion, users_line
 from mava_like.host import references
 from mava_like.learning import encoders
+from mava_like.policies.encoder_rows import depends_on_batch
 
 _NAMES = (*encoders.ON_FEATURES, *encoders.BY_NAME)
 _ROWS = 37  # Unlikely to be a size of the observation, so that a lost axis shows.
@@ -26,6 +27,32 @@ def with_encoders(spec: TeamSpec, encoder: Any, state_encoder: Any) -> TeamSpec:
     _check(encoder, [group.parts for group in groups.values()], "encoder")
     _check(state_encoder, [encoders.state_parts(spec)], "state_encoder")
     return spec
+
+
+def check_rows_are_independent(spec: TeamSpec) -> None:
+    """For a run that is to train. Such a policy would act one way in training and another deployed."""
+    # Earlier formats allowed these encoders, and a run that began with one goes on.
+    if any(group.first_format < 4 for group in spec.groups.values()):
+        return
+    chosen = [("encoder", group.encoder, group.parts) for group in spec.groups.values()]
+    chosen.append(("state_encoder", spec.state_encoder, encoders.state_parts(spec)))
+    for index, (flag, encoder, parts) in enumerate(chosen):
+        if isinstance(encoder, str) or chosen[index] in chosen[:index]:
+            continue
+        try:
+            is_dependent = depends_on_batch(encoder, parts)
+        except Exception as error:
+            raise UsageError(
+                f"--{flag} must take any number of rows, even one, and it failed.{users_line(error)} "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        if is_dependent:
+            raise UsageError(
+                f"--{flag} gives an observation one result alone and another in a batch, so the "
+                "policy would depend on the other environments. Each row of the result must follow "
+                "from its own row alone: use no statistics over the first axis, as batch norm does, "
+                "no batch size and no random numbers. hk.LayerNorm normalises each row by itself."
+            )
 
 
 def _find(encoder: Any, flag: str) -> Any:

@@ -11,6 +11,7 @@ from jax import export
 
 from mava_like.batch import Array, Nest, Observation
 from mava_like.compute.acting import blank_carry, decide
+from mava_like.policies.export_checks import check_acts_alone_as_in_a_batch
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import Query, pack_context
 
@@ -19,6 +20,7 @@ _PLATFORMS = "cpu", "cuda"
 
 def export_policy(policy: Policy) -> bytes:
     """Returns `(observation, state) -> (action, state)`, serialised. docs/results.md describes it."""
+    check_acts_alone_as_in_a_batch(policy)
     environment, team = policy.environment, policy.environment.team
     choices = {a: sum(team.actions[team.slots[a][0]].discrete_sizes) for a in team.agent_spaces}
     observation = {agent: blank_of(each.observation) for agent, each in team.agent_spaces.items()}

@@ -13,13 +13,19 @@ from mava_like.envs.check import agents_with_masks
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.errors import FatalError, import_extra
 from mava_like.policies.export import act_once, blank_of
+from mava_like.policies.export_checks import (
+    CHECKED_ENVS,
+    CHECKED_STEPS,
+    MAX_DIFFERING,
+    check_acts_alone_as_in_a_batch,
+    random_observations,
+    rows_differ,
+)
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import pack_context
 from mava_like.system import Context
 
 _MEMORY, _NEXT_MEMORY = "memory", "next_memory"
-_CHECKED_ENVS, _CHECKED_STEPS = 32, 4
-_MAX_DIFFERING = 0.02  # Rounding can tip a choice between two actions of nearly equal value.
 
 
 def export_onnx(policy: Policy) -> tuple[bytes, str]:
@@ -28,6 +34,7 @@ def export_onnx(policy: Policy) -> tuple[bytes, str]:
     import_extra("onnx", "onnx")
     from mava_like.policies.onnx_graph import translate
 
+    check_acts_alone_as_in_a_batch(policy)
     flat = _FlatPolicy(policy)
     always = [name for name in flat.blanks if name.startswith("observation")]
     data = translate(flat, flat.blanks, always).SerializeToString()
@@ -65,8 +72,6 @@ class _FlatPolicy:
         if _has_memory(policy):  # Its first entry says whether the episode has begun.
             self._structure[_MEMORY] = np.zeros(1 + sum(x.size for x in self._carry), np.float32)
         self.blanks = _named(self._structure)
-        for each in agents.values():
-            each.observation.seed(0)
 
     def __call__(self, inputs: dict[str, Array]) -> dict[str, Array]:
         environment, team = self._policy.environment, self._team
@@ -101,14 +106,8 @@ class _FlatPolicy:
 
     def random_inputs(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         """For one environment."""
-        spaces = {agent: each.observation for agent, each in self._team.agent_spaces.items()}
-        samples = {agent: space.sample() for agent, space in spaces.items()}
+        samples = random_observations(self._team.agent_spaces, random)
         drawn = _named({"observation": self._policy.environment.join(samples)})
-        # Wide bounds usually stand for none, and a policy has never met such values.
-        drawn = {
-            n: np.where(abs(x.astype(float)) > 1e3, random.normal(size=x.shape), x)
-            for n, x in drawn.items()
-        }
         flags = {n: random.random(x.shape) < 0.8 for n, x in self.blanks.items() if n not in drawn}
         return {name: x.astype(self.blanks[name].dtype) for name, x in (drawn | flags).items()}
 
@@ -143,24 +142,24 @@ def _check(session: Any, flat: _FlatPolicy) -> None:
     names, differing = [each.name for each in session.get_outputs()], []
     wanted = [each.name for each in session.get_inputs()]
     memory = {
-        n: np.zeros((_CHECKED_ENVS, *x.shape), x.dtype)
+        n: np.zeros((CHECKED_ENVS, *x.shape), x.dtype)
         for n, x in flat.blanks.items()
         if n == _MEMORY
     }
-    for _ in range(_CHECKED_STEPS):
-        rows = [flat.random_inputs(random) for _ in range(_CHECKED_ENVS)]
+    for _ in range(CHECKED_STEPS):
+        rows = [flat.random_inputs(random) for _ in range(CHECKED_ENVS)]
         inputs = {name: np.stack([row[name] for row in rows]) for name in flat.blanks} | memory
-        expected = jax.device_get(expect(inputs))
-        for count in (1, _CHECKED_ENVS):
+        with jax.default_matmul_precision("highest"):  # As the file computes, also beside a GPU.
+            expected = jax.device_get(expect(inputs))
+        for count in (1, CHECKED_ENVS):
             outputs = session.run(names, {name: inputs[name][:count] for name in wanted})
             for name, output in zip(names, outputs, strict=True):
-                scale = 1 + np.abs(expected[name]).max(initial=0) * (output.dtype.kind == "f")
-                is_close = np.isclose(output, expected[name][:count], rtol=0, atol=1e-3 * scale)
-                differing += [(name, not row.all()) for row in is_close.reshape(count, -1)]
+                rows_that_differ = rows_differ(output, expected[name][:count], expected[name])
+                differing += [(name, differs) for differs in rows_that_differ]
         memory = {_MEMORY: expected[_NEXT_MEMORY]} if memory else {}
     for name in names:
         share = np.mean([differs for each, differs in differing if each == name])
-        if share > _MAX_DIFFERING:
+        if share > MAX_DIFFERING:
             raise FatalError(
                 f"The ONNX file was not written: its '{name}' differs from the policy's on "
                 f"{share:.0%} of random observations. --out=policy.jax exports any policy."
