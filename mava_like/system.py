@@ -4,6 +4,8 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
+
 from mava_like.batch import Action, Array, Batch, Nest, Observations, TeamSpec
 
 Update = tuple[Nest, dict[str, Array], Array]
@@ -33,8 +35,8 @@ class DataSpec:
         max_policy_lag: With 0, executors fill a queue only while the next batch lacks data. With
             more, they go on while the trainer learns, and start out of step. Steps of weights that
             are more trainer steps old than this reach `update` as not `acted`.
-        team_reward: Whether the system learns from the mean of the agents' rewards. The run then
-            warns if they are opposed.
+        team_reward: Whether the system learns from the mean of the agents' rewards. A zero-sum
+            game is then refused.
     """
 
     kind: Literal["queue", "uniform", "prioritized"]
@@ -56,13 +58,19 @@ class DataSpec:
 
 
 class Context(NamedTuple):
-    """Where the run stands. All but `evaluation` are traced float32 scalars."""
+    """Where the run stands. The first four are traced float32 scalars, so they round above 2^24."""
 
     executor_steps: Array
     trainer_steps: Array
     executor_index: Array
     num_executors: Array
     evaluation: bool
+    version: Array = None  # In `update`: the exact trainer steps, in the form of `Batch.version`.
+
+
+def as_version(trainer_steps: float) -> np.int32:
+    """Wraps a count into an int32. The difference of two such versions stays exact."""
+    return np.int64(trainer_steps).astype(np.int32)
 
 
 class System(abc.ABC):

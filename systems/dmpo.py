@@ -129,7 +129,8 @@ class DMPO(IndependentLearners):
         online["duals"] = online["duals"].clipped()
         followed = {name: online[name] for name in state.target}
         targets = config.move_targets(state.target, followed, state.updates)
-        state = State(online, targets, optimizer, moments, returns, state.updates + 1)
+        updates = config.count_update(state.updates)
+        state = State(online, targets, optimizer, moments, returns, updates)
         return state, metrics, value - data.reward - data.factor * values.mean(axis=0)
 
 

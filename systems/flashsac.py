@@ -87,7 +87,9 @@ class FlashSAC(IndependentLearners):
         rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, floor)
         self._critic_optimizer = config.optimizer(rate)
         self._actor_optimizer = config.optimizer(
-            lambda steps: rate(steps * config.actor_update_period)
+            lambda steps: rate(
+                steps * float(config.actor_update_period)
+            )  # An int32 would overflow.
         )
         self._head = ValueHead(config.num_atoms, config.value_limit)
         self._actor = transform(functools.partial(_actor, config))
@@ -139,7 +141,8 @@ class FlashSAC(IndependentLearners):
         update_actor = functools.partial(self._update_actor, state, group, data, noise[:2])
         state = jax.lax.cond(is_due, update_actor, lambda: state)
         state, metrics, errors = self._update_critics(state, group, data, noise[2])
-        state = state._replace(returns=returns, updates=state.updates + 1)
+        updates = config.count_update(state.updates, config.actor_update_period)
+        state = state._replace(returns=returns, updates=updates)
         return state, metrics | {"reward_scale": scale}, errors
 
     def _update_actor(

@@ -200,9 +200,8 @@ class MADDPG(System):
             self._optimizer, loss, state.online, state.optimizer
         )
         targets = config.move_targets(state.target, online, state.updates)
-        state = state._replace(
-            online=online, target=targets, optimizer=optimizer, updates=state.updates + 1
-        )
+        updates = config.count_update(state.updates)
+        state = state._replace(online=online, target=targets, optimizer=optimizer, updates=updates)
         return state, metrics, off_policy.sequence_priorities(errors, teams.join(acted))
 
     def _with_statistics_of(self, state: State, batch: Batch, shared: Array) -> State:

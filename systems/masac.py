@@ -139,7 +139,8 @@ class MASAC(SAC):
         )
         targets = config.move_targets(state.target_critics, critics, state.updates)
         learned = actor, critics, targets, log_temperature, actor_optimizer, critic_optimizer
-        state = State(*learned, state.observation_moments, state.state_moments, state.updates + 1)
+        updates = config.count_update(state.updates)
+        state = State(*learned, state.observation_moments, state.state_moments, updates)
         metrics |= {"critic_loss": loss, "q_mean": teams.masked_mean(value, valid)}
         return state, metrics, sequence_priorities(value - target, valid)
 

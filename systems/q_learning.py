@@ -114,9 +114,8 @@ class MADQN(QAgents):
         )
         metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
         targets = config.move_targets(state.target, online, state.updates)
-        state = state._replace(
-            online=online, target=targets, optimizer=optimizer, updates=state.updates + 1
-        )
+        updates = config.count_update(state.updates)
+        state = state._replace(online=online, target=targets, optimizer=optimizer, updates=updates)
         priorities = off_policy.sequence_priorities(value - target, mask)
         return state, metrics | self._exploration_metrics(context), priorities
 

@@ -107,7 +107,8 @@ class SAC(IndependentLearners):
         )
         targets = self.config.move_targets(state.target_critics, critics, state.updates)
         learned = actor, critics, targets, log_temperature
-        state = State(*learned, actor_optimizer, critic_optimizer, moments, state.updates + 1)
+        updates = self.config.count_update(state.updates)
+        state = State(*learned, actor_optimizer, critic_optimizer, moments, updates)
         q_mean = teams.masked_mean(value, data.acted)
         metrics |= {"critic_loss": loss, "temperature": temperature, "q_mean": q_mean}
         return state, metrics, value - target

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array
+from mava_like.compute.ring_counts import surplus
 from mava_like.envs.stacks import FrameStack
 from mava_like.envs.step import TeamObservation
 
@@ -51,8 +52,9 @@ class FrameRing:
             last = jnp.where(jnp.expand_dims(is_kept, range(1, last.ndim)), stack, last)
             return (written + new, last), (written + new, new)
 
-        last = state.frames[self._place(streams, state.written[:, None] + offsets)]
-        (written, _), (ends, new) = jax.lax.scan(count, (state.written, last), (stacks, keep))
+        written = state.written - surplus(state.written, self.depth)
+        last = state.frames[self._place(streams, written[:, None] + offsets)]
+        (written, _), (ends, new) = jax.lax.scan(count, (written, last), (stacks, keep))
         slots = self._place(streams, ends[..., None] + offsets)
         slots = jnp.where(offsets >= -new[..., None], slots, len(state.rows)).ravel()
         return Frames(
@@ -62,9 +64,10 @@ class FrameRing:
             state.ends.at[places].set(ends.ravel(), mode="drop"),
         )
 
-    def first_whole_row(self, state: Frames) -> Array:
+    def first_whole_row(self, state: Frames, next_row: Array, row_cycle: int) -> Array:
         """For each stream, the number of a row from which on none has lost a frame."""
         oldest = state.rows[self._place(jnp.arange(self.streams), state.written)]
+        oldest = next_row - (next_row - oldest) % row_cycle  # Rows may have been renumbered since.
         return jnp.where(state.written > self.depth, oldest + self.stack.frames, 0)
 
     def taken_out(self, observed: TeamObservation) -> TeamObservation:

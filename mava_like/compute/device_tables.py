@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.device_frames import FrameRing
+from mava_like.compute.ring_counts import cycle_of, surplus
 from mava_like.envs.step import TeamObservation, select_rows
 from mava_like.replay.table import MIN_PRIORITY
 from mava_like.rollout.recorders import Row
@@ -170,6 +171,7 @@ class SequenceTable:
         )
 
     def add(self, state: Sequences, rows: Row, upcoming: TeamObservation) -> Sequences:
+        state = self._with_lower_counts(state)
         added = self._with_new_items(self._with_rows(state, rows))
         return self._without_overwritten(added, state.examined) if self._is_large else added
 
@@ -209,6 +211,14 @@ class SequenceTable:
         weights = jnp.maximum(priorities.ravel(), MIN_PRIORITY) ** self._table.priority_exponent
         most = jnp.maximum(state.max_weight, weights.max())
         return state._replace(weights=state.weights.at[places].set(weights), max_weight=most)
+
+    def _with_lower_counts(self, state: Sequences) -> Sequences:
+        rows = surplus(state.written, self._depth)
+        return state._replace(
+            written=state.written - rows,
+            examined=state.examined - rows,
+            next_age=state.next_age - surplus(state.next_age, self._stride),
+        )
 
     def _with_rows(self, state: Sequences, rows: Row) -> Sequences:
         keep = jnp.ones_like(rows.record.valid) if rows.keep is None else rows.keep
@@ -278,7 +288,8 @@ class SequenceTable:
         inserted_by = state.inserted_by.at[places.ravel()].set(state.inserted, mode="drop")
         first_whole = state.written - self._depth
         for ring, frames in zip(self._rings, state.frames, strict=True):
-            first_whole = jnp.maximum(first_whole, ring.first_whole_row(frames))
+            whole = ring.first_whole_row(frames, state.written, cycle_of(self._depth))
+            first_whole = jnp.maximum(first_whole, whole)
         since = state.inserted - inserted_by[self._place(streams, first_whole + self._burn_in)]
         size = jnp.where(first_whole > 0, since, self.capacity).min()
         return state._replace(inserted_by=inserted_by, size=jnp.minimum(state.size, size))
@@ -288,7 +299,7 @@ class SequenceTable:
         streams, numbers, age = starts // self._depth, starts % self._depth, state.ages[starts]
         window = self._place(streams[:, None], numbers[:, None] + offsets)
         # Ages count up within an episode, so a row of another cannot have the expected one.
-        inside = state.ages[window] == age[:, None] + offsets
+        inside = (state.ages[window] - age[:, None] - offsets) % cycle_of(self._stride) == 0
         first = self._place(streams, numbers - jnp.minimum(age, self._burn_in))
         places = window, window[:, :-1], first
         observed, record, carry = (

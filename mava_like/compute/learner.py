@@ -18,7 +18,7 @@ from mava_like.host import gpus
 from mava_like.replay.table import TABLE_KINDS, TableKind
 from mava_like.rollout.query import pack_context
 from mava_like.settings import schedules_in
-from mava_like.system import Context, DataSpec, System
+from mava_like.system import Context, DataSpec, System, as_version
 
 
 class Learner:
@@ -75,7 +75,9 @@ class Learner:
         return metrics, priorities
 
     def next_key(self, counts: Mapping[str, float]) -> np.ndarray:
-        return np.array([self._seed, (counts["trainer_steps"] + 1) % 2**32], np.uint32)
+        """The second word counts updates, and carries into the first so that no key comes twice."""
+        carried, count = divmod(int(counts["trainer_steps"]) + 1, 2**32)
+        return np.array([self._seed + carried, count], np.uint32)
 
     def policy(self) -> Nest:
         # All arrays are asked for at once. One by one, each would wait for the GPU anew.
@@ -87,7 +89,8 @@ class Learner:
         def update(state: Nest, inputs: tuple[Batch, Array]) -> Any:
             batch, offset = inputs
             key = first_key.at[1].add(offset)
-            context = Context(packed[0], packed[1] + offset, packed[2], packed[3], False)
+            version = jax.lax.bitcast_convert_type(key[1] - 1, jnp.int32)  # See `next_key`.
+            context = Context(packed[0], packed[1] + offset, packed[2], packed[3], False, version)
             spec = self._system.spec
             shared = unpacked(batch.state, spec.state_images)
             batch = batch._replace(observation=as_floats(spec, batch.observation), state=shared)
@@ -131,10 +134,12 @@ def policy_lag(batch: Batch, kind: TableKind, version: Any, xp: Any = np) -> Arr
 
     Replay is old on purpose, so there only the newest data shows whether weights arrive.
     """
-    lags, count = xp.where(batch.valid, version - batch.version, 0), batch.valid.sum()
+    version = as_version(version) if xp is np else version
+    lags = xp.where(batch.valid, version - batch.version, 0).astype(float)
+    count = batch.valid.sum()
     if kind.on_policy:
         return lags.sum() / xp.maximum(count, 1)
-    return xp.where(count > 0, xp.where(batch.valid, lags, 2**30).min(), 0)
+    return xp.where(count > 0, xp.where(batch.valid, lags, np.inf).min(), 0)
 
 
 def _checked(answer: Any, state: Nest, data: DataSpec) -> tuple[Nest, dict[str, Array], Any]:
@@ -165,7 +170,7 @@ def _checked(answer: Any, state: Nest, data: DataSpec) -> tuple[Nest, dict[str, 
 def _without_stale_steps(batch: Batch, context: Context, max_lag: int) -> tuple[Batch, Nest]:
     if not max_lag:
         return batch, {}
-    stale = batch.valid & (context.trainer_steps - batch.version > max_lag)
+    stale = batch.valid & (context.version - batch.version > max_lag)
     acted = {name: acted & ~stale[..., None] for name, acted in batch.acted.items()}
     return batch._replace(acted=acted), {"stale_fraction": jnp.mean(stale)}
 

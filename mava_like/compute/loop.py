@@ -28,7 +28,7 @@ from mava_like.errors import FatalError
 from mava_like.replay.saved import Part
 from mava_like.rollout.query import Counts, pack_context
 from mava_like.rollout.spec import RolloutSpec
-from mava_like.system import System
+from mava_like.system import System, as_version
 
 MAX_SAMPLES = 32  # That one call can keep the metrics of.
 _MAX_RETURN_RECORDS = 64
@@ -153,7 +153,7 @@ class CompiledLoop:
         first_record_step = self._interval - counts["executor_steps"] % self._interval
         numbers = limits, publish_at_step, 1, first_record_step
         whole = jax.tree.map(lambda x: np.int32(min(np.ceil(x), NO_LIMIT)), numbers)
-        key, version = self._learner.next_key(counts), np.int32(counts["trainer_steps"])
+        key, version = self._learner.next_key(counts), as_version(counts["trainer_steps"])
         return Orders(*whole, key, pack_context(counts), version)  # type: ignore[call-arg]
 
     def run(self, progress: Progress, orders: Orders) -> Report:

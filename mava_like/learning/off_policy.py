@@ -1,6 +1,7 @@
 """What systems that learn from replay share: settings, n-step transitions and target networks."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -81,6 +82,12 @@ class ReplayConfig:
         """`updates` is an integer of the state: the context's float32 stops counting at 2^24."""
         due = (updates + 1) % self.target_update_period == 0
         return optax.incremental_update(online, targets, due * self.target_update_rate)
+
+    def count_update(self, updates: Array, other_period: int = 1) -> Array:
+        """Adds one. Before the count would overflow, it returns to 0 where all periods begin."""
+        period = min(math.lcm(self.target_update_period, other_period), MAX_COUNT)
+        last = MAX_COUNT // period * period - 1
+        return jnp.where(updates < last, updates + 1, updates - last)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,8 @@ from jax_toys import BatchedSquad, Duel, DuelTwin, Reel, Scripted, Squad, SquadT
 from support import collect
 
 from mava_like import Experiment
-from mava_like.compute import pieces
+from mava_like.compute import pieces, ring_counts
+from mava_like.compute.compilation import compiled
 from mava_like.compute.device_tables import _draw, block_length, make_table
 from mava_like.compute.scan import Collector
 from mava_like.envs.step import select_rows
@@ -148,6 +149,39 @@ def test_a_large_table_gives_the_newest_items_of_a_small_one(env, kwargs, kind, 
         )
     else:  # Its rings run out first.
         assert 100 < contents.size <= 600 and large.is_due(contents)
+
+
+@pytest.mark.parametrize("config", [REPLAY | {"capacity": 200}, QUEUE], ids=["frames", "turns"])
+def test_a_table_gives_the_same_batches_however_often_its_counts_are_lowered(config, monkeypatch):
+    monkeypatch.setattr(planning, "SMALL_TABLE_BYTES", 0)
+    env, kwargs = (Duel, {}) if config is QUEUE else (Reel, {"max_steps_in_episode": 7})
+    settings = {"env_kwargs": kwargs, "system_config": config, "launcher": "inline"}
+    plan = planning.make_plan(Experiment(Scripted, env, **settings))
+    spec, table = plan.rollouts, make_table(plan.rollouts, 16)
+    collector = Collector(plan.system, spec, 16, block_length(spec, 16))
+
+    def played():
+        def play(now, key):
+            playing, rows, upcoming, _ = collector.block(now[0], {}, pack_context({}), 0)
+            contents = table.add(now[1], rows, upcoming)
+            return (playing, contents), (contents.size, table.sample(contents, key)[1])
+
+        def run(keys):
+            return jax.lax.scan(play, (collector.start(np.uint32(0)), table.empty()), keys)
+
+        keys = np.arange(1200 if config is QUEUE else 240, dtype=np.uint32).reshape(-1, 2)
+        (_, contents), batches = compiled(run, "once")(keys)
+        return jax.device_get((contents, batches))
+
+    contents, expected = played()
+    monkeypatch.setattr(ring_counts, "_LONGEST_CYCLE", 32)
+    lowered, batches = played()
+    jax.tree.map(np.testing.assert_array_equal, batches, expected)
+    assert (lowered.written < contents.written).all()
+    if config is QUEUE:  # Its ages run on over episodes.
+        assert (lowered.next_age < contents.next_age).all()
+    else:
+        assert (lowered.frames[0].written < contents.frames[0].written).all()
 
 
 def test_priorities_set_the_odds():

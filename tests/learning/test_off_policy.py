@@ -82,3 +82,11 @@ def test_the_burn_in_warms_the_state_but_takes_no_gradient():
 def test_sequence_priority_mixes_the_largest_and_the_mean_error():
     errors, mask = np.array([[[1.0], [-3.0], [50.0]]]), np.array([[[True], [True], [False]]])
     assert_allclose(sequence_priorities(errors, mask), [0.9 * 3 + 0.1 * 2])
+
+
+def test_targets_keep_their_period_where_an_int32_would_overflow():
+    config, updates, moves = RecurrentReplayConfig(target_update_period=5), np.int32(2**31 - 12), []
+    for _ in range(30):
+        moves.append(bool(config.move_targets(0.0, 1.0, updates)))
+        updates = config.count_update(updates)
+    assert np.diff(np.flatnonzero(moves)).tolist() == [5] * 5

@@ -1,10 +1,12 @@
 """Runs without executors."""
 
+import shutil
+
 import jax_toys
 import numpy as np
 import pytest
 from jax_toys import Blind, Duel, Squad, Walk
-from support import records, status, toy_experiment
+from support import FIXTURES, records, status, toy_experiment
 from toys import Clock
 
 import mava_like
@@ -110,6 +112,31 @@ def test_replay_and_counts_go_on_after_a_resume_also_with_executors(tmp_path, me
     assert "does not fit" in messages.text
     train(Experiment.from_run(tmp_path, max_steps=4000, num_executors=1))
     assert latest(tmp_path).read("state")["ticks"] == status(tmp_path)["counts"]["trainer_steps"]
+
+
+def move_counts(run_dir, steps):
+    """Rewrites the latest checkpoint as if the run had taken so many steps of each kind."""
+    saved = latest(run_dir)
+    parts = {part: saved.read(part) for part in saved.parts("")}
+    for name in parts["state"]:
+        if name.endswith(("updates", "count")):
+            parts["state"][name] = np.int32(2**31 - 3)
+    counts = saved.info["counts"] | {"executor_steps": steps, "trainer_steps": steps}
+    CheckpointFolder(run_dir / "checkpoints").write(
+        parts.items(), saved.info | {"counts": counts}, 1
+    )
+
+
+@pytest.mark.parametrize("steps", [2**31 - 20, 10**11])
+def test_a_run_goes_on_where_an_int32_would_overflow(steps, tmp_path):
+    run_dir = shutil.copytree(FIXTURES / "format_2" / "madqn-compiled", tmp_path / "run")
+    move_counts(run_dir, steps)
+    train(Experiment.from_run(run_dir, max_steps=steps + 600, log_interval=1))
+    trainer = [record for record in records(run_dir, "trainer") if record["trainer_steps"] > steps]
+    assert [record["trainer_steps"] - steps for record in trainer] == [*range(1, len(trainer) + 1)]
+    assert len(trainer) > 40 and 0 <= trainer[-1]["policy_lag"] < len(trainer)
+    assert 0 < latest(run_dir).read("state")["updates"] <= len(trainer)
+    assert steps + 600 <= status(run_dir)["counts"]["executor_steps"] < steps + 700
 
 
 def test_two_devices_give_the_same_run(tmp_path):
