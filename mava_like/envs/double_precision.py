@@ -18,7 +18,7 @@ from mava_like.batch import Nest
 
 # A file that sets the switch when it is imported does so only once in a process.
 _ASKED_FOR_IT = set[str]()
-_enable_x64: Any = getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]
+_enable_x64: Any = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 
 def is_on() -> bool:

@@ -1,6 +1,7 @@
 """Finds the layers of a wrapped environment, and copies them so that the user's own stay unchanged."""
 
 from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 _INNER = "env", "_env", "aec_env", "_params"  # Where the libraries' wrappers keep what they wrap.
@@ -75,4 +76,4 @@ def _wrapped_by(env: Any, outer: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
 
 def _is_environment(value: Any) -> bool:
     has_step = defines(value, "step") and (defines(value, "reset") or defines(value, "init"))
-    return has_step and not isinstance(value, type)
+    return has_step and not isinstance(value, type | ModuleType)

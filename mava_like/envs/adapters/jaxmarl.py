@@ -79,7 +79,7 @@ class _FromJaxMarl(FunctionalEnv):
         places = {agent: self._all_agents.index(agent) for agent in self.agents}
         if isinstance(value, Mapping) and (self.takes_dicts or self.agents[0] in value):
             return {agent: conform.entry(value, agent, field) for agent in self.agents}
-        count = len(self._all_agents)
+        count, value = len(self._all_agents), suite.with_agents_first(self._env, value)
         if isinstance(value, tuple | list) and len(value) == count:
             return {agent: value[index] for agent, index in places.items()}
         if any(jnp.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(value)):

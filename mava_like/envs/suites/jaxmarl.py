@@ -30,6 +30,14 @@ def scripted_agents(env: Any) -> list[str]:
     return list(env.good_agents) if _is(env, "SimpleFacmacMPE") else []
 
 
+def with_agents_first(env: Any, observation: Any) -> Any:
+    """For an observation that is not a dict by agent. STORM's inventory has a column for each."""
+    has_columns = (
+        _is(env, "InTheGrid") and isinstance(observation, dict) and "inventory" in observation
+    )
+    return {**observation, "inventory": observation["inventory"].T} if has_columns else observation
+
+
 def explained(env: Any, state: Any, outcome: Any) -> Any:
     """Returns the `Outcome` of a step with its kind of end, or None for a task that is not known."""
     if _is(env, "SMAX"):
