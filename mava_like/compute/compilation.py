@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
 import warnings
@@ -14,8 +15,10 @@ import filelock
 import jax
 
 from mava_like.graph import runtime
-from mava_like.host import machine
+from mava_like.host import machine, ownership
 from mava_like.learning import tracing
+
+_LOG = logging.getLogger(__name__)
 
 Use = Literal["once", "act", "update"]
 
@@ -158,9 +161,18 @@ def _turn_cache_on() -> Path | None:
     try:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         # Machines may share a home folder, and code for one processor can crash another.
-        folder = home / "mava-like" / machine.processor_id()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = (home / "mava-like" / machine.processor_id()).resolve()
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        exposed = hasattr(os, "geteuid") and ownership.open_to_others(folder)
     except (OSError, RuntimeError):
+        return None
+    if exposed:  # An entry is machine code, which this process would run.
+        _LOG.warning(
+            "Compiled code is not kept, because other users can write to %s. "
+            "Set XDG_CACHE_HOME to a folder of your own.",
+            exposed,
+        )
         return None
     if not os.access(folder, os.W_OK):
         return None

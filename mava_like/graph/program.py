@@ -79,7 +79,8 @@ class Program:
         name: Shown when the graph is printed.
         launcher: What `launch` uses unless it is told another.
         ray_address: A Ray cluster to join.
-        max_seconds: Ends the program, as finished, this long after its launch.
+        max_seconds: Ends the program, as finished, this long after its launch. Time for which
+            the program is suspended does not count.
         max_restarts: How often one node may fail before the program does.
         stall_seconds: Silence after which a node counts as dead.
         log_dir: Gets each node's output. Without it, output goes to the console.

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from mava_like.errors import CallError
 from mava_like.graph.threads import Threads
 from mava_like.graph.time_use import Stopwatch, TimeUse
+from mava_like.host.clock import awake_seconds
 
 T = TypeVar("T")
 
@@ -105,7 +106,7 @@ class NodeRuntime:
     def heartbeat(self) -> None:
         thread = threading.get_ident()
         if thread in self._heartbeats:
-            self._heartbeats[thread] = time.monotonic()
+            self._heartbeats[thread] = awake_seconds()
 
     def longest_silence(self) -> tuple[float, int | None]:
         """Returns the seconds since the quietest working thread's heartbeat, and that thread."""
@@ -113,7 +114,7 @@ class NodeRuntime:
         if not beats:
             return 0.0, None
         beat, thread = min(beats)
-        return time.monotonic() - beat, thread
+        return awake_seconds() - beat, thread
 
     @contextlib.contextmanager
     def watched(self, watched: bool = True) -> Iterator[None]:
@@ -129,7 +130,7 @@ class NodeRuntime:
     def _set_watched(self, thread: int, watched: bool) -> None:
         self._working.set_running(thread, watched)
         if watched:
-            self._heartbeats[thread] = time.monotonic()
+            self._heartbeats[thread] = awake_seconds()
         else:
             self._heartbeats.pop(thread, None)
 
@@ -140,9 +141,9 @@ class NodeRuntime:
     def call(self, call: Call, seconds: float | None) -> Any:
         """Makes a call, and repeats it until the deadline while the node is not there."""
         seconds = self._call_seconds if seconds is None else seconds
-        deadline = time.monotonic() + seconds
+        deadline = awake_seconds() + seconds
         with self.watched(False):
-            while (left := deadline - time.monotonic()) > 0:
+            while (left := deadline - awake_seconds()) > 0:
                 if self.order and call.node in self.order.gone:
                     if self.closing and not self.order.urgent:
                         raise CallError(f"'{call.node}' has closed before {call.method}() came.")

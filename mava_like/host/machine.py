@@ -20,12 +20,6 @@ def memory_bytes() -> int:
     return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
 
 
-def other_users() -> list[str]:
-    """Names who else is logged in, but for root, from whom nothing can be kept."""
-    ours = {"root", psutil.Process().username(), os.environ.get("SUDO_USER")}
-    return sorted({user.name for user in psutil.users() if user.name not in ours})
-
-
 def processor_id() -> str:
     """Differs between processors that have different instructions."""
     features = ""

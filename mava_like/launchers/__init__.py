@@ -33,7 +33,7 @@ _REQUIREMENTS = {
         "Launchpad and Reverb have builds only for Python 3.10 on Linux x86-64, where "
         "installing mava-like brings them. Elsewhere, use --launcher=ray.",
     ),
-    "ray": (("ray",), "Get it with: pip install 'mava-like[ray]'"),
+    "ray": (("ray", "cryptography"), "Get it with: pip install 'mava-like[ray]'"),
     "inline": ((), ""),
 }
 

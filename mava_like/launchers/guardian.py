@@ -2,7 +2,7 @@
 
 Every process of a launch inherits a mark in its environment. That finds the ones that an
 environment started too, after their parents have gone. This file also runs as a small process that
-waits for the launcher to end, so it imports nothing else from the package.
+waits for the launcher to end, so it imports little else from the package.
 """
 
 import contextlib
@@ -19,6 +19,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+from mava_like.host import interpreter, private_sockets
 
 MARK = "MAVA_LIKE_LAUNCH"
 
@@ -54,23 +56,25 @@ def _has_mark(process: psutil.Process, mark: str) -> bool:
         return False
 
 
+def private_folder() -> Path:
+    """Makes a temporary folder that no other user can enter, under a name that none can foresee."""
+    return Path(tempfile.mkdtemp(prefix="mava", dir=private_sockets.short_temp_dir()))
+
+
 @contextlib.contextmanager
 def guard() -> Iterator[tuple[str, Path]]:
     """Gives a launch its mark and a private temporary folder, and removes all of it afterwards."""
-    # Ray puts its sockets there, and a socket's path may have only about 100 bytes.
-    is_too_long = len(tempfile.gettempdir()) > 20 and os.access("/tmp", os.W_OK)
-    folder = tempfile.mkdtemp(prefix="mava", dir="/tmp" if is_too_long else None)
-    mark = f"{uuid.uuid4().hex}/"
-    guardian = subprocess.Popen(
-        [sys.executable, __file__, mark, folder, str(os.getpid())],
+    folder, mark = private_folder(), f"{uuid.uuid4().hex}/"
+    guardian = interpreter.start(
+        __file__,
+        [mark, str(folder), str(os.getpid())],
+        # Not marked as part of an outer launch, which it must outlive to clean up.
+        {key: value for key, value in os.environ.items() if key != MARK},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
-        # Not marked as part of an outer launch, which it must outlive to clean up.
-        env={key: value for key, value in os.environ.items() if key != MARK},
-        start_new_session=True,
     )
     try:
-        yield mark, Path(folder)
+        yield mark, folder
     finally:
         guardian.communicate(b"\n")
 

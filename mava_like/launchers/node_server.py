@@ -7,6 +7,7 @@ import functools
 import logging
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -20,6 +21,8 @@ import cloudpickle
 from mava_like.errors import CallError
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
+from mava_like.host import interpreter
+from mava_like.host.clock import awake_seconds
 from mava_like.host.console import show
 from mava_like.host.heap import HeapTrimmer
 from mava_like.launchers.parcels import Parcel, Parcels
@@ -28,6 +31,9 @@ from mava_like.launchers.runner import NodeRunner, Phase, Report
 from mava_like.launchers.supervisor import MIN_START_SECONDS
 
 _LOG = logging.getLogger(__name__)
+
+# Makes a node's process write its threads' stacks to its log. Other processes ignore this signal.
+SHOW_STACKS = signal.SIGURG
 
 _REPORT_SECONDS = 0.5
 _ORDER_SECONDS = 2.0
@@ -45,7 +51,7 @@ class Assignment:
 
     @classmethod
     def of(cls, node: Node, program: Program) -> "Assignment":
-        import_path = [os.path.abspath(entry) for entry in sys.path]
+        import_path = interpreter.import_path()
         return cls(node.name, cloudpickle.dumps(node), import_path, program.stall_seconds)
 
 
@@ -88,7 +94,6 @@ class NodeServer:
         make_parcel: Callable[[Any], Parcel],
         log_to_send: Path | None = None,
     ) -> None:
-        self._stall_seconds = assignment.stall_seconds
         self._log_to_send = log_to_send
         self._parcels, self._heap = Parcels(make_parcel), HeapTrimmer()
         # Longer than the supervisor needs to find a dead node, so that it and not its caller is blamed.
@@ -101,6 +106,8 @@ class NodeServer:
         logger.setLevel(logging.DEBUG)
         logger.addHandler(self._messages)
         logger.propagate = False
+        # This handler needs no interpreter lock, so it shows the stack even of a node that holds it.
+        faulthandler.register(SHOW_STACKS, file=2)
         self._first_contact = threading.Lock()
         self.thread = threading.Thread(target=self._run, name=assignment.name, daemon=True)
 
@@ -122,8 +129,6 @@ class NodeServer:
     def watch(self, order: runtime.StopOrder | None, log_bytes_seen: int) -> News:
         """Returns news as soon as there is some, and at the latest after a moment."""
         self.order(order)
-        # This timer needs no interpreter lock, so it shows the stack even of a node that holds it.
-        faulthandler.dump_traceback_later(self._stall_seconds + _REPORT_SECONDS, file=2)
         self._heap.trim_if_due()
         self.runtime.changed.wait(_REPORT_SECONDS)
         self.runtime.changed.clear()
@@ -144,8 +149,8 @@ class NodeServer:
         If the launcher got it too, its order comes soon and this node stops in its turn. Otherwise the
         signal was meant for this process alone.
         """
-        deadline = time.monotonic() + _ORDER_SECONDS
-        while self.runtime.order is None and time.monotonic() < deadline:
+        deadline = awake_seconds() + _ORDER_SECONDS
+        while self.runtime.order is None and awake_seconds() < deadline:
             time.sleep(0.05)
         return self.runtime.order is not None
 

@@ -6,24 +6,26 @@
 import contextlib
 import dataclasses
 import logging
+import os
+import socket
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 from mava_like.errors import CallError
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
+from mava_like.host.clock import awake_seconds
 from mava_like.host.console import show
-from mava_like.launchers.node_server import News
+from mava_like.launchers.node_server import SHOW_STACKS, News
 from mava_like.launchers.runner import Failure, Phase, Report
 
 _LOG = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 2.0
-_STACK_DUMP_MARK = "Timeout ("  # How faulthandler begins its dump.
+_DUMP_SECONDS = 0.3
 
 
 class NodeProcess(Protocol):
@@ -41,12 +43,14 @@ class RemoteWorker:
     """Watches a node's process from a thread, so that one that hangs delays no other."""
 
     def __init__(
-        self, name: str, process: NodeProcess, log_path: Path | None, wake: threading.Event
+        self, name: str, process: NodeProcess, program: Program, wake: threading.Event
     ) -> None:
         self._name = name
         self._process = process
-        self._log_path = log_path
-        self._log_start = log_path.stat().st_size if log_path and log_path.exists() else 0
+        self._stall_seconds = program.stall_seconds
+        self._log_path = program.log_path(name)
+        self._log_start = self._log_size()
+        self._has_dumped = False
         self._wake = wake
         self._report = Report()
         self._order: runtime.StopOrder | None = None
@@ -59,7 +63,7 @@ class RemoteWorker:
         if report.phase in (Phase.CLOSED, Phase.FAILED):
             return report
         if cause := self._process.cause_of_death():
-            tail = "\n".join(self._log_tail().splitlines()[-20:])
+            tail = "\n".join(self._log_tail(self._log_start).splitlines()[-20:])
             details = f"The end of its log:\n{tail}\n{cause}" if tail else cause
             return dataclasses.replace(report, phase=Phase.FAILED, failure=Failure(details))
         return report
@@ -84,13 +88,12 @@ class RemoteWorker:
     def _watch(self) -> None:
         log_bytes = 0
         while not self._ended and self._report.phase not in (Phase.CLOSED, Phase.FAILED):
-            began = time.monotonic()
+            began = awake_seconds()
             try:
                 news = self._process.request("watch", (self._order, log_bytes), _ANSWER_SECONDS)
             except (runtime.NotReady, CallError):
                 time.sleep(0.05)
-                # Capped, so that time in which the launcher itself was suspended is no silence.
-                self._note_silence(min(time.monotonic() - began, _ANSWER_SECONDS + 0.1))
+                self._note_silence(awake_seconds() - began)
                 continue
             except Exception:
                 details = f"Its report could not travel:\n{traceback.format_exc()}"
@@ -99,14 +102,24 @@ class RemoteWorker:
                 _LOG.log(level, "%s: %s", self._name, text)
             log_bytes += len(news.output)
             self._keep_output(news.output)
-            self._report = news.report
+            self._report, self._has_dumped = news.report, False
             self._wake.set()
 
     def _note_silence(self, seconds: float) -> None:
-        _, mark, dump = self._log_tail().rpartition(_STACK_DUMP_MARK)
-        silent = self._report.silent_seconds + seconds
-        stack = dump.partition("\n")[2] if mark else self._report.stack
+        silent, stack = self._report.silent_seconds + seconds, self._report.stack
+        if silent > self._stall_seconds and not self._has_dumped:
+            self._has_dumped, stack = True, self._dump_stacks() or stack
         self._report = dataclasses.replace(self._report, silent_seconds=silent, stack=stack)
+
+    def _dump_stacks(self) -> str:
+        """Asks a silent process on this machine where its threads stand."""
+        if self._report.pid is None or self._report.host != socket.gethostname():
+            return ""
+        offset = self._log_size()
+        with contextlib.suppress(OSError):
+            os.kill(self._report.pid, SHOW_STACKS)
+            time.sleep(_DUMP_SECONDS)
+        return self._log_tail(offset)
 
     def _keep_output(self, output: bytes) -> None:
         if output and self._log_path:
@@ -115,11 +128,14 @@ class RemoteWorker:
         elif output:
             show(output.decode(errors="replace"))
 
-    def _log_tail(self) -> str:
+    def _log_size(self) -> int:
+        return self._log_path.stat().st_size if self._log_path and self._log_path.exists() else 0
+
+    def _log_tail(self, offset: int) -> str:
         if self._log_path is None:
             return ""
         with contextlib.suppress(OSError), self._log_path.open("rb") as file:
-            file.seek(max(self._log_start, self._log_path.stat().st_size - 2**14))
+            file.seek(max(offset, self._log_size() - 2**14))
             return file.read().decode(errors="replace")
         return ""
 
@@ -135,8 +151,7 @@ class RemoteBackend:
 
     def start(self, node: Node, incarnation: int) -> RemoteWorker:
         process = self._start(node, incarnation)
-        log_path = self._program.log_path(node.name)
-        self.workers.append(RemoteWorker(node.name, process, log_path, self._wake))
+        self.workers.append(RemoteWorker(node.name, process, self._program, self._wake))
         return self.workers[-1]
 
     def advance(self) -> None:

@@ -4,13 +4,13 @@ import dataclasses
 import logging
 import math
 import signal
-import time
 from typing import Any, Protocol
 
 from mava_like.errors import NodeError
 from mava_like.graph.program import Node, NodeOptions, Program
 from mava_like.graph.runtime import StopOrder
 from mava_like.graph.status import LaunchResult, NodeStatus
+from mava_like.host.clock import awake_seconds
 from mava_like.launchers.runner import Failure, Phase, Report
 
 _LOG = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Supervisor:
         self._edges = program.check()
         order = _stop_order(program, self._edges)
         self._slots = {name: _Slot(node, order[name]) for name, node in program.nodes.items()}
-        self._started = time.monotonic()
+        self._started = awake_seconds()
         self._finish_reason: str | None = None
         self._restarting = False
         self._last_calm = self._started
@@ -108,7 +108,7 @@ class Supervisor:
                 name, report.host, report.pid, slot.restarts, report.status, report.time_use, calls
             )
             results |= {} if report.result is None else {name: report.result}
-        seconds = time.monotonic() - self._started
+        seconds = awake_seconds() - self._started
         return LaunchResult(state, reason, self._launcher, seconds, nodes, results, self.signal)
 
     @property
@@ -123,11 +123,11 @@ class Supervisor:
                 self._examine(backend, slot)
             self._finish_reason = self._finish_reason or self._reason_to_finish()
             if not self._urgent:
-                self._last_calm = time.monotonic()
+                self._last_calm = awake_seconds()
             if self._urgent or self._finish_reason:
                 self._stop_in_order()
-            if time.monotonic() >= next_observation:
-                next_observation = time.monotonic() + _OBSERVE_SECONDS
+            if awake_seconds() >= next_observation:
+                next_observation = awake_seconds() + _OBSERVE_SECONDS
                 for observer in self._program.observers:
                     observer.update(self.status(ended=False))
 
@@ -186,7 +186,7 @@ class Supervisor:
             if report.stop_reason:
                 return report.stop_reason
         limit = self._program.max_seconds
-        if limit is not None and time.monotonic() - self._started >= limit:
+        if limit is not None and awake_seconds() - self._started >= limit:
             return f"reached max_seconds={limit:g}"
         if {report.phase for report in reports} - {Phase.SERVING} == {Phase.DONE}:
             return "every node is done"
@@ -194,7 +194,7 @@ class Supervisor:
 
     def _stop_in_order(self) -> None:
         gone = frozenset(name for name, slot in self._slots.items() if slot.worker is None)
-        now = time.monotonic()
+        now = awake_seconds()
         for name, slot in self._slots.items():
             if slot.worker is None:
                 continue

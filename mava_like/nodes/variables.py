@@ -3,7 +3,6 @@
 import functools
 import logging
 import pickle
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ import tree
 from mava_like.errors import CallError, suggestion
 from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
+from mava_like.host.clock import awake_seconds
 from mava_like.nodes.counter import CounterClient
 from mava_like.nodes.interfaces import CounterHandle, VariableSourceHandle
 from mava_like.rollout.query import Counts, with_team_steps
@@ -233,7 +233,7 @@ class VariableClient:
                 self._take(functools.partial(runtime.current().result_of, self._fetch))
             runtime.wait_until(self._fetch_now)
         elif self._fetch is None and self._calls >= self.update_period:
-            self._calls, self._fetch_began = 0, time.monotonic()
+            self._calls, self._fetch_began = 0, awake_seconds()
             self._fetch = runtime.current().submit(lambda: self._source.fetch(self._name, known))
         if self._fetch and self._fetch.done():
             self._take(self._fetch.result)
@@ -247,7 +247,7 @@ class VariableClient:
         return self._variable
 
     def _fetch_now(self) -> bool:
-        self._calls, self._fetch_began = 0, time.monotonic()
+        self._calls, self._fetch_began = 0, awake_seconds()
         if self._take(lambda: self._source.fetch(self._name, self.version)):
             return True
         runtime.sleep(0.1)
@@ -276,7 +276,7 @@ class VariableClient:
         if self._failing_since is None:
             self._failing_since = self._fetch_began
             _LOG.warning("Fetching '%s' failed, and will be tried again: %s", self._name, error)
-        if time.monotonic() - self._failing_since > self._give_up_seconds:
+        if awake_seconds() - self._failing_since > self._give_up_seconds:
             raise CallError(
                 f"'{self._name}' has not come from the variable source for more than "
                 f"{self._give_up_seconds:g} s: {error}"

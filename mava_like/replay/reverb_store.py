@@ -4,18 +4,22 @@ The server runs inside the replay node, and the other nodes reach it through tha
 process imports TensorFlow, and no caller meets Reverb's calls that cannot time out.
 """
 
+import os
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import reverb
 
-from mava_like.host import loopback
+from mava_like.host import private_sockets
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.saved import Part
 from mava_like.replay.table import Sample, TableSpec
 
 TABLE = "experience"
 _NUMBERS_IN_A_CHUNK = 64
+# Reverb lets a client in its own process read a table directly, if the address looks like loopback.
+_SOCKET = "[::1]"
 
 
 class ReverbStore:
@@ -28,14 +32,15 @@ class ReverbStore:
     """
 
     def __init__(self, spec: TableSpec, seed: int) -> None:
-        self._reservation = loopback.reserve_port()
-        port = self._reservation.getsockname()[1]
         # Left to itself, Reverb makes a folder for checkpoints and never removes it.
-        with tempfile.TemporaryDirectory() as unused:
-            checkpointer = reverb.checkpointers.DefaultCheckpointer(unused)
-            self._server = reverb.Server([_table(spec)], port, checkpointer)
-        loopback.confine(port)
-        self._client = reverb.Client(f"localhost:{port}")
+        with tempfile.TemporaryDirectory(dir=private_sockets.short_temp_dir()) as folder:
+            checkpointer = reverb.checkpointers.DefaultCheckpointer(f"{folder}/unused")
+            with private_sockets.listening_at(Path(folder, _SOCKET), reverb.__file__):
+                port = private_sockets.UNUSED_PORT
+                self._server = reverb.Server([_table(spec)], port, checkpointer)
+            # Once the folder is gone, this descriptor is the only way to the server.
+            self._socket = os.open(Path(folder, _SOCKET), os.O_PATH)
+        self._client = reverb.Client(f"unix:/proc/self/fd/{self._socket}")
         self._arrays = None if spec.kind.reads_once else ArrayStore(spec, seed)
         chunk = _NUMBERS_IN_A_CHUNK if self._arrays else 1
         self._writer = self._client.writer(chunk, chunk_length=chunk, max_in_flight_items=1024)
@@ -78,7 +83,7 @@ class ReverbStore:
     def close(self) -> None:
         self._writer.close()  # The server takes five seconds to stop while a stream is open.
         self._server.stop()
-        self._reservation.close()
+        os.close(self._socket)
 
     def _of_replay(self) -> ArrayStore:
         if self._arrays is None:

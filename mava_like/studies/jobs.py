@@ -15,6 +15,7 @@ import cloudpickle
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.graph.program import NodeOptions
+from mava_like.host import interpreter
 from mava_like.launchers.process_variables import process_environment
 from mava_like.runs.folder import read_status
 from mava_like.studies import worker
@@ -58,22 +59,16 @@ class Job:
         self._earlier_error = read_status(self.run_dir).get("error")
         self._first_output = tempfile.TemporaryFile()  # noqa: SIM115
         with tempfile.TemporaryFile() as order:
-            pickle.dump((sys.path, script, place.machine, place.cores), order)
+            pickle.dump((script, place.machine, place.cores), order)
             order.write(pickled(self.experiment))
             order.seek(0)
-            # In a session of its own, so that Ctrl-C reaches it once, through the sweep.
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-c",
-                    f"import {worker.__name__} as w; w.main()",
-                    str(os.getpid()),
-                ],
+            self._process = interpreter.start(
+                worker.__file__,
+                [str(os.getpid())],
+                os.environ | process_environment(options, has_gpu=True),
                 stdin=order,
                 stdout=self._first_output,
                 stderr=subprocess.STDOUT,
-                env=os.environ | process_environment(options, has_gpu=True),
-                start_new_session=True,
             )
         self.state = RUNNING
 

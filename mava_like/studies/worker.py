@@ -54,7 +54,7 @@ def _stand_in_for(script: str | None, experiment: Any) -> None:
 
 
 def _train() -> int:
-    sys.path[:], script, machine, threads = pickle.load(sys.stdin.buffer)
+    script, machine, threads = pickle.load(sys.stdin.buffer)
     experiment = pickle.load(sys.stdin.buffer)
     _stand_in_for(script, experiment)
     # Imported late, so that the sweep is watched and signals are heard while JAX loads.
@@ -74,7 +74,7 @@ def _train() -> int:
     return launch(program).exit_code
 
 
-def main() -> None:
+def _main() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The sweep's way to stop it, under `nohup` too.
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     try:
@@ -87,3 +87,7 @@ def main() -> None:
         sys.exit(trace)
     if status:  # All is saved. Python would still wait, as for an abandoned compilation.
         os._exit(status)
+
+
+if __name__ == "__main__":
+    _main()

@@ -45,11 +45,11 @@ def test_another_host_cannot_connect_to_a_local_run(process_launcher, hosts, sta
     command.wait_for(lambda: status(tmp_path / "run")["counts"].get("trainer_steps"))
     sockets = subprocess.check_output([*here.prefix, "ss", "-Hltn"], text=True).splitlines()
     ports = {int(line.split()[3].rpartition(":")[2]) for line in sockets}
-    assert len(ports) >= 9
+    assert len(ports) >= 9 if process_launcher == "ray" else not ports
     assert [port for port in ports if connects(there, here.address, port)] == []
-    assert connects(here, "127.0.0.1", min(ports))
+    assert all(connects(here, "127.0.0.1", port) for port in ports)
 
-    # The same probe does get through to a server that is not confined.
+    # The same probe does get through to a server that listens on every interface.
     code = "import socket, time; server = socket.create_server(('', 999)); time.sleep(60)"
     with subprocess.Popen([*here.prefix, sys.executable, "-c", code]) as server:
         eventually(lambda: connects(there, here.address, 999), 20)

@@ -11,7 +11,8 @@ import pytest
 
 import mava_like
 from mava_like.errors import FatalError
-from mava_like.launchers.ray import internals
+from mava_like.launchers import guardian
+from mava_like.launchers.ray import _connected, internals
 
 SCRIPT = """
 import json, os, ray, mava_like
@@ -71,3 +72,20 @@ def test_a_private_name_that_ray_has_dropped_is_an_error():
 
     with pytest.raises(FatalError, match=r"Ray 2\..* has no Node\.start_nothing"):
         internals.replace(Node, "start_nothing", None)
+
+
+def test_each_teams_trainer_reserves_all_of_its_gpus(monkeypatch, messages):
+    from mava_like.launchers.ray.placement import Placement
+
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 5}')
+    program = mava_like.Program()
+    for name in "abc":
+        program.add(name, list)
+        program.configure(name, device="auto", num_devices=2, gpu_share=1 / 3)
+    program.add("single", list)
+    program.configure("single", device="auto", gpu_share=0.5)
+    with guardian.guard() as (mark, folder), _connected(None, mark, folder, lambda: False):
+        placement = Placement(program)
+        reserved = [placement.place(node)[1].get("GPU") for node in program.nodes.values()]
+    assert reserved == [2, 2, None, 0.5]
+    assert "'c' computes on the CPU" in messages.text

@@ -2,13 +2,9 @@
 
 import importlib.metadata
 import os
-import shutil
 import signal
-import struct
-import subprocess
 
 import pytest
-from support import needs
 
 from mava_like import DONE, Program, UsageError, launch
 from mava_like.host import gpus
@@ -53,22 +49,3 @@ def test_a_gpu_that_jax_cannot_use_gives_one_line(tmp_path, monkeypatch, message
     (tmp_path / "jax_plugins" / "xla_cuda12" / "__init__.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
     assert not gpus.missing_cuda()
-
-
-@pytest.mark.slow
-def test_launchpad_warns_of_other_users(start, tmp_path):
-    needs("launchpad")
-    logins = [struct.pack("hi32s4s32s308x", 7, 1, b"pts/0", b"", n) for n in (b"root", b"guest")]
-    (tmp_path / "utmp").write_bytes(b"".join(logins))
-    with_logins = 'mount -t tmpfs none /var/run && cp "$0" /var/run/ && exec "$@"'
-    prefix = ["unshare", "--mount", "sh", "-c", with_logins, str(tmp_path / "utmp")]
-    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
-        pytest.skip("no rights to mount a list of logins")
-    (tmp_path / "script.py").write_text(
-        "import mava_like\n"
-        "program = mava_like.Program()\n"
-        "program.add('idle', lambda: None)\n"
-        "mava_like.launch(program, 'launchpad')\n"
-    )
-    err = start(script=tmp_path / "script.py", prefix=prefix).finish().err
-    assert err.count("Warning: Other users are logged in (guest)") == 1

@@ -4,15 +4,13 @@
 orphans them when it is killed, and keeps the signals for good.
 """
 
+import atexit
 import contextlib
 import copy
-import dataclasses
-import logging
 import os
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -22,25 +20,13 @@ from absl import flags
 
 from mava_like.errors import UsageError
 from mava_like.graph.program import Node, Program
-from mava_like.host import gpus, loopback, machine
+from mava_like.host import gpus, interpreter
 from mava_like.launchers import guardian, supervise
 from mava_like.launchers.launchpad.courier_rpc import Connection
 from mava_like.launchers.launchpad.nodes import INCARNATION, build, lp
 from mava_like.launchers.process_variables import LOGS_TO_FILE, process_environment
 from mava_like.launchers.remote import RemoteBackend, remote_backend
 from mava_like.launchers.supervisor import Supervisor
-
-_LOG = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class _ReservedAddress:
-    """An address builder. Launchpad's own picks a port without keeping it, so runs collide."""
-
-    port: int
-
-    def build(self) -> str:
-        return f"localhost:{self.port}"
 
 
 class _Process:
@@ -69,13 +55,9 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
     for node in program.nodes.values():
         if node.options.device == "gpu" and not has_gpu:
             raise UsageError(f"'{node.name}' needs a GPU, but this machine has none.")
-    _warn_of_other_users()
-    _, nodes = build(program)
-    with contextlib.ExitStack() as stack:
-        reservations = {name: stack.enter_context(loopback.reserve_port()) for name in nodes}
-        ports = {name: held.getsockname()[1] for name, held in reservations.items()}
-        launch_mark, folder = stack.enter_context(guardian.guard())
-        commands = _commands(nodes, ports, folder)
+    with guardian.guard() as (launch_mark, folder):
+        _, nodes = build(program, folder)
+        commands = _commands(nodes, folder)
 
         def start(node: Node, incarnation: int) -> _Process:
             mark = guardian.mark_for(launch_mark, node.name, incarnation)
@@ -83,40 +65,27 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
             env = {
                 **os.environ,
                 **process_environment(node.options, has_gpu),
-                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
                 "SETUPTOOLS_USE_DISTUTILS": "stdlib",  # Halves the time to import Launchpad.
                 INCARNATION: str(incarnation),
                 LOGS_TO_FILE: "1" if log_path else "",
                 guardian.MARK: mark,
             }
             with log_path.open("ab") if log_path else contextlib.nullcontext() as log:
-                # A session of its own keeps a terminal's Ctrl-C for the launcher, which stops in order.
-                streams: Any = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-                command = commands[node.name]
-                popen = subprocess.Popen(command, env=env, start_new_session=True, **streams)
-            return _Process(popen, Connection(f"localhost:{ports[node.name]}", program.id))
+                _, script, *arguments = commands[node.name]
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                popen = interpreter.start(script, arguments, env, **streams)
+            return _Process(popen, Connection(nodes[node.name].courier_address.resolve()))
 
-        yield stack.enter_context(remote_backend(program, start))
-
-
-def _warn_of_other_users() -> None:
-    if users := machine.other_users():
-        _LOG.warning(
-            "Other users are logged in (%s), and can run code as you through Launchpad's ports, "
-            "which have no authentication. On a shared machine, use --launcher=ray.",
-            ", ".join(users),
-        )
+        with remote_backend(program, start) as backend:
+            yield backend
 
 
-def _commands(
-    nodes: Mapping[str, Any], ports: Mapping[str, int], folder: Path
-) -> dict[str, list[str]]:
+def _commands(nodes: Mapping[str, Any], folder: Path) -> dict[str, list[str]]:
     """Does what `lp.launch` does, up to the point where it would start processes."""
     if not flags.FLAGS.is_parsed():
         flags.FLAGS.mark_as_parsed()
-    for name, node in nodes.items():
+    for node in nodes.values():
         node._initialize_context(lp.LaunchType.LOCAL_MULTI_PROCESSING, launch_config=None)
-        node.courier_address.bind(_ReservedAddress(ports[name]))
     commands = {}
     for index, (name, node) in enumerate(nodes.items()):
         (executable,) = node.to_executables([node], name, node.launch_context)
@@ -136,8 +105,10 @@ def to_launchpad(program: Program) -> Any:
     Each node is a group of its name. One more, `supervisor`, keeps the run folder, stops the nodes
     in order and then calls `lp.stop`. It cannot restart a node, since Launchpad owns the processes.
     """
-    _warn_of_other_users()
-    lp_program, nodes = build(program)
+    folder = guardian.private_folder()
+    # `lp.launch` waits for its processes in an exit handler that is added later, and so runs first.
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    lp_program, nodes = build(program, folder)
     addresses = {name: node.courier_address for name, node in nodes.items()}
     # The supervisor needs the edges and the options, but none of the nodes' code.
     outline = copy.copy(program)
@@ -162,7 +133,7 @@ class _ForeignProcess:
 
 def _supervise_in_place(program: Program, addresses: Mapping[str, Any]) -> None:
     def attach(node: Node, incarnation: int) -> _ForeignProcess:
-        return _ForeignProcess(Connection(addresses[node.name].resolve(), program.id))
+        return _ForeignProcess(Connection(addresses[node.name].resolve()))
 
     def pass_on_stop(stop: threading.Event) -> None:
         stop.wait()

@@ -15,6 +15,7 @@ from mava_like.errors import FatalError, UsageError
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
 from mava_like.graph.runtime import NotReady
+from mava_like.host import interpreter
 from mava_like.launchers import guardian
 from mava_like.launchers.node_server import Assignment
 from mava_like.launchers.process_variables import (
@@ -110,12 +111,17 @@ def _connected(
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
-    env = head.QUIET_ENVIRONMENT | ({} if address else head.private_environment())
     with contextlib.ExitStack() as stack:
-        stack.enter_context(with_variables(env))
+        stack.enter_context(with_variables(head.QUIET_ENVIRONMENT))
         if address:
             _check_reachable(address)
         else:
+            from mava_like.launchers.ray import credentials  # It needs the extra `ray`.
+
+            stack.callback(_read_variables_again)  # A later Ray must not look for this one's key.
+            stack.enter_context(
+                with_variables(head.PRIVATE_ENVIRONMENT | credentials.create(folder))
+            )
             process = head.start(mark, folder)
             stack.callback(process.wait)
             stack.callback(guardian.kill_marked, mark)
@@ -124,6 +130,12 @@ def _connected(
         stack.callback(ray.shutdown)
         _init(address or head.wait_for_address(process, folder, is_cancelled), not address)
         yield
+
+
+def _read_variables_again() -> None:
+    import ray
+
+    internals.require(ray._raylet, "Config").initialize("")
 
 
 def _check_reachable(address: str) -> None:
@@ -138,6 +150,17 @@ def _check_reachable(address: str) -> None:
         ) from None
 
 
+def _job_config(is_private: bool) -> Any:
+    """Gives workers on this machine the launcher's import path, as `interpreter.start` does."""
+    from ray.job_config import JobConfig
+
+    # A worker puts each entry in front of the one before. A cluster's machines have their own paths.
+    config = JobConfig(_py_driver_sys_path=interpreter.import_path()[::-1] if is_private else [])
+    # For any other kind of job, Ray puts the current folder in front of them all.
+    internals.replace(config, "_client_job", True)
+    return config
+
+
 def _init(address: str, is_private: bool) -> None:
     import ray
     from ray._private import ray_constants
@@ -145,11 +168,12 @@ def _init(address: str, is_private: bool) -> None:
     # Ray reads these from variables when it is imported, which the user's script may have done.
     if is_private:
         internals.replace(ray_constants, "ENABLE_RAY_CLUSTER", False)
-        internals.require(ray._raylet, "Config").initialize("")  # For RAY_AUTH_MODE.
+        _read_variables_again()
     if is_private or head.UV_RUN not in os.environ:
         internals.replace(ray_constants, head.UV_RUN, False)
-    # Ray installs a SIGTERM handler that exits at once, but only when called on the main thread.
     options: dict[str, Any] = {"_node_ip_address": "127.0.0.1"} if is_private else {}
+    options["job_config"] = _job_config(is_private)
+    # Ray installs a SIGTERM handler that exits at once, but only when called on the main thread.
     work = functools.partial(
         ray.init, address, log_to_driver=False, logging_level=logging.ERROR, **options
     )

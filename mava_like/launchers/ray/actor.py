@@ -17,6 +17,7 @@ from ray import exceptions
 from mava_like.errors import CallError
 from mava_like.graph.runtime import Call, NotReady, process_default
 from mava_like.host import gpus
+from mava_like.host.clock import awake_seconds
 from mava_like.launchers import sigterm
 from mava_like.launchers.node_server import Assignment, NodeServer
 from mava_like.launchers.process_variables import LOGS_TO_FILE
@@ -104,7 +105,7 @@ class NodeActor:
 def _find(name: str) -> Any:
     try:
         return ray.get_actor(name)
-    except ValueError:
+    except (ValueError, exceptions.GetTimeoutError):
         raise NotReady from None
 
 
@@ -114,9 +115,14 @@ def request(actor: Any, method: str, args: tuple[Any, ...], seconds: float) -> A
 
 
 def _get(reference: Any, seconds: float) -> Any:
-    try:
-        return ray.get(reference, timeout=None if math.isinf(seconds) else seconds)
-    except exceptions.GetTimeoutError:
-        raise CallError(f"No answer within {seconds:.3g} s.") from None
-    except (exceptions.ActorUnavailableError, exceptions.ObjectLostError):
-        raise NotReady from None
+    deadline = awake_seconds() + seconds
+    while True:
+        left = None if math.isinf(seconds) else max(deadline - awake_seconds(), 0.001)
+        try:
+            return ray.get(reference, timeout=left)
+        except exceptions.GetTimeoutError:
+            # Ray's own timeout comes too early if the run is suspended meanwhile.
+            if awake_seconds() >= deadline:
+                raise CallError(f"No answer within {seconds:.3g} s.") from None
+        except (exceptions.ActorUnavailableError, exceptions.ObjectLostError):
+            raise NotReady from None

@@ -6,26 +6,27 @@ and the launcher ends them with SIGKILL.
 """
 
 import os
-import secrets
 import select
+import socket
 import subprocess
 import sys
 import threading
 import time
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mava_like.errors import FatalError
 from mava_like.graph.runtime import Stopped
-from mava_like.host import loopback
+from mava_like.host import interpreter
+from mava_like.host.clock import awake_seconds
 from mava_like.launchers import guardian, sigterm
-from mava_like.launchers.ray import internals
+from mava_like.launchers.ray import env_agent, internals
 
 _LOG = "head.log"
 _START_SECONDS = 120.0
-# One token for the process, because Ray reads it only once.
-_TOKEN = secrets.token_hex(32)
+_NEVER_MS = str(2**31 - 1)
 
 # Under `uv run`, Ray would copy the working directory for its workers, and install it anew for them.
 UV_RUN = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
@@ -35,16 +36,16 @@ QUIET_ENVIRONMENT = {
     # Or a SIGTERM to the launcher would print a native stack, as if it had crashed.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
-
-
-def private_environment() -> dict[str, str]:
-    """Returns the variables that both the private Ray and its driver need."""
-    return {
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
-        # Without clusters, Ray uses 127.0.0.1 and never probes for a route to the outside.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
+# For both the private Ray and its driver.
+PRIVATE_ENVIRONMENT = {
+    # Without clusters, Ray uses 127.0.0.1 and never probes for a route to the outside.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # These timers would run out while the run is suspended. On one machine, a death closes a socket.
+    "RAY_grpc_keepalive_timeout_ms": _NEVER_MS,
+    "RAY_grpc_client_keepalive_timeout_ms": _NEVER_MS,
+    "RAY_health_check_timeout_ms": _NEVER_MS,
+    "RAY_subscriber_timeout_ms": _NEVER_MS,
+}
 
 
 def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
@@ -60,21 +61,25 @@ def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
         "RAY_memory_monitor_refresh_ms": "0",
         "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "0",  # A node's real crash still shows its stack.
         "RAY_enable_metrics_collection": "0",
+        # The launcher limits the start itself, by a clock that leaves out a suspension.
+        "RAY_gcs_server_port_wait_time_s": "1000000",
+        "RAY_raylet_start_wait_time_s": "1000000",
         "RAY_task_events_report_interval_ms": "0",
     }
-    command = [sys.executable, "-c", f"import {__name__} as head; head.serve()", str(folder)]
+    # Ray lets every user write to its temporary folder, so that must lie inside the private one.
+    temp_dir = folder / "ray"
     with (folder / _LOG).open("wb") as log, sigterm.blocked():
-        streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
-        return subprocess.Popen(command, env=env, start_new_session=True, **streams)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
+        return interpreter.start(__file__, [str(temp_dir)], env, **streams)
 
 
 def wait_for_address(
     head: "subprocess.Popen[bytes]", folder: Path, is_cancelled: Callable[[], bool]
 ) -> str:
     assert head.stdout is not None
-    deadline, ready = time.monotonic() + _START_SECONDS, False
+    deadline, ready = awake_seconds() + _START_SECONDS, False
     with head.stdout as output:
-        while not ready and time.monotonic() < deadline:
+        while not ready and awake_seconds() < deadline:
             if is_cancelled():
                 raise Stopped
             ready = bool(select.select([output], [], [], 0.1)[0])
@@ -92,32 +97,48 @@ def _without_waiting_for_agents(raylet: list[str], env_port: int, unused_port: i
     The one for `runtime_env` serves only users' own Ray tasks, so it gives way to the nodes.
     """
     flags = dict(flag.split("=", 1) for flag in raylet if "=" in flag)
-    env_agent = f"{flags['--runtime_env_agent_command']} --runtime-env-agent-port={env_port}"
-    stand_in = [sys.executable, "-Sc", "import signal; signal.pause()"]
+    python, script = flags["--runtime_env_agent_command"].split(" -u ", 1)
+    agent = f"{python} -u {subprocess.list2cmdline([env_agent.__file__])} {script}"
+    stand_in = [sys.executable, "-ISc", "import signal; signal.pause()"]
     unused = "--metrics-agent-port", "--metrics_export_port", "--dashboard_agent_listen_port"
     return [
         *raylet,
         f"--dashboard_agent_command={subprocess.list2cmdline(stand_in)}",
         *(f"{flag}={unused_port}" for flag in unused),
-        f"--runtime_env_agent_command=nice -n 10 {env_agent}",
+        f"--runtime_env_agent_command=nice -n 10 {agent} --runtime-env-agent-port={env_port}",
         f"--runtime_env_agent_port={env_port}",
     ]
 
 
-def serve() -> None:
+def _reserve_port() -> socket.socket:
+    """While the socket is open, only this user's processes can listen at its port.
+
+    The raylet shows its token to whatever listens at an agent's port, and trusts the answer.
+    """
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", 0))
+    # Set after binding, or the kernel could hand out a port that another run has reserved.
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    return holder
+
+
+def _serve() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     import ray
-    from ray._private import services
-    from ray._private.node import Node
+    from ray._private import node, services
 
     # Even with the dashboard and usage statistics off, Ray starts its API server, which asks cloud
     # metadata addresses where it runs. Ray has no setting for that, and a run needs no such server.
     # The autoscaler and the log monitor would only take time to start.
     for unneeded in ("start_api_server", "start_monitor", "start_log_monitor"):
-        internals.replace(Node, unneeded, lambda *args, **kwargs: None)
+        internals.replace(node.Node, unneeded, lambda *args, **kwargs: None)
+    # Ray gives the raylet 30 s to start, by a clock that would run on during a suspension.
+    internals.replace(
+        node, "time", types.SimpleNamespace(**vars(time) | {"monotonic": awake_seconds})
+    )
     start_process = internals.require(services, "start_ray_process")
-    ports = [loopback.reserve_port() for _ in range(2)]  # Held for as long as Ray runs.
+    ports = [_reserve_port() for _ in range(2)]  # Held for as long as Ray runs.
 
     def start_sooner(command: list[str], kind: str, *args: Any, **kwargs: Any) -> Any:
         if kind == "raylet":
@@ -129,3 +150,7 @@ def serve() -> None:
     ray.init("local", _node_ip_address="127.0.0.1", _temp_dir=sys.argv[1], **quiet)
     print(ray.get_runtime_context().gcs_address, file=answer, flush=True)
     threading.Event().wait()
+
+
+if __name__ == "__main__":
+    _serve()

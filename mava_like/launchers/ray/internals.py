@@ -8,8 +8,9 @@ from mava_like.errors import FatalError
 
 def require(owner: Any, name: str) -> Any:
     if not hasattr(owner, name):
+        kind = getattr(owner, "__name__", type(owner).__name__)
         raise FatalError(
-            f"Ray {importlib.metadata.version('ray')} has no {owner.__name__}.{name}, which mava-like "
+            f"Ray {importlib.metadata.version('ray')} has no {kind}.{name}, which mava-like "
             "relies on. Get a version that it supports with: pip install 'mava-like[ray]'"
         )
     return getattr(owner, name)

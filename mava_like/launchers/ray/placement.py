@@ -1,13 +1,21 @@
 """Chooses the machine of a Ray cluster that each node runs on."""
 
 import collections
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import ray
 
 from mava_like.errors import UsageError
-from mava_like.graph.program import Node, Program
+from mava_like.graph.program import Node, NodeOptions, Program
+
+_LOG = logging.getLogger(__name__)
+
+
+def gpus_to_reserve(options: NodeOptions) -> float:
+    """Ray shows an actor only the GPUs that it has reserved, and can share out only a single one."""
+    return options.gpu_share if options.num_devices == 1 else options.num_devices
 
 
 class Placement:
@@ -20,7 +28,14 @@ class Placement:
         self._spread = {n for n, x in program.nodes.items() if x.options.placement == "spread"}
         # Those that must have a resource choose before those that would only like one.
         for node in sorted(program.nodes.values(), key=lambda node: node.options.device == "auto"):
-            self.place(node)
+            _, needs = self.place(node)
+            wants_several = node.options.device == "auto" and node.options.num_devices > 1
+            if wants_several and "GPU" not in needs and ray.cluster_resources().get("GPU"):
+                _LOG.warning(
+                    "'%s' computes on the CPU, because no machine has %d GPUs left for it.",
+                    node.name,
+                    node.options.num_devices,
+                )
 
     def place(self, node: Node) -> tuple[str, dict[str, float]]:
         """Returns a machine's id and the resources to reserve there, or says what is missing."""
@@ -28,7 +43,7 @@ class Placement:
         self._machines.pop(node.name, None)
         machines = {m["NodeID"]: m["Resources"] for m in ray.nodes() if m["Alive"]}
         needs = dict(options.resources)
-        with_gpus = needs | {"GPU": options.num_devices * options.gpu_share}
+        with_gpus = needs | {"GPU": gpus_to_reserve(options)}
         finds_gpus = options.device == "auto" and self._fitting(machines, with_gpus)
         if options.device == "gpu" or finds_gpus:
             needs = with_gpus
