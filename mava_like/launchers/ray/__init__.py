@@ -151,13 +151,19 @@ def _check_reachable(address: str) -> None:
 
 
 def _job_config(is_private: bool) -> Any:
-    """Gives workers on this machine the launcher's import path, as `interpreter.start` does."""
+    """Gives Ray's workers the launcher's import path, as `interpreter.start` does."""
     from ray.job_config import JobConfig
 
-    # A worker puts each entry in front of the one before. A cluster's machines have their own paths.
-    config = JobConfig(_py_driver_sys_path=interpreter.import_path()[::-1] if is_private else [])
-    # For any other kind of job, Ray puts the current folder in front of them all.
-    internals.replace(config, "_client_job", True)
+    config, path = JobConfig(), interpreter.import_path()
+    serialize = internals.require(config, "_serialize")
+
+    def serialize_with_our_path() -> bytes:
+        # Ray has just added the current folder. A worker puts each entry in front of the one before.
+        # The machines of a cluster have their own packages, and get only the script's folder.
+        internals.replace(config, "_py_driver_sys_path", path[::-1] if is_private else path[:1])
+        return serialize()
+
+    internals.replace(config, "_serialize", serialize_with_our_path)
     return config
 
 
