@@ -11,10 +11,8 @@ setup.py pins both libraries to one build each, for Linux on x86-64.
 import contextlib
 import ctypes
 import functools
-import mmap
 import os
 import socket
-import struct
 import tempfile
 import threading
 import urllib.parse
@@ -22,6 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mava_like.errors import FatalError
+from mava_like.host import native_calls
 
 # The libraries ask for a port number, which is then not used.
 UNUSED_PORT = 1
@@ -55,7 +54,7 @@ def listening_at(path: Path, package_file: str) -> Iterator[None]:
         package_file: The `__file__` of the server's package, whose native code must be loaded.
     """
     with _lock:
-        _redirect_bind(Path(package_file).resolve().parent)
+        _redirect_bind(Path(package_file).parent)
     with socket.socket(socket.AF_UNIX) as listener:
         path.unlink(missing_ok=True)
         listener.bind(str(path))
@@ -79,31 +78,8 @@ def _bind(descriptor: int, address: int, length: int) -> int:
 
 @functools.cache
 def _redirect_bind(package: Path) -> None:
-    """A shared library calls `bind` through a pointer in its own data, which the loader filled in."""
-    libc = ctypes.CDLL(None)
-    libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    real, ours = (
-        struct.pack("P", ctypes.cast(f, ctypes.c_void_p).value) for f in (libc.bind, _bind)
-    )
-    is_redirected = False
-    for begin, size, protection in _data_segments(package):
-        offset = ctypes.string_at(begin, size).find(real)
-        if offset >= 0 and libc.mprotect(begin, size, protection | mmap.PROT_WRITE) == 0:
-            ctypes.memmove(begin + offset, ours, len(ours))
-            libc.mprotect(begin, size, protection)
-            is_redirected = True
-    if not is_redirected:
+    if not native_calls.redirect(package, ctypes.CDLL(None).bind, _bind):
         raise FatalError(
             f"The server in {package} cannot be kept from other users, so it was not started. "
             "Install the version that mava-like pins, or use --launcher=ray."
         )
-
-
-def _data_segments(package: Path) -> Iterator[tuple[int, int, int]]:
-    """Yields the address, size and protection of the loaded data of a package's libraries."""
-    protections = {b"r--p": mmap.PROT_READ, b"rw-p": mmap.PROT_READ | mmap.PROT_WRITE}
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
-        span, permissions, *_, file = line.split(maxsplit=5)
-        if permissions in protections and file.startswith(bytes(package) + b"/"):
-            begin, end = (int(address, 16) for address in span.split(b"-"))
-            yield begin, end - begin, protections[permissions]

@@ -184,7 +184,8 @@ def _init(address: str, is_private: bool) -> None:
         ray.init, address, log_to_driver=False, logging_level=logging.ERROR, **options
     )
     try:
-        runtime.current().submit(work).result()
+        with internals.without_exit_handlers() if is_private else contextlib.nullcontext():
+            runtime.current().submit(work).result()
     except Exception as error:
         if is_private:
             raise FatalError(f"Joining the private Ray failed: {error}") from error
