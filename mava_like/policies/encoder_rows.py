@@ -19,7 +19,7 @@ _TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-3, 5e-2
 
 
 def depends_on_batch(encoder: Any, parts: Nest) -> bool:
-    network = hk.without_apply_rng(hk.transform(encoders.as_function(encoder)))
+    network: Any = hk.without_apply_rng(hk.transform(encoders.as_function(encoder)))
     shapes: list[tuple[int, ...]] = []
     encoders.map_parts(lambda part: shapes.append(part.shape), parts)
     random = np.random.default_rng(0)

@@ -25,7 +25,8 @@ def check_acts_alone_as_in_a_batch(policy: Policy) -> None:
     carry, context = blank_carry(policy.system, CHECKED_ENVS), pack_context(policy.counts)
 
     def run(rows: Nest, envs: Any) -> Any:
-        query = Query(*jax.tree.map(lambda x: x[envs], rows), np.zeros(2, np.uint32), context)
+        memory, observation, first = jax.tree.map(lambda x: x[envs], rows)
+        query = Query(memory, observation, first, np.zeros(2, np.uint32), context)
         with jax.default_matmul_precision("highest"):  # A GPU's default varies with the batch.
             return jax.device_get(act(policy.params, query))
 

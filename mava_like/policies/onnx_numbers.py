@@ -14,7 +14,7 @@ from onnx import TensorProto
 from mava_like.policies.onnx_builder import Builder, Operand, Untranslatable, inner_type
 
 Rule = Callable[..., Any]
-ZERO, HALF, ONE, INFINITY, NAN = np.float32([0, 0.5, 1, np.inf, np.nan])
+ZERO, HALF, ONE, INFINITY, NAN = map(np.float32, (0, 0.5, 1, np.inf, np.nan))
 _SERIES_BELOW = np.float32(0.01)  # There, three terms are exact to float32's precision.
 
 
