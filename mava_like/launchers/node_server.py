@@ -132,10 +132,9 @@ class NodeServer:
         self._heap.trim_if_due()
         self.runtime.changed.wait(_REPORT_SECONDS)
         self.runtime.changed.clear()
+        report = self.runner.report()  # First, so that the silence is not that of an earlier phase.
         silent_seconds, stack = self.runner.silence()
-        report = dataclasses.replace(
-            self.runner.report(), silent_seconds=silent_seconds, stack=stack
-        )
+        report = dataclasses.replace(report, silent_seconds=silent_seconds, stack=stack)
         if report.phase in (Phase.CLOSED, Phase.FAILED):
             self.thread.join(1.0)  # It is writing that to the log, and this news ends its process.
         if report.failure:

@@ -75,6 +75,7 @@ class NodeRunner:
             try:
                 with contextlib.suppress(Stopped), self.runtime.watched():
                     self._instance = self._load().construct()
+                    self.runtime.heartbeat()  # A slow start is not the first step's silence.
                     self.constructed.set()
                     self._work()
                 self.runtime.sleep(math.inf)

@@ -329,3 +329,14 @@ def test_large_weights_leave_their_source_once_however_often_they_are_fetched(pr
     results = launch(program, process_launcher).results
     assert results["fetcher"] == [(version, version) for version in range(6) for _ in range(5)]
     assert results["source"] == 6
+
+
+def test_a_slow_start_does_not_count_towards_the_first_steps_silence(process_launcher):
+    class SlowStarter(Once):
+        def __init__(self):
+            super().__init__(lambda: time.sleep(0.7))
+            time.sleep(3.5)
+
+    program = Program(stall_seconds=3)
+    program.add("slow", SlowStarter)
+    assert launch(program, process_launcher).state == "finished"
