@@ -22,6 +22,7 @@ from mava_like.errors import EnvironmentFault
 # Each copy plays one episode. The first few get short time limits, so that the play reaches one.
 _COPIES, _SHORT_LIMITS = 16, (3, 6, 11, 20)
 _BLOCK_STEPS, _MAX_STEPS = 32, 1024
+_OUTCOME_FIELDS = {"reward", "rewards", "done", "terminated", "truncated", "truncation", "metrics"}
 
 
 class _Block(NamedTuple):
@@ -98,13 +99,13 @@ class SideBySide:
             return self._start(keys, self._values)
 
     def _block(self, first: Nest, now: Nest, is_playing: Array, inputs: Nest) -> Any:
-        starts = _numbers(first[0].own)
+        starts = _numbers(_without_outcome(first[0].own))
         is_fixed = [(leaf == leaf[0]).all(axis=0) for leaf in starts]
 
         def step(carry: Nest, inputs: Nest) -> tuple[Nest, _Block]:
             (now, is_playing), play = carry, jax.vmap(self._step, (0, 0, 0, 0, None))
             (state, view), outcome, differs = play(self._values, now, *inputs)
-            pairs = zip(_numbers(state.own), starts, is_fixed, strict=True)
+            pairs = zip(_numbers(_without_outcome(state.own)), starts, is_fixed, strict=True)
             is_fresh = ~state.trusts_final
             for leaf, start, fixed in pairs:
                 is_fresh &= ((leaf == start) | ~fixed).all(axis=1)
@@ -202,6 +203,15 @@ def _mask_of(view: View, agent: Any) -> Any:
     seen = view.observations[agent]
     has_mask = MASK_KEY in (seen if isinstance(seen, Mapping) else getattr(seen, "__dict__", ()))
     return conform.entry(seen, MASK_KEY, "observation") if has_mask else view.masks.get(agent)
+
+
+def _without_outcome(state: Nest) -> list[Array]:
+    """The states of Brax and Pgx also hold what came of the step, which a reset keeps."""
+
+    def is_outcome(path: Any) -> bool:
+        return any(getattr(x, "name", getattr(x, "key", None)) in _OUTCOME_FIELDS for x in path)
+
+    return [leaf for path, leaf in jax.tree.leaves_with_path(state) if not is_outcome(path)]
 
 
 def _numbers(nest: Nest) -> list[Array]:

@@ -32,9 +32,11 @@ def is_zero_sum(environment: Adapter) -> bool:
                 break
     except Exception as error:  # The checks before the run meet it too, and report it.
         _LOG.debug("Random play failed: %r", error)
-    # A few episodes may have another sum in common by chance, but hardly a sum of 0.
-    is_sure = len(returns) >= _ENOUGH_EPISODES or _have_one_sum(np.vstack([returns, 0 * returns]))
-    return bool(is_sure and np.ptp(returns, axis=1).any())
+    if not np.ptp(returns, axis=1).any():
+        return False
+    # A sum other than 0 may be chance in a few episodes, or a team's pay that no action changes.
+    is_contested = len(returns) >= _ENOUGH_EPISODES and np.ptp(returns, axis=0).any()
+    return bool(is_contested or _have_one_sum(np.vstack([returns, 0 * returns])))
 
 
 def _have_one_sum(returns: np.ndarray) -> bool:

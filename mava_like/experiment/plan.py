@@ -35,6 +35,7 @@ from mava_like.launchers.process_variables import with_variables
 from mava_like.learning.encoders import recording_uses
 from mava_like.policies import fixed, self_play
 from mava_like.policies.assembly import PolicySettings
+from mava_like.policies.encoder_choice import check_rows_are_independent
 from mava_like.replay.table import SMALL_TABLE_BYTES, TABLE_KINDS, TableKind, TableSpec
 from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs import saved_values
@@ -142,6 +143,9 @@ def _make_plan(given: Experiment) -> Plan:
     variables = {} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     with with_variables(variables), caching_everything():
         system, environment = parts.assemble(resumed)
+        for team, member in members_of(system).items():
+            with _blaming_team(team):
+                check_rows_are_independent(member.spec)
         parts = parts.with_traits_of(environment)
         environment, rivals = contests.with_players(parts, environment)
     # A resumed run no longer needs the run that it started from.

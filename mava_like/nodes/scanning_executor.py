@@ -16,7 +16,7 @@ from mava_like.nodes.inference import LocalPolicy
 from mava_like.replay.table import Block
 from mava_like.rollout.query import pack_context
 from mava_like.rollout.spec import RolloutSpec
-from mava_like.system import System
+from mava_like.system import System, as_version
 
 
 class _ScannedLoop:
@@ -36,7 +36,7 @@ class _ScannedLoop:
         self._state = self._start(np.uint32(seed), np.float32(run_steps))
 
     def play(self, params: Any, context: np.ndarray, version: int) -> None:
-        self._state, *outputs = self._block(self._state, params, context, np.int32(version))
+        self._state, *outputs = self._block(self._state, params, context, as_version(version))
         rows, self._upcoming, self._totals = jax.device_get(outputs)
         self._totals.require_finite()
         leaves, structure = jax.tree.flatten(rows)

@@ -12,6 +12,7 @@ from mava_like.replay.table import Block
 from mava_like.rollout.query import ActorState, Decision, Query, Version
 from mava_like.rollout.recorders import make_recorder
 from mava_like.rollout.spec import RolloutSpec
+from mava_like.system import as_version
 
 
 class _Recording:
@@ -32,6 +33,7 @@ class _Recording:
             }
             final = step.final and self._view(step.final)
             step = step._replace(observed=self._view(step.observed), final=final, **parts)
+        version = as_version(version)
         self._state, rows = self._recorder.rows(self._state, observed, decision, version, step)
         for row in rows:
             self._writer.add(*row)

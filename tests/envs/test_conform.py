@@ -220,12 +220,12 @@ def test_what_cannot_fit_is_named(env, spoil, message):
         ({"room": 5}, r"observation\['room'\] is 5, outside its space Discrete\(5\)"),
         ({"room": -1}, "is -1, outside"),
         ({"room": 0.5}, "is 0.5, outside"),
-        ({"picture": np.full((16, 16), 0.5)}, "float64 from 0.5 to 0.5, but its space has uint8"),
+        ({"picture": np.full((16, 16), 0.5)}, "fractions from 0 to 0.5, but its space has uint8"),
         ({"picture": np.full((16, 16), 300)}, "from 300 to 300"),
     ],
 )
 def test_values_that_would_become_others_are_refused(spoil, message):
-    with pytest.raises(EnvironmentFault, match=message):
+    with pytest.raises((EnvironmentFault, UsageError), match=message):
         steps_of(Parallel, dict.fromkeys(FIELDS, PLAIN), spoil)
 
 

@@ -1,5 +1,6 @@
 """The five suites in JAX, and users' own environments in their APIs."""
 
+import dataclasses
 import itertools
 import sys
 
@@ -14,8 +15,11 @@ from support import needs, toy_experiment
 from mava_like import UsageError, load_policy, train
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.check import examine
+from mava_like.envs.infos import parse_info_keys
 from mava_like.envs.random_play import random_steps
+from mava_like.envs.suites import jaxmarl
 from mava_like.policies.export import export_policy
+from mava_like.settings import Schedule
 
 KEY = jax.random.PRNGKey(0)
 
@@ -23,7 +27,7 @@ KEY = jax.random.PRNGKey(0)
 def first_episode(name, **kwargs):
     needs(name.partition("/")[0])
     steps = []
-    for step in random_steps(open_environment(name, kwargs), 1, 60):
+    for step in random_steps(open_environment(name, kwargs, zero_sum=False), 1, 60):
         steps.append(step)
         if step.last[0]:
             return steps
@@ -41,7 +45,9 @@ def joined(by_group):
         ("jaxmarl/MPE_simple_spread_v3", {}, [25, 26], True),
         ("jumanji/Maze-v0", {"time_limit": 2}, [2], True),
         ("jaxmarl/overcooked", {"max_steps": 4}, [4], True),
-        ("brax/hopper", {"episode_length": 3}, [3], True),
+        ("brax/inverted_pendulum", {"episode_length": 1}, [1], True),
+        ("jaxmarl/coin_game", {"num_inner_steps": 2, "num_outer_steps": 2}, [4], True),
+        ("jaxmarl/switch_riddle", {}, range(1, 7), False),
     ],
 )
 def test_only_a_time_limit_bootstraps(name, kwargs, lengths, bootstraps):
@@ -49,6 +55,81 @@ def test_only_a_time_limit_bootstraps(name, kwargs, lengths, bootstraps):
     assert len(steps) in lengths
     assert (joined(steps[-1].discount) == bootstraps).all()
     assert all(each.present.all() == bootstraps for each in steps[-1].observed.observation.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "end"),
+    [
+        ("gymnax/PointRobot-misc", "time limit"),
+        ("gymnax/Reacher-misc", "time limit"),
+        ("gymnax/Swimmer-misc", "time limit"),
+        ("jaxmarl/storm", "time limit"),
+        ("jaxmarl/storm_2p", "time limit"),
+        ("jumanji/Snake-v1", "time limit"),
+        ("jumanji/Knapsack-v1", "termination"),
+        ("pgx/kuhn_poker", "termination"),
+        ("pgx/minatar-breakout", "termination"),
+        ("brax/fast", "time limit"),
+        ("brax/inverted_pendulum", "time limit"),
+    ],
+)
+def test_the_adapter_matches_the_tasks_own_step(name, end):
+    needs(name.partition("/")[0])
+    environment = open_environment(name, codes=(), zero_sum=False)
+    assert environment.make.side_by_side.verify(environment.team, 60) == end
+
+
+def test_mabrax_bootstraps_from_its_true_last_observation():
+    needs("jaxmarl"), needs("brax")
+    steps = first_episode("jaxmarl/hopper_3x1", episode_length=3)
+    assert len(steps) == 3 and joined(steps[-1].discount).all()
+    # The wrapper that resets would show the first observation, in which all is nearly at rest.
+    assert (
+        max(np.abs(x.features[..., -1]).max() for x in steps[-1].observed.observation.values())
+        > 0.1
+    )
+
+
+def test_each_agent_of_connector_sees_the_whole_board():
+    needs("jumanji")
+    team = open_environment("jumanji/Connector-v3", zero_sum=False).team
+    assert len(team.spec.agents) == 10
+    assert {each.observation["grid"].shape for each in team.agent_spaces.values()} == {(10, 10)}
+
+
+def test_the_scripted_prey_of_facmac_is_no_teammate():
+    steps = first_episode("jaxmarl/MPE_simple_facmac_3a_v1", max_steps=2)
+    assert joined(steps[-1].acted).tolist() == [True] * 3
+    stored = open_environment("jaxmarl/MPE_simple_facmac_3a_v1", first_format=3, zero_sum=False)
+    assert len(stored.team.spec.agents) == 4
+
+
+def test_overcookeds_planes_are_not_divided_by_255():
+    (seen,) = first_episode("jaxmarl/overcooked", max_steps=4)[0].observed.observation.values()
+    assert set(np.unique(seen.features)) == {0, 1}
+
+
+def test_a_schedule_for_what_coin_game_binds_when_it_is_made_is_refused():
+    needs("jaxmarl")
+    environment = open_environment("jaxmarl/coin_game", zero_sum=False)
+    with pytest.raises(UsageError, match="'num_inner_steps' would have no effect"):
+        environment.following({"num_inner_steps": Schedule("linear:2:9")}, 100)
+
+
+def test_a_wrapped_smax_without_a_bonus_is_won_only_by_the_side_that_is_left():
+    needs("jaxmarl")
+
+    def make():
+        from jaxmarl.wrappers.baselines import LogWrapper
+
+        return LogWrapper(jaxmarl.load("smax/3m", won_battle_bonus=0.0))
+
+    environment = open_environment(make, zero_sum=False)
+    logging = dataclasses.replace(environment, info_keys=parse_info_keys(["won"]))
+    steps = list(itertools.islice(random_steps(logging, 4, 60), 60))
+    ends = np.concatenate([step.info[step.last, 0, 0] for step in steps])
+    assert len(ends) >= 4 and not ends.any()  # Random play loses.
+    assert not all(each.legal.all() for each in steps[0].observed.observation.values())
 
 
 def test_smax_has_masks_a_global_state_and_agents_that_die():

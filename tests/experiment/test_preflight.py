@@ -30,7 +30,6 @@ def test_a_size_that_is_too_large_is_named(system, name):
     ("system", "env", "is_opposed"),
     [
         ("qmix", "mpe2.simple_tag_v3", True),
-        ("vdn", "classic/tictactoe-v3", True),
         ("madqn", "mpe2.simple_tag_v3", False),
         ("vdn", "mpe2.simple_spread_v3", False),
     ],

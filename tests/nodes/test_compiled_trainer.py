@@ -139,6 +139,18 @@ def test_a_run_goes_on_where_an_int32_would_overflow(steps, tmp_path):
     assert steps + 600 <= status(run_dir)["counts"]["executor_steps"] < steps + 700
 
 
+@pytest.mark.parametrize("env", [WALK, Clock], ids=["jax", "python"])
+def test_so_does_a_run_with_executors(env, tmp_path):
+    settings = {"env": env, "num_executors": 1, "log_interval": 1}
+    settings["system_config"] = {"max_policy_lag": 8}
+    train(toy_experiment(tmp_path, max_steps=200, **settings))
+    move_counts(tmp_path, 10**11)
+    train(toy_experiment(tmp_path, max_steps=10**11 + 600, **settings))
+    trainer = [x for x in records(tmp_path, "trainer") if x["trainer_steps"] > 10**11]
+    assert len(trainer) > 4
+    assert all(0 <= x["policy_lag"] <= 8 and x["stale_fraction"] == 0 for x in trainer)
+
+
 def test_two_devices_give_the_same_run(tmp_path):
     settings = {
         "env": Squad,

@@ -13,6 +13,7 @@ import mava_like
 from mava_like import Experiment, UsageError
 from mava_like.cli.policies import export
 from mava_like.envs.team import AgentSpaces, Team
+from mava_like.experiment.plan import make_plan
 from mava_like.policies.encoder_choice import check_rows_are_independent, with_encoders
 
 SPACES = AgentSpaces(spaces.Box(0, 1, (5,)), spaces.Discrete(2))
@@ -76,6 +77,17 @@ def test_so_is_a_state_encoder_and_one_that_fails_on_one_row():
         check_rows_are_independent(spec_with(state_encoder=lambda x: centred(x["agent"])))
     with pytest.raises(UsageError, match="any number of rows"):
         check_rows_are_independent(spec_with(lambda x: x.squeeze()[:, :2]))
+
+
+def test_a_run_is_refused_before_it_starts_also_for_one_teams_encoder():
+    with pytest.raises(UsageError, match="--encoder gives"):
+        make_plan(Experiment("ppo", "CartPole-v1", encoder=centred))
+    teams = {
+        "hunters": {"agents": "adversary_*", "system": "ppo", "encoder": f"{__file__}:centred"},
+        "prey": {"agents": "agent_*", "policy": "random"},
+    }
+    with pytest.raises(UsageError, match=r"'hunters': encoder gives"):
+        make_plan(Experiment(env="mpe2.simple_tag_v3", teams=teams))
 
 
 def test_a_run_that_began_with_one_in_format_3_goes_on():
