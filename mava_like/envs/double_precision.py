@@ -84,7 +84,7 @@ def call_with_64_bits(function: Callable[..., Nest], *arguments: Nest) -> Nest:
     narrow, results = {np.dtype(f"{kind}8"): np.dtype(f"{kind}4") for kind in "fiu"}, []
 
     def flat(*arrays: Any) -> list[Any]:
-        outputs, result = jax.tree.flatten(function(*structure.unflatten(arrays)))
+        outputs, result = jax.tree.flatten(function(*jax.tree.unflatten(structure, arrays)))
         results.append(result)
         return [x.astype(narrow[x.dtype]) if x.dtype in narrow else x for x in outputs]
 
@@ -92,4 +92,4 @@ def call_with_64_bits(function: Callable[..., Nest], *arguments: Nest) -> Nest:
         shapes = (jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         platforms = sorted({"cpu", export.default_export_platform()})
         exported = export.export(jax.jit(flat), platforms=platforms)(*shapes)
-    return results[0].unflatten(exported.call(*leaves))
+    return jax.tree.unflatten(results[0], exported.call(*leaves))

@@ -141,7 +141,7 @@ class FunctionalEnv(abc.ABC):
     ) -> tuple[State, View, Outcome]:
         """`steps` counts those of the episode, this one included."""
         state, view, outcome = self._step(key, values, state, actions, steps)
-        return *_like((state, view), self.shapes), outcome
+        return _like(state, self.shapes[0]), _like(view, self.shapes[1]), outcome
 
     def own_step(self, key: Array, state: Nest, actions: Actions) -> tuple[Nest, View, Outcome]:
         """`step`, with each answer in one form."""
@@ -152,10 +152,15 @@ class FunctionalEnv(abc.ABC):
             self._for_each_agent(getattr(outcome, name), name)
             for name in ("reward", "done", "discount")
         )
-        last, truncated = (jnp.asarray(x).reshape(()) != 0 for x in outcome[2:4])
-        numbers = _numbers_in(outcome.info), discount.astype(jnp.float32), outcome.final
-        outcome = Outcome(reward.astype(jnp.float32), done != 0, last, truncated, *numbers)
-        return *_as_arrays((state, view)), outcome
+        outcome = outcome._replace(
+            reward=reward.astype(jnp.float32),
+            done=done != 0,
+            last=jnp.asarray(outcome.last).reshape(()) != 0,
+            truncated=jnp.asarray(outcome.truncated).reshape(()) != 0,
+            info=_numbers_in(outcome.info),
+            discount=discount.astype(jnp.float32),
+        )
+        return _as_arrays(state), _as_arrays(view), outcome
 
     @functools.cached_property
     def shapes(self) -> tuple[State, View]:
@@ -278,14 +283,13 @@ def _explaining_failures() -> Iterator[None]:
 
 
 def _holding_both(first: tuple[State, View], later: tuple[State, View]) -> tuple[State, View]:
-    for name, before, after in zip(("state", "observation"), first, later, strict=True):
-        if not _are_alike(before, after):
-            shown = (
-                jax.tree.map(np.shape, x.own if name == "state" else x) for x in (before, after)
-            )
+    pairs = {"state": (first[0].own, later[0].own), "observation": (first[1], later[1])}
+    for name, pair in pairs.items():
+        if not _are_alike(*pair):
+            before, after = (jax.tree.map(np.shape, each) for each in pair)
             raise EnvironmentFault(
                 f"The environment's {name} must keep its structure and its shapes, but "
-                "reset() gave {} and step() gave {}.".format(*shown)
+                f"reset() gave {before} and step() gave {after}."
             )
 
     def both(before: Any, after: Any) -> jax.ShapeDtypeStruct:

@@ -55,12 +55,12 @@ class SideBySide:
 
         Returns what the play reached: a `time limit`, only a `termination`, or `no end`.
         """
-        blocks, deadline = [], None
+        blocks, deadline = list[_Block](), None
         for block in self._blocks():
             deadline = deadline or time.monotonic() + seconds
             _require_agreement(block, len(blocks) * _BLOCK_STEPS)
             _require_spaces(block, team)
-            blocks.append(block._replace(view=None))
+            blocks.append(block._replace(view=View({}, {})))
             if block.is_cut.any() or time.monotonic() > deadline:
                 break
         played = jax.tree.map(lambda *x: np.concatenate(x), *blocks)

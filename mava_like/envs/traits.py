@@ -82,5 +82,6 @@ def _values(environment: Adapter) -> Iterator[tuple[str, np.ndarray]]:
             seen = [
                 (team.observations[n], x.features) for n, x in step.observed.observation.items()
             ]
-            for codec, features in seen + [(team.state, step.observed.state)] * bool(team.state):
+            seen += [(team.state, step.observed.state)] if team.state else []
+            for codec, features in seen:
                 yield from ((field, features[..., at]) for field, at in codec.spans().items())

@@ -59,8 +59,9 @@ class PolicySettings:
 
     def open_environment(self) -> Adapter:
         sharing, keys = (self.agent_net_keys, self.shared_weights), parse_info_keys(self.log_info)
-        kept = self.first_format, self.codes, self.zero_sum
-        environment = open_environment(self.env, self.env_kwargs, *sharing, *kept)
+        environment = open_environment(
+            self.env, self.env_kwargs, *sharing, self.first_format, self.codes, self.zero_sum
+        )
         if self.teams:
             environment = with_teams(environment, self.teams, self.agent_net_keys)
         return dataclasses.replace(environment, info_keys=keys)

@@ -16,7 +16,7 @@ from mava_like.errors import UsageError, import_extra
 from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
 from mava_like.report import statistics
 from mava_like.report.comparison import Metric
-from mava_like.report.style import number, printable, with_interval
+from mava_like.report.style import listed, number, printable, with_interval
 from mava_like.runs.study import BEST_FLAGS, CONFIRMATION, JOURNAL, SEARCH, Entry
 from mava_like.runs.whole_files import write_whole
 from mava_like.studies.combinations import Values, describe, with_values
@@ -96,20 +96,20 @@ class Search:
         chosen = list(distinct.values())[:finalists]
         runs = [self._add_runs(trial, CONFIRMATION, seeds) for trial in chosen]
         self._pool.run()
-        confirmed = [
-            (statistics.pooled_iqm([np.array(scores)]), trial)
-            for trial, jobs in zip(chosen, runs, strict=True)
-            if (scores := _final_scores(jobs))
-        ]
+        finals = zip(map(_final_scores, runs), chosen, strict=True)
+        confirmed = [(np.array(scores), trial) for scores, trial in finals if scores]
         if not confirmed or self._pool.is_ending:
             return None
-        score, trial = max(confirmed, key=lambda each: self._metric.sign * each[0].value)
-        values = self._values(trial)
+        sign = self._metric.sign
+        (scores, trial), *others = sorted(confirmed, key=lambda x: -sign * statistics.iqm(x[0]))
+        values, score = self._values(trial), statistics.pooled_iqm([scores], len(chosen))
         comments = [
             f"Trial {trial.number} scored {number(trial.value)} in the search.",
             f"On the fresh seeds {', '.join(map(str, seeds))}, its final {self._metric.title} is "
-            f"{with_interval(score)}.",
+            f"{with_interval(score)}, from the scores {listed(scores)}.",
         ]
+        if others and not statistics.is_ahead([sign * scores], [[sign * x] for x, _ in others]):
+            comments.append("Its lead over the other finalists may be chance.")
         text = as_flag_file(with_values(self._experiment, values), comments)
         write_whole(self._folder.path / BEST_FLAGS, text.encode())
         _LOG.info("%s", printable(" ".join([f"The best is {describe(values)}.", *comments])))

@@ -50,7 +50,7 @@ def open_environment(
     """
     from mava_like.envs import double_precision  # An executor may need no JAX.
 
-    adapter: type[Adapter] = Adapter
+    adapter: Any = Adapter
     try:
         with double_precision.contained(str(env), lambda: adapter.is_traceable):
             make: Factory = functools.partial(_offering, names.factory(env, kwargs or {}))

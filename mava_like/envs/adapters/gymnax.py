@@ -54,7 +54,10 @@ class _FromGymnax(FunctionalEnv):
         observation, state, reward, done, *truncated, info = answer
         if not wrappers.defines(self._env, "step") and hasattr(self._env, "is_truncated"):
             truncated = truncated or [self._env.is_truncated(state, self._params)]
-        is_cut, info = jnp.logical_and(*truncated or [False], jnp.logical_not(done)), info or {}
+        is_cut, info = (
+            jnp.logical_and(truncated[0] if truncated else False, jnp.logical_not(done)),
+            info or {},
+        )
         final = _view(info["final_observation"]) if "final_observation" in info else None
         info = {_HAS_TWO_FLAGS: True, **info} if len(answer) == 6 else info
         outcome = Outcome(reward, done, jnp.logical_or(done, is_cut), is_cut, info, final=final)

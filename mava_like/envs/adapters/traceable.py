@@ -33,7 +33,7 @@ class _MadeOnce:
         with double_precision.switched(self.has_64_bits):
             return SideBySide(self())
 
-    def __call__(self) -> FunctionalEnv:
+    def __call__(self) -> Any:
         if self._env is None:
             was_on = double_precision.is_on()
             with double_precision.switched(self.has_64_bits):
