@@ -15,7 +15,7 @@ LAUNCHPAD_STACK = [
     "setuptools<81",  # TensorFlow 2.8 brings a `tensorboard` command that imports pkg_resources.
 ]
 # The launcher changes private parts of Ray. Raise the bound once tests/launchers passes on a newer one.
-RAY = "ray>=2.60,<2.62"
+RAY = ["ray>=2.60,<2.62", "cryptography>=42"]  # The second makes the private Ray's TLS key.
 # These suites import flax, which does not import with later versions of JAX.
 JAX_FOR_FLAX = "jax<0.12.2"
 EXTRAS = {
@@ -39,7 +39,7 @@ EXTRAS = {
     # Later versions of onnx need a protobuf that Launchpad cannot use.
     "onnx": ["onnx>=1.17", f"onnx<1.18; {LAUNCHPAD}", "onnxruntime>=1.17"],
     "pgx": ["pgx>=2.5"],
-    "ray": [RAY],
+    "ray": RAY,
     "search": ["optuna>=4"],
     "video": ["imageio-ffmpeg>=0.5"],
     "vizdoom": [
@@ -74,7 +74,6 @@ setup(
         "gymnasium>=1.1",
         "jax>=0.6.2",
         "jinja2>=3.1",
-        "joblib>=1.4",
         "lazy-loader>=0.4",
         "matplotlib>=3.7",
         "ml-dtypes>=0.5",
@@ -93,12 +92,12 @@ setup(
         # The README's example. Later versions drop simple_spread_v3.
         "mpe2>=1.1,<1.2",
         *(f"{requirement}; {LAUNCHPAD}" for requirement in LAUNCHPAD_STACK),
-        f"{RAY}; {NO_LAUNCHPAD}",
+        *(f"{requirement}; {NO_LAUNCHPAD}" for requirement in RAY),
     ],
     extras_require={
         **EXTRAS,
         "dev": [
-            RAY,
+            *RAY,
             *EXTRAS["onnx"],
             *EXTRAS["search"],
             *EXTRAS["video"],

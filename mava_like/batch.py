@@ -48,6 +48,8 @@ class GroupSpec:
     first_format: int = FORMAT_VERSION  # That of the run when it began. It keeps those networks.
     parts: Nest = dataclasses.field(default=(), compare=False)  # The observation's, as it nests.
     encoder: Any = "auto"  # A built-in one's name, or the user's function.
+    # Some continuous action lacks a bound, so -1..1 covers only a part of its range.
+    has_unbounded_actions: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def num_pixels(self) -> int:

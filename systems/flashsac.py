@@ -80,6 +80,7 @@ class FlashSAC(IndependentLearners):
 
     def __init__(self, config: FlashSACConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec, tracks_returns=True)
+        teams.require_bounded_actions(spec, self)
         if len(set(config.hidden_sizes)) != 1:
             raise UsageError("--hidden_sizes must be equal for flashsac: they are residual blocks.")
         # A rate on the user's own schedule is traced, and takes the place of the paper's decay.

@@ -70,6 +70,7 @@ class MADDPG(System):
 
     def __init__(self, config: MADDPGConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
+        teams.require_bounded_actions(spec, self)
         self._views = CriticViews(spec, config.critic, config.neighbours)
         self._uses_state = config.critic == "state"
         self.data = config.data_spec(num_envs=16, uses_state=self._uses_state, tracks_returns=True)

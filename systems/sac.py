@@ -49,6 +49,7 @@ class SAC(IndependentLearners):
 
     def __init__(self, config: SACConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
+        teams.require_bounded_actions(spec, self)
         self._optimizer = config.optimizer()
         self._actor = networks.transform(functools.partial(_actor, config))
         self._critics = networks.transform(functools.partial(_critics, config))

@@ -13,7 +13,7 @@ from mava_like.cli import flags
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.check import Findings, examine
-from mava_like.errors import UsageError
+from mava_like.errors import UsageError, listing
 from mava_like.host.console import printing_to
 from mava_like.settings import setting
 from mava_like.systems import BUILT_IN, build_system, find_system
@@ -45,7 +45,7 @@ def _describe(name: str, environment: Adapter, findings: Findings) -> str:
         group, spaces = spec.groups[group_name], environment.team.agent_spaces[agent]
         masked = ", with a mask" if findings.masked_agents.intersection(group.agents) else ""
         lines += [
-            f"Agents with one network: {', '.join(group.agents)}",
+            f"Agents with one network: {listing(group.agents)}",
             f"  Observation: {_short(spaces.observation)}; {_size(group.feature_size, group.images)}",
             f"  Action: {_short(spaces.action)}{masked}",
         ]
@@ -58,7 +58,7 @@ def _describe(name: str, environment: Adapter, findings: Findings) -> str:
             f"Random play: {len(findings.returns)} episodes of about "
             f"{findings.steps / len(findings.returns):,.0f} steps, "
             f"{findings.steps / findings.seconds:,.0f} steps/s with these checks",
-            "  Return: " + ", ".join(f"{agent} {value:.3g}" for agent, value in returns),
+            "  Return: " + listing(f"{agent} {value:.3g}" for agent, value in returns),
         ]
     lines.append(f"Systems that fit: {', '.join(_fitting_systems(spec))}")
     problems = [f"Error: {text}" for text in findings.errors]

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mava_like.errors import EnvironmentFault
+from mava_like.errors import EnvironmentFault, listing
 
 _NUMERIC = "biuf"
 ANSWERS = {
@@ -80,7 +80,9 @@ def entry(value: Any, key: Any, field: str) -> Any:
     except (LookupError, TypeError):
         if dataclasses.is_dataclass(value) and hasattr(value, str(key)):
             return getattr(value, key)
-        came = f"It has {list(value)}" if isinstance(value, Mapping) else f"It is {_shown(value)}"
+        came = (
+            f"It has {listing(value)}" if isinstance(value, Mapping) else f"It is {_shown(value)}"
+        )
         raise EnvironmentFault(
             f"The {field} has no entry {key!r}, but its space has. {came}."
         ) from None

@@ -10,7 +10,7 @@ import numpy as np
 
 from mava_like.envs import conform
 from mava_like.envs.wrappers import defines, layers
-from mava_like.errors import UsageError, suggestion
+from mava_like.errors import UsageError, listing, suggestion
 from mava_like.settings import Schedule
 
 
@@ -91,7 +91,7 @@ def _read(env: Any, name: str) -> Any:
     known = {each for each in known if not each.startswith("_")}
     raise UsageError(
         f"--env_schedule: the environment has no attribute '{name}'."
-        + (suggestion(name, known) or f" Its numbers are {sorted(known)}.")
+        + (suggestion(name, known) or f" Its numbers are {listing(sorted(known))}.")
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mava_like.batch import Array
 from mava_like.envs import conform
-from mava_like.errors import EnvironmentFault, UsageError, suggestion
+from mava_like.errors import EnvironmentFault, UsageError, listing, suggestion
 
 _LOG = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class InfoReader:
 
     def warn_of_missing(self) -> None:
         """Says once which keys have not come so far."""
-        others = ", ".join(sorted(self._seen)) or "nothing"
+        others = listing(sorted(self._seen)) or "nothing"
         for name in sorted(self._missing):
             _LOG.warning(
                 "--log_info: '%s' has not appeared in the environment's info.%s The info has held: %s.",
@@ -87,7 +87,7 @@ class InfoReader:
             value = [np.nan if each is None else each for each in value]
         field = f"info's '{name}'"
         if isinstance(value, Mapping):
-            inner = ", ".join(f"{name}/{key}" for key in self._paths(value))
+            inner = listing(f"{name}/{key}" for key in self._paths(value))
             raise EnvironmentFault(f"The {field} is a dict. --log_info can name one of: {inner}.")
         array = conform.numbers(value, field, xp).astype(np.float32)
         if array.size not in (1, shape[0], shape[0] * shape[1]):

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import time
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ import numpy as np
 from mava_like.batch import Action, Observations, TeamSpec
 from mava_like.envs.episodes import EpisodeTracker
 from mava_like.envs.step import Step, check_finite
+from mava_like.host.clock import awake_seconds
 
 if TYPE_CHECKING:
     from mava_like.envs.adapters.base import Adapter
@@ -46,10 +46,10 @@ def random_steps(
             step = envs.step(random_actions(spec, observed.observation, random))
             check_finite(step, spec)
             if count == 0:
-                deadline = time.monotonic() + seconds
+                deadline = awake_seconds() + seconds
             yield step
             observed = step.observed
-            if time.monotonic() > deadline:
+            if awake_seconds() > deadline:
                 return
 
 

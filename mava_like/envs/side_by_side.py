@@ -4,7 +4,6 @@ Both get the same states, keys and random legal actions, over the end of an epis
 """
 
 import functools
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from mava_like.envs.functional import KEY, FunctionalEnv, State, View, are_equal
 from mava_like.envs.spaces import MASK_KEY, ActionCodec
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault
+from mava_like.host.clock import awake_seconds
 
 # Each copy plays one episode. The first few get short time limits, so that the play reaches one.
 _COPIES, _SHORT_LIMITS = 16, (3, 6, 11, 20)
@@ -57,11 +57,11 @@ class SideBySide:
         """
         blocks, deadline = list[_Block](), None
         for block in self._blocks():
-            deadline = deadline or time.monotonic() + seconds
+            deadline = deadline or awake_seconds() + seconds
             _require_agreement(block, len(blocks) * _BLOCK_STEPS)
             _require_spaces(block, team)
             blocks.append(block._replace(view=View({}, {})))
-            if block.is_cut.any() or time.monotonic() > deadline:
+            if block.is_cut.any() or awake_seconds() > deadline:
                 break
         played = jax.tree.map(lambda *x: np.concatenate(x), *blocks)
         if not played.is_cut.any():

@@ -183,6 +183,7 @@ class ActionCodec:
                 self._decoders[path] = _DiscreteDecoder(leaf, len(sizes))
                 sizes += _choices(leaf)[0].tolist()
         self.discrete_sizes = tuple(sizes)
+        self.is_bounded = all(getattr(x, "is_bounded", True) for x in self._decoders.values())
         ends = np.cumsum(sizes, dtype=int)
         self._is_first_of_part = np.isin(np.arange(sum(sizes)), ends - sizes)
         self._last_of_part = np.repeat(ends - 1, sizes)
@@ -303,6 +304,7 @@ class _BoxDecoder:
         self._space = space
         self._span = slice(begin, begin + math.prod(space.shape))
         bounded = space.bounded_below & space.bounded_above & ~_stands_for_none(space, no_bound)
+        self.is_bounded = bool(bounded.all())
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
         self._middle = low.astype(float) / 2 + high.astype(float) / 2
         self._half = high.astype(float) / 2 - low.astype(float) / 2

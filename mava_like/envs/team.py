@@ -12,7 +12,7 @@ from mava_like.batch import FORMAT_VERSION, Action, GroupSpec, Observation, Obse
 from mava_like.envs import conform
 from mava_like.envs.spaces import MASK_KEY, ActionCodec, ObservationCodec
 from mava_like.envs.step import TeamObservation
-from mava_like.errors import EnvironmentFault, UsageError, suggestion
+from mava_like.errors import EnvironmentFault, UsageError, listing, suggestion
 
 SINGLE_AGENT = "agent"
 
@@ -64,7 +64,10 @@ class Team:
             self.observations[name], self.actions[name] = inputs, outputs
             sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
             layout = inputs.images, first_format, inputs.parts
-            groups[name] = GroupSpec(tuple(map(str, group)), *sizes, *layout)
+            unbounded = first_format >= 4 and not outputs.is_bounded  # A stored run goes on.
+            groups[name] = GroupSpec(
+                tuple(map(str, group)), *sizes, *layout, has_unbounded_actions=unbounded
+            )
         self.spec = TeamSpec(groups, 0, turn_based, time_limit=time_limit, zero_sum=traits.zero_sum)
         if state := self.state:
             self.spec = dataclasses.replace(
@@ -98,7 +101,7 @@ class Team:
         except KeyError:
             raise EnvironmentFault(
                 f"The environment names the agent {agent!r}, but its possible_agents are "
-                f"{list(self.agent_spaces)}."
+                f"{listing(self.agent_spaces)}."
             ) from None
 
     def per_agent(self, count: int, dtype: Any) -> dict[str, np.ndarray]:

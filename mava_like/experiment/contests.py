@@ -44,7 +44,9 @@ def with_players(game: PolicySettings, environment: Adapter) -> tuple[Adapter, R
 def default_best_by(experiment: Experiment, evaluated: Adapter) -> str:
     """The mean return, unless that cannot show whether the policy has improved."""
     opponents = evaluated.scoring.opponents
-    if experiment.teams and evaluated.team.spec.zero_sum:
+    has_fixed = any("policy" in team for team in experiment.teams.values())
+    # A fixed team's return may rise as the learners' falls.
+    if has_fixed or (experiment.teams and evaluated.team.spec.zero_sum):
         return next(f"team/{name}" for name, team in experiment.teams.items() if "system" in team)
     if PAST in opponents:  # Only the oldest policy of the pool stays as it is.
         field = f"win_rate/{SNAPSHOT_LABELS[0]}"

@@ -11,7 +11,7 @@ from mava_like.compute.learner import at_step
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.episodes import Scoring
 from mava_like.envs.team import Team
-from mava_like.errors import UsageError, suggestion, users_line
+from mava_like.errors import UsageError, listing, suggestion, users_line
 from mava_like.experiment.config import Experiment
 from mava_like.runs.ranking import Ranking
 from mava_like.settings import Schedule, schedules_in
@@ -61,7 +61,7 @@ def check_best_by(best_by: str, scoring: Scoring) -> None:
     hint = suggestion(field, known)
     if not hint and field.startswith("info/"):
         hint = f" Add --log_info={field.removeprefix('info/')}."
-    raise UsageError(f"--best_by is one of {', '.join(known)}, but got '{field}'.{hint}")
+    raise UsageError(f"--best_by is one of {listing(known)}, but got '{field}'.{hint}")
 
 
 def check_same_team(training: Team, evaluation: Team) -> None:

@@ -103,8 +103,10 @@ def _similar_module(error: Exception) -> str:
 
 
 def _import(name: str) -> ModuleType:
-    # The console script, unlike `python -m`, does not look in the working directory.
-    if str(Path.cwd()) not in sys.path:
+    # The working directory is looked in only for a module that is nowhere else.
+    package = name.partition(".")[0]
+    is_elsewhere = package in sys.modules or (package and importlib.util.find_spec(package))
+    if not is_elsewhere and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(name)

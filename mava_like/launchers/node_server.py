@@ -22,6 +22,7 @@ from mava_like.errors import CallError
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
 from mava_like.host import interpreter
+from mava_like.host.appending import print_to_log
 from mava_like.host.clock import awake_seconds
 from mava_like.host.console import show
 from mava_like.host.heap import HeapTrimmer
@@ -94,6 +95,8 @@ class NodeServer:
         make_parcel: Callable[[Any], Parcel],
         log_to_send: Path | None = None,
     ) -> None:
+        if os.environ.get(LOGS_TO_FILE):
+            print_to_log()
         self._log_to_send = log_to_send
         self._parcels, self._heap = Parcels(make_parcel), HeapTrimmer()
         # Longer than the supervisor needs to find a dead node, so that it and not its caller is blamed.

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 from mava_like.errors import CallError
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
+from mava_like.host.appending import append_to
 from mava_like.host.clock import awake_seconds
 from mava_like.host.console import show
 from mava_like.launchers.node_server import SHOW_STACKS, News
@@ -123,8 +124,8 @@ class RemoteWorker:
 
     def _keep_output(self, output: bytes) -> None:
         if output and self._log_path:
-            with contextlib.suppress(OSError), self._log_path.open("ab") as file:
-                file.write(output)
+            with contextlib.suppress(OSError):
+                append_to(self._log_path, output)
         elif output:
             show(output.decode(errors="replace"))
 

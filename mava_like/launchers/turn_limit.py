@@ -8,10 +8,10 @@ import contextlib
 import logging
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 
 from mava_like.graph import runtime
+from mava_like.host.clock import awake_seconds
 
 _LOG = logging.getLogger(__name__)
 
@@ -34,8 +34,8 @@ def limit_turns(
         nonlocal began
         if not is_cancelled():
             return
-        began = began or time.monotonic()
-        if time.monotonic() - began > seconds_allowed():
+        began = began or awake_seconds()
+        if awake_seconds() - began > seconds_allowed():
             new_turn()
             _LOG.warning(
                 "'%s' did not stop when told to, and was interrupted.", runtime.current().name

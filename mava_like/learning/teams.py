@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Array, Batch, GroupSpec, Observation, TeamSpec
+from mava_like.errors import UsageError
 from mava_like.learning.normalizers import Moments
 
 
@@ -24,6 +25,16 @@ def split(spec: TeamSpec, joined: Array, axis: int = -1) -> dict[str, Array]:
 def flatten_agents(by_group: Mapping[str, Array]) -> Array:
     """Lays `[..., N, D]` arrays side by side, as one vector for the team."""
     return join({name: jax.lax.collapse(x, x.ndim - 2) for name, x in by_group.items()})
+
+
+def require_bounded_actions(spec: TeamSpec, system: object) -> None:
+    """For a policy that squashes its actions into -1..1."""
+    for name in (name for name, group in spec.groups.items() if group.has_unbounded_actions):
+        raise UsageError(
+            f"--system: {type(system).__name__.lower()} needs bounds for each continuous action, and "
+            f"'{name}' has one without, which would stay within -1..1. Give the space bounds below "
+            "1e6, or try ppo or dmpo."
+        )
 
 
 def global_state(batch: Batch) -> Array:

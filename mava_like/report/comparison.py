@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mava_like.errors import UsageError, suggestion
-from mava_like.report import curves, statistics
+from mava_like.errors import UsageError, listing, suggestion
+from mava_like.report import readers, statistics
 from mava_like.report.curves import Key, Recorded
 from mava_like.report.folders import Run, find_runs
 from mava_like.report.groups import Group, group_runs
@@ -166,7 +166,7 @@ class Comparison:
 
 def compare(folders: Sequence[Path], metric: str | None = None) -> Comparison:
     runs = find_runs(folders)
-    recorded = dict(zip(runs, curves.read_all([run.path for run in runs]), strict=True))
+    recorded = dict(zip(runs, readers.read_all([run.path for run in runs]), strict=True))
     if metric:
         keys = dict.fromkeys(key for each in recorded.values() for key in each.curves)
         return Comparison(runs, recorded, _find_metric(metric, keys))
@@ -182,9 +182,9 @@ def _find_metric(text: str, keys: Collection[Key]) -> Metric:
     if len(found) == 1:
         return Metric(*found[0], metric.sign)
     if found:
-        raise UsageError(f"--metric: say which: {', '.join(map('/'.join, found))}.")
+        raise UsageError(f"--metric: say which: {listing(map('/'.join, found))}.")
     known = [field if source == "evaluator" else f"{source}/{field}" for source, field in keys]
     raise UsageError(
         f"--metric: no run has recorded '{metric.field}'.{suggestion(metric.field, known)} "
-        f"The evaluator has {', '.join(f for s, f in keys if s == 'evaluator') or 'no records'}."
+        f"The evaluator has {listing(f for s, f in keys if s == 'evaluator') or 'no records'}."
     )

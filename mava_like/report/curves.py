@@ -6,20 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 
-from mava_like.host import machine
 from mava_like.report import statistics
 from mava_like.report.records import Columns, read_streams
 from mava_like.report.writing import AXES
-from mava_like.runs.metrics import METRICS_FILE
 
 OUTLINE_POINTS, TREND_POINTS = 600, 120
 THROUGHPUT = "run", "steps_per_second"
 _NO_METRICS = "seconds", "executor_steps", "final", "eval_step"
 _THROUGHPUT_SPANS = 30  # Few, so that each holds several blocks of steps.
-_MAX_READERS, _BYTES_PER_READER = 3, 2**28  # Each takes memory, and a second or two to start.
 _LARGEST = float(np.finfo(np.float32).max)
 
 Key = tuple[str, str]  # A source and one of its fields.
@@ -54,13 +50,6 @@ class Band(NamedTuple):
 
     x: np.ndarray
     y: statistics.Estimate
-
-
-def read_all(run_dirs: Sequence[Path]) -> list[Recorded]:
-    """Decoding JSON is most of a large report's time, so several processes share it."""
-    size = sum(path.stat().st_size for each in run_dirs for path in each.glob(METRICS_FILE))
-    readers = min(machine.cores(), _MAX_READERS, len(run_dirs), 1 + size // _BYTES_PER_READER)
-    return joblib.Parallel(readers)(map(joblib.delayed(read_recorded), run_dirs))
 
 
 def read_recorded(run_dir: Path) -> Recorded:

@@ -10,7 +10,7 @@ from mava_like.batch import Action, Observation, Observations
 from mava_like.envs.episodes import win_share
 from mava_like.envs.step import EnvBatch, Match, Step, TeamObservation, select_rows
 from mava_like.envs.team import Team
-from mava_like.errors import UsageError
+from mava_like.errors import UsageError, listing
 from mava_like.rollout.players import MakePlayer, Player, Raw
 
 FixedTeams = Sequence[tuple[Collection[str], MakePlayer]]  # Each one's agents, and its policy.
@@ -209,7 +209,7 @@ def two_sides(team: Team) -> list[list[str]]:
     if len(each) != 2 or each[0] != each[1]:
         raise UsageError(
             "This needs a game of two alike sides: two agents with equal spaces, or two such sets that "
-            f"are named as red_0, red_1, blue_0 and blue_1 are. Its agents are {list(spaces)}. "
+            f"are named as red_0, red_1, blue_0 and blue_1 are. Its agents are {listing(spaces)}. "
             "For unlike sides, use --teams."
         )
     return list(sides.values())

@@ -9,11 +9,13 @@ import numpy as np
 from mava_like.batch import Action, Observations
 from mava_like.compute.players import NetworkPlayer
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.episodes import ScoreSums
 from mava_like.envs.team import Team
-from mava_like.errors import UsageError
+from mava_like.errors import UsageError, listing
 from mava_like.policies import fixed
 from mava_like.rollout.contests import Seated, two_sides
 from mava_like.rollout.players import MakePlayer, Player, Raw, no_actions
+from mava_like.rollout.records import checked_record
 from mava_like.rollout.whole_episodes import MAX_ENVS, WholeEpisodes
 
 _SEEDS_APART = 2**20  # So that the games from the second seat do not repeat those from the first.
@@ -45,7 +47,7 @@ class Sides(NamedTuple):
         return UsageError(
             "tournament: This needs a game of two alike sides, or a cooperative game in which both "
             "sides are paid alike. Alike sides are two agents with equal spaces, or two such sets that "
-            f"are named as red_0, red_1, blue_0 and blue_1 are. Its agents are {list(agents)}. "
+            f"are named as red_0, red_1, blue_0 and blue_1 are. Its agents are {listing(agents)}. "
             "To score unlike sides against each other, use `evaluate --against`."
         )
 
@@ -99,6 +101,7 @@ class Arena:
             self._pair.seated = Seated(self._team, seats, self._num_envs)
             seed = self._seed + half * _SEEDS_APART
             scores, _ = self._episodes.play(lambda *_: idle, episodes // 2, seed)
+            checked_record(self._scoring, ScoreSums.of(scores, np.ones(len(scores), bool)))
             by_agent = self._scoring.agent_returns(scores)
             columns = [np.isin(self._scoring.agents, side) for side in sides]
             returns.append(np.stack([by_agent[:, own].mean(axis=1) for own in columns], axis=1))

@@ -12,6 +12,7 @@ from typing import Any
 
 from mava_like.errors import FatalError, NodeError, UsageError, environment_trace
 from mava_like.graph.status import LaunchResult
+from mava_like.host.appending import print_to_log
 
 LOG = Path("logs", "launcher.log")
 _WRITERS = "metrics", "checkpointer"  # These nodes stay where the study's folder is.
@@ -28,6 +29,7 @@ class _OutputToRunFolder:
         with self._path.open("ab") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
+        print_to_log()
 
     def update(self, status: LaunchResult) -> None:
         pass

@@ -1,3 +1,4 @@
+import gymnasium
 import pytest
 
 from mava_like import Experiment, UsageError, build_program
@@ -37,3 +38,12 @@ def test_a_size_that_is_too_large_is_named(system, name):
 def test_mixing_opposed_rewards_gets_a_warning(system, env, is_opposed, messages):
     build_program(Experiment(system, env, launcher="inline"))
     assert ("are opposed" in messages.text) == is_opposed
+
+
+@pytest.mark.parametrize("system", ["sac", "flashsac", "maddpg"])
+def test_a_system_that_would_reach_only_part_of_the_actions_is_refused(system):
+    def unbounded():
+        return gymnasium.wrappers.ClipAction(gymnasium.make("Pendulum-v1"))
+
+    with pytest.raises(UsageError, match="needs bounds for each continuous action"):
+        build_program(Experiment(system, unbounded, launcher="inline"))

@@ -4,7 +4,6 @@ A wrong mode raises no error by itself. It only drops a step of each episode, or
 """
 
 import contextlib
-import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from mava_like.envs.adapters.vector_answers import observe, read_step
 from mava_like.envs.random_play import random_actions
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault
+from mava_like.host.clock import awake_seconds
 
 FINAL_KEYS = "final_obs", "final_observation"
 _COPIES, _MAX_STEPS, _ENDS = 4, 2000, 40
@@ -53,14 +53,14 @@ class _Frame(NamedTuple):
 def verify(make: Factory, team: Team, seconds: float) -> list[str]:
     """Plays at random, and looks at the step after each episode's last."""
     with contextlib.closing(make(num_envs=_COPIES)) as env:
-        mode, deadline = declared_mode(env), time.monotonic() + seconds
+        mode, deadline = declared_mode(env), awake_seconds() + seconds
         if mode is AutoresetMode.DISABLED:  # Each reset of some copies is checked as it happens.
             return []
         frames, ends = [], 0
         for frame in _play(env, team):
             frames.append(frame)
             ends += frames[-2].ended.sum() if len(frames) > 1 else 0
-            if ends >= _ENDS or len(frames) > _MAX_STEPS or time.monotonic() > deadline:
+            if ends >= _ENDS or len(frames) > _MAX_STEPS or awake_seconds() > deadline:
                 break
     features, active, ended, has_final = map(np.array, zip(*frames, strict=True))
     ends_at = np.nonzero(ended[:-1])

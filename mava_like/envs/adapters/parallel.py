@@ -13,7 +13,7 @@ from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.adapters.global_state import state_of, state_space
 from mava_like.envs.step import EnvBatch, Step, TeamObservation
 from mava_like.envs.team import AgentSpaces
-from mava_like.errors import EnvironmentFault, UsageError
+from mava_like.errors import EnvironmentFault, UsageError, listing
 
 
 class ParallelAdapter(Adapter):
@@ -49,7 +49,7 @@ class ParallelAdapter(Adapter):
         agents = list(self.team.agent_spaces)
         if isinstance(observation, Mapping) and {*map(str, observation)} <= {*map(str, agents)}:
             return dict(observation)
-        raise UsageError(f"Observations must come as a dict by agent, of {agents}.")
+        raise UsageError(f"Observations must come as a dict by agent, of {listing(agents)}.")
 
     def split_info(self, info: Any) -> dict[Any, Any]:
         return dict(conform.mapping(info, "info"))

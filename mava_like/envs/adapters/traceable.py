@@ -16,7 +16,7 @@ from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import AgentSpaces
 from mava_like.envs.traced import SteppedFromPython, TracedEnvs, TracedEnvsIn64Bits
 from mava_like.envs.traced_spaces import measured
-from mava_like.errors import UsageError, users_line
+from mava_like.errors import UsageError, listing, users_line
 from mava_like.settings import Schedule
 
 
@@ -118,7 +118,7 @@ class ByName(TraceableAdapter):
     def split(self, observation: Any) -> dict[Any, Any]:
         agents = list(self.team.agent_spaces)
         if not isinstance(observation, Mapping) or not observation.keys() & agents:
-            raise UsageError(f"Observations must come as a dict by agent, of {agents}.")
+            raise UsageError(f"Observations must come as a dict by agent, of {listing(agents)}.")
         return {agent: observation[agent] for agent in agents if agent in observation}
 
     def split_info(self, info: Any) -> dict[Any, Any]:

@@ -17,7 +17,7 @@ from mava_like.envs.curriculum import ScheduledVectorEnv
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces
-from mava_like.errors import EnvironmentFault
+from mava_like.errors import EnvironmentFault, listing
 
 # An entry of `info` that scales the value of all that follows a step, as dm_env's discount does.
 DISCOUNT_KEY = "mava_like/discount"
@@ -148,7 +148,7 @@ class VectorBatch:
             missing = "final_state" if key else "final_obs"
             raise EnvironmentFault(
                 "The vector environment resets within an episode's last step, so at a time limit it "
-                f"must put what ended in info['{missing}']. Its info has {list(info)}."
+                f"must put what ended in info['{missing}']. Its info has {listing(info) or 'nothing'}."
             )
         final = team.blank(self.num_envs, self._state_codec is not None)
         if self._state_codec and is_cut_off:
