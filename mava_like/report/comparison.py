@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mava_like.errors import UsageError, listing, suggestion
-from mava_like.report import readers, statistics
+from mava_like.report import curves, readers, statistics
 from mava_like.report.curves import Key, Recorded
 from mava_like.report.folders import Run, find_runs
 from mava_like.report.groups import Group, group_runs
