@@ -465,6 +465,18 @@ def test_a_field_as_long_as_the_team_must_be_declared():
     assert group.feature_size == 2  # A stored run keeps the rows that it learned from.
 
 
+def test_a_lone_array_that_all_agents_see_is_not_cut():
+    class Lone(Meeting):
+        agent_fields = ()
+
+        def reset(self, key):
+            return 0, TimeStep(jnp.float32([5, 6]), 0.0, 1.0, False)
+
+    assert episode(Lone)[0].seen == [5, 6, 5, 6]
+    by_agent, _ = open_environment(Lone, zero_sum=False).unpack(np.float32([5, 6]), None)
+    assert by_agent["agent_1"]["observation"].tolist() == [5, 6]
+
+
 def test_a_value_outside_a_discrete_space_is_refused():
     class Overflowing(Squad):
         def observation_space(self, agent):

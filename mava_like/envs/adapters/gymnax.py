@@ -52,7 +52,8 @@ class _FromGymnax(FunctionalEnv):
                 f"step() must return 5 or 6 values, but it returned {len(answer)}."
             )
         observation, state, reward, done, *truncated, info = answer
-        if not wrappers.defines(self._env, "step") and hasattr(self._env, "is_truncated"):
+        has_clock = hasattr(self._env, "is_truncated") and hasattr(state, "time")
+        if has_clock and not wrappers.defines(self._env, "step"):
             truncated = truncated or [self._env.is_truncated(state, self._params)]
         is_cut, info = (
             jnp.logical_and(truncated[0] if truncated else False, jnp.logical_not(done)),

@@ -88,6 +88,8 @@ class _FromJumanji(FunctionalEnv):
             return {SINGLE_AGENT: self._with_usable_mask(fields, SINGLE_AGENT)}
 
         def own(index: int) -> Nest:
+            if not isinstance(fields, dict):  # Such as an export's flags, which have a row each.
+                return jax.tree.map(lambda x: x[index] if self._fits_team(x) else x, fields)
             seen = jax.tree.map(lambda x, rows: x[index] if rows else x, fields, self._has_rows)
             if not self._also_own:
                 return seen
@@ -106,8 +108,16 @@ class _FromJumanji(FunctionalEnv):
         stacked = {name: stacked[name] for name in self._has_rows}
         return jax.tree.map(lambda x, rows: x if rows else x[0], stacked, self._has_rows)
 
+    def named(self, observation: Any) -> Any:
+        """A lone array that all agents see becomes a field, so that `split` does not cut it."""
+        is_shared = self.is_team and isinstance(self._has_rows, dict)
+        return {_WHOLE: observation} if is_shared and hasattr(observation, "shape") else observation
+
     def _view(self, observation: Any) -> View:
-        return View(self.split(observation), {})
+        return View(self.split(self.named(observation)), {})
+
+    def _fits_team(self, array: Any) -> bool:
+        return np.shape(array)[:1] == (len(self.agents),)
 
     def _fields_with_rows(self, first_format: int) -> tuple[Nest, tuple[str, ...]]:
         """Returns a flag for each array of the observation, and the fields to give both ways.
@@ -115,7 +125,7 @@ class _FromJumanji(FunctionalEnv):
         A first axis that is as long as the team proves nothing: a board may have that many rows.
         """
         shapes = _as_dicts(jax.eval_shape(self._env.reset, KEY)[1].observation)
-        fits = jax.tree.map(lambda x: x.shape[:1] == (len(self.agents),), shapes)
+        fits = jax.tree.map(self._fits_team, shapes)
         if first_format < 4 or len(self.agents) == 1:
             return fits, ()
         by_name = fits if isinstance(fits, dict) else {_WHOLE: fits}
@@ -140,7 +150,8 @@ class _FromJumanji(FunctionalEnv):
             )
         flags = {n: jax.tree.map(lambda x, n=n: x and n in known.rows, by_name[n]) for n in by_name}
         both = tuple(name for name in known.both if name in candidates)
-        return flags if isinstance(fits, dict) else flags[_WHOLE], both
+        is_lone = not isinstance(fits, dict) and flags[_WHOLE] == fits
+        return fits if is_lone else flags, both
 
     def _with_usable_mask(self, fields: Nest, agent: str) -> Nest:
         """A mask that does not have an entry for each choice is only observed."""
@@ -165,6 +176,9 @@ class JumanjiAdapter(TraceableAdapter):
 
     def split(self, observation: Any) -> dict[Any, Any]:
         return self.make().split(observation)
+
+    def unpack(self, observation: Any, info: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+        return super().unpack(self.make().named(observation), info)
 
     def split_info(self, info: Any) -> dict[Any, Any]:
         return {}
