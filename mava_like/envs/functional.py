@@ -171,7 +171,7 @@ class FunctionalEnv(abc.ABC):
         actions = self.action_shapes
         with _explaining_failures():
             shapes, before = jax.eval_shape(self._reset, KEY, {}), None
-            while shapes != before:
+            while jax.tree.leaves(shapes) != jax.tree.leaves(before):
                 stepped = jax.eval_shape(self._step, KEY, {}, shapes[0], actions, np.int32(1))
                 shapes, before = _holding_both(shapes, stepped[:2]), shapes
         return shapes
