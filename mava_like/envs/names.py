@@ -109,9 +109,8 @@ def _find(name: str) -> Any:
         return pettingzoo.from_module(name)
     known = [*gymnasium.registry, *tasks.TASKS, *pettingzoo.ids()]
     if suite and not any(each.lower().startswith(f"{suite}/") for each in known):
-        raise UsageError(
-            f"--env: there is no suite '{suite}'.{suggestion(suite, _SUITES)} {SUPPORTED}"
-        )
+        hint = suggestion(suite, _SUITES).replace("?", f"/{task}?")
+        raise UsageError(f"--env: there is no suite '{suite}'.{hint} {SUPPORTED}")
     raise UsageError(
         f"--env: '{name}' is no Gymnasium or PettingZoo id, module, built-in task or file.py:name."
         + suggestion(env_id, known)

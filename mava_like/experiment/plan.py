@@ -145,6 +145,7 @@ def _make_plan(given: Experiment) -> Plan:
         system, environment = parts.assemble(resumed)
         for team, member in members_of(system).items():
             with _blaming_team(team):
+                preflight.check_data(member, given)
                 check_rows_are_independent(member.spec)
         parts = parts.with_traits_of(environment)
         environment, rivals = contests.with_players(parts, environment)
@@ -158,9 +159,6 @@ def _make_plan(given: Experiment) -> Plan:
     best_by = given.best_by or contests.default_best_by(given, eval_environment)
     own_choices.check_best_by(best_by, eval_environment.scoring)
     members = members_of(system)
-    for team, member in members.items():
-        with _blaming_team(team):
-            preflight.check_data(member, given)
     for each in (rehearsed := contests.rehearsal(environment, rivals)):
         preflight.check_environment(each, system)
     experiment = _fill_in(given, system, launcher, environment.is_compiled)

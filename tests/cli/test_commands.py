@@ -111,7 +111,8 @@ def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeyp
     "path", sorted((ROOT / "launch" / "paper").iterdir()), ids=lambda path: path.stem
 )
 def test_the_papers_flag_files(path):
-    experiment, _ = read_experiment([f"--flagfile={path}", "--env=Pendulum-v1"])
+    env = "CartPole-v1" if path.stem == "r2d2" else "Pendulum-v1"
+    experiment, _ = read_experiment([f"--flagfile={path}", f"--env={env}"])
     assert make_plan(experiment).experiment.system == path.stem
 
 
@@ -170,7 +171,7 @@ def test_graph_prints_the_program_and_writes_nothing(tmp_path, capsys):
         ("--flagfile=missing", "cannot read"),
         ("--env=pettingzoo.classic.tictacto_v3", "Did you mean pettingzoo.classic.tictactoe_v3"),
         ("--env=vizdom/basic", "Did you mean vizdoom/basic"),
-        ("--env=json:JSONEncoder", "is no Gymnasium, PettingZoo or dm_env"),
+        ("--env=json:JSONEncoder", "follows no API that is supported"),
         ("--system=sac", "--system: sac needs continuous actions.*Try ppo"),
         ("--sinks=cvs", "Did you mean csv"),
         ("--num_executors=1025", "--num_executors must be at most 1,024"),

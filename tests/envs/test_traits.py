@@ -81,7 +81,7 @@ class WinOrLose(Duel):
 
     def step(self, state, action, key):
         state = super().step(state, action, key)
-        return state._replace(rewards=state.terminated * (jnp.arange(2) == action % 2))
+        return state._replace(rewards=state.terminated * (jnp.arange(2) == action // 2))
 
 
 class Unpaid(Duel):
