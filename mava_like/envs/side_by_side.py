@@ -14,6 +14,7 @@ import numpy as np
 from mava_like.batch import Action, Array, Nest
 from mava_like.envs import conform, double_precision
 from mava_like.envs.functional import KEY, FunctionalEnv, State, View, are_equal
+from mava_like.envs.random_play import MAX_PROBE_SECONDS
 from mava_like.envs.spaces import MASK_KEY, ActionCodec
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault
@@ -55,13 +56,12 @@ class SideBySide:
 
         Returns what the play reached: a `time limit`, only a `termination`, or `no end`.
         """
-        blocks, deadline = list[_Block](), None
-        for block in self._blocks():
-            deadline = deadline or awake_seconds() + seconds
+        blocks = list[_Block]()
+        for block in self._blocks(seconds):
             _require_agreement(block, len(blocks) * _BLOCK_STEPS)
             _require_spaces(block, team)
             blocks.append(block._replace(view=View({}, {})))
-            if block.is_cut.any() or awake_seconds() > deadline:
+            if block.is_cut.any():
                 break
         played = jax.tree.map(lambda *x: np.concatenate(x), *blocks)
         if not played.is_cut.any():
@@ -73,13 +73,15 @@ class SideBySide:
         """As `Adapter.random_returns`, of the copies that have the environment's own time limit."""
         own = slice(len(_SHORT_LIMITS) * bool(self._values), None)
         returns, has_ended = np.zeros(()), np.zeros((), bool)
-        for block in self._blocks():
+        for block in self._blocks(MAX_PROBE_SECONDS):
             rewards = np.where(block.is_playing[..., None], block.reward, 0)
             returns, has_ended = returns + rewards.sum(axis=0), has_ended | block.last.any(axis=0)
             yield returns[own][has_ended[own]]
 
-    def _blocks(self) -> Iterator[_Block]:
+    def _blocks(self, seconds: float) -> Iterator[_Block]:
+        """The `seconds` do not count the first block, which has to be compiled."""
         first = now = self._first
+        deadline = 0.0
         is_playing, random = np.ones(_COPIES, bool), np.random.default_rng(0)
         for begin in range(0, _MAX_STEPS, _BLOCK_STEPS):
             # NumPy draws them, since JAX's generator is slow to compile.
@@ -89,7 +91,8 @@ class SideBySide:
             with self._precision():
                 (now, is_playing), block = self._play(first, now, is_playing, (keys, draws, steps))
             yield jax.device_get(block)
-            if not np.any(is_playing):
+            deadline = awake_seconds() + seconds if begin == 0 else deadline
+            if not np.any(is_playing) or awake_seconds() > deadline:
                 return
 
     @functools.cached_property

@@ -63,7 +63,6 @@ def test_only_a_time_limit_bootstraps(name, kwargs, lengths, bootstraps):
         ("gymnax/PointRobot-misc", "time limit"),
         ("gymnax/Reacher-misc", "time limit"),
         ("gymnax/Swimmer-misc", "time limit"),
-        ("jaxmarl/storm", "time limit"),
         ("jaxmarl/storm_2p", "time limit"),
         ("jumanji/Snake-v1", "time limit"),
         ("jumanji/Knapsack-v1", "termination"),
@@ -88,6 +87,15 @@ def test_mabrax_bootstraps_from_its_true_last_observation():
         max(np.abs(x.features[..., -1]).max() for x in steps[-1].observed.observation.values())
         > 0.1
     )
+
+
+@pytest.mark.parametrize("name", ["storm", "storm_np"])
+def test_storms_arrays_are_split_by_agent(name):
+    needs("jaxmarl")
+    team = open_environment(f"jaxmarl/{name}", codes=(), zero_sum=False).team
+    assert team.spec.agents == ("0", "1") and len(team.spec.groups) == 1
+    if name == "storm":
+        assert team.agent_spaces[0].observation["inventory"].shape == (5,)
 
 
 def test_each_agent_of_connector_sees_the_whole_board():
