@@ -21,7 +21,7 @@ from mava_like.errors import EnvironmentFault
 from mava_like.host.clock import awake_seconds
 
 # Each copy plays one episode. The first few get short time limits, so that the play reaches one.
-_COPIES, _SHORT_LIMITS = 16, (3, 6, 11, 20)
+_COPIES, _SHORT_LIMITS = 16, (2, 5, 11, 20)
 _BLOCK_STEPS, _MAX_STEPS = 32, 1024
 _OUTCOME_FIELDS = {"reward", "rewards", "done", "terminated", "truncated", "truncation", "metrics"}
 

@@ -106,7 +106,7 @@ def test_each_agent_of_connector_sees_the_whole_board():
 
 
 def test_the_scripted_prey_of_facmac_is_no_teammate():
-    steps = first_episode("jaxmarl/MPE_simple_facmac_3a_v1", max_steps=2)
+    steps = first_episode("jaxmarl/MPE_simple_facmac_3a_v1")
     assert joined(steps[-1].acted).tolist() == [True] * 3
     stored = open_environment("jaxmarl/MPE_simple_facmac_3a_v1", first_format=3, zero_sum=False)
     assert len(stored.team.spec.agents) == 4

@@ -21,7 +21,13 @@ _ALL = "__all__"
 class _FromJaxMarl(FunctionalEnv):
     """Values are dicts by agent, or else tuples or arrays in the order of the agents."""
 
-    time_limit_names = "max_steps", "max_episode_steps", "max_steps_in_episode", "time_limit"
+    time_limit_names = (
+        "max_steps",
+        "max_episode_steps",
+        "max_steps_in_episode",
+        "time_limit",
+        "episode_length",
+    )
 
     def __init__(self, env: Any, first_format: int) -> None:
         self._env, self._all_agents = env, tuple(env.agents)
