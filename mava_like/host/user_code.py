@@ -130,23 +130,31 @@ def is_installed(module: str, file: str | None) -> bool:
 
 @contextlib.contextmanager
 def importing_afresh(location: str) -> Iterator[None]:
-    """An import within it gives the code that is on disk now, even if Python has an older one."""
+    """An import within it gives the code that is on disk now, even if Python has an older one.
 
-    def paths() -> list[Path]:
-        code = UserCode()
-        code.add(location)  # This also notes each file that has been imported.
-        return [file.path for file in code.files.values() if file.path]
-
-    found = paths()
-    if any(_bytes_as_imported(path) != path.read_bytes() for path in found):
-        for path in found:
-            for module in set(_modules_from(path)) - {"__main__"}:
-                del sys.modules[module]
-            # Python would trust the bytecode after an edit of the same size within the same second.
-            with contextlib.suppress(OSError):
-                os.remove(importlib.util.cache_from_source(str(path)))
+    A module that imports no edited file is left alone, so its classes keep their identity.
+    """
+    paths = _files_behind(location)
+    edited = {path for path in paths if _bytes_as_imported(path) != path.read_bytes()}
+    modules = [(path, name) for path in paths if edited for name in _modules_from(path)]
+    outdated = [
+        (path, name)
+        for path, name in modules
+        if name != "__main__" and edited & (_files_behind(name) | _files_behind(str(path)))
+    ]
+    for path, name in outdated:
+        del sys.modules[name]
+        # Python would trust the bytecode after an edit of the same size within the same second.
+        with contextlib.suppress(OSError):
+            os.remove(importlib.util.cache_from_source(str(path)))
     yield
-    paths()
+    _files_behind(location)  # This notes the bytes of each file that has just been imported.
+
+
+def _files_behind(location: str) -> set[Path]:
+    code = UserCode()
+    code.add(location)
+    return {file.path for file in code.files.values() if file.path}
 
 
 def _bytes_as_imported(path: Path) -> bytes:

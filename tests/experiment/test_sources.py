@@ -19,6 +19,7 @@ from mava_like.cli.policies import evaluate
 from mava_like.experiment.plan import as_saved, make_plan, versions_of
 from mava_like.experiment.resume import find_start
 from mava_like.experiment.sources import PinnedExperiment
+from mava_like.host import references
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.studies.flag_file import as_flag_file
 
@@ -195,3 +196,13 @@ def test_too_many_episodes_are_refused():
         read_experiment(["--eval_episodes=1e12"])
     with pytest.raises(UsageError, match="--episodes must be at most 1,000,000"):
         evaluate(["--run_dir=any", "--episodes=1e12"])
+
+
+def test_an_edit_reloads_only_the_files_that_import_it(tmp_path):
+    unchanged = written(tmp_path, "from toys import Constant\nclass Kept(Constant): ...\n")
+    edited = written(tmp_path, f"from {unchanged.stem} import Kept\nPAY = 1\n")
+    outer = written(tmp_path, f"from {edited.stem} import Kept, PAY\n")
+    kept = references.load(f"{outer}:Kept", "env")
+    edited.write_text(edited.read_text().replace("PAY = 1", "PAY = 2"))
+    assert references.load(f"{outer}:PAY", "env") == 2
+    assert references.spell(kept) == f"{unchanged}:Kept"
