@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 Array = Any  # NumPy on the host, JAX inside a system.
 Nest = Any  # Dicts, tuples and named tuples of arrays.
 
-FORMAT_VERSION = 4  # Of run folders.
-
 
 @dataclasses.dataclass(frozen=True)
 class Image:
@@ -45,7 +43,6 @@ class GroupSpec:
     discrete_sizes: tuple[int, ...]  # The number of choices in each discrete part of the action.
     continuous_size: int
     images: tuple[Image, ...] = ()  # They come first among the features, scaled to 0..1.
-    first_format: int = FORMAT_VERSION  # That of the run when it began. It keeps those networks.
     parts: Nest = dataclasses.field(default=(), compare=False)  # The observation's, as it nests.
     encoder: Any = "auto"  # A built-in one's name, or the user's function.
     # Some continuous action lacks a bound, so -1..1 covers only a part of its range.

@@ -118,7 +118,7 @@ def _cell(
     config: DIALConfig, group: GroupSpec, inputs: Inputs, state: Array, inbox: Array
 ) -> tuple[Array, Array, Array]:
     features = [
-        encode(inputs.features, group, since_format=2),
+        encode(inputs.features, group),
         agent_ids(group.size),
         inbox[:, None],
     ]

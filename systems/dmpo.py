@@ -135,13 +135,13 @@ class DMPO(IndependentLearners):
 
 
 def _actor(config: DMPOConfig, features: Array, group: GroupSpec) -> Gaussian:
-    features, size = encode(features, group, since_format=2), group.continuous_size
+    features, size = encode(features, group), group.continuous_size
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso", layer_norm=True)
     mean, raw = jnp.split(networks.linear(hidden, 2 * size, "head", gain=0.01), 2, axis=-1)
     return Gaussian(mean, jax.nn.softplus(raw) * config.initial_deviation / math.log(2) + 1e-6)
 
 
 def _critic(config: DMPOConfig, features: Array, actions: Array, group: GroupSpec) -> Array:
-    inputs = [encode(features, group, since_format=2), jnp.clip(actions, -1, 1)]
+    inputs = [encode(features, group), jnp.clip(actions, -1, 1)]
     hidden = networks.mlp(inputs, config.critic_sizes, "relu", "torso", layer_norm=True)
     return networks.linear(hidden, config.num_atoms, "head", gain=0.01)

@@ -218,7 +218,7 @@ def _both_ends(data: Transition) -> tuple[Array, Array]:
 def _actor(
     config: FlashSACConfig, features: Array, noise: Array, counted: Array | None, group: GroupSpec
 ) -> tuple[Array, Array]:
-    features = encode(features, group, since_format=2)
+    features = encode(features, group)
     hidden = residual_torso(
         features, config.actor_width, len(config.hidden_sizes), config.expansion, counted, "actor"
     )
@@ -229,7 +229,7 @@ def _actor(
 def _critics(
     config: FlashSACConfig, features: Array, action: Array, counted: Array | None, group: GroupSpec
 ) -> Array:
-    inputs = jnp.concatenate([encode(features, group, since_format=2), action], axis=-1)
+    inputs = jnp.concatenate([encode(features, group), action], axis=-1)
     sizes, logits = config.hidden_sizes, []
     for name in ("first", "second"):
         hidden = residual_torso(inputs, sizes[0], len(sizes), config.expansion, counted, name)

@@ -234,7 +234,7 @@ def _action_parts(group: GroupSpec, outputs: Array, legal: Array, key: Array | N
 def _actor(
     config: MADDPGConfig, group: GroupSpec, inputs: Inputs, carry: Array
 ) -> tuple[Array, Array]:
-    features = [encode(inputs.features, group, since_format=2), agent_ids(group.size)]
+    features = [encode(inputs.features, group), agent_ids(group.size)]
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
     if config.recurrent:
         hidden, carry = networks.gru(hidden, carry, inputs.remember)
@@ -247,7 +247,7 @@ def _critic_memory(
     """Sums up the past observations, so that actions can be tried without unrolling again."""
     features, shared, remember = inputs
     embeddings = {
-        other: encode(features[other], group, since_format=2, name=f"group_{index}_image")
+        other: encode(features[other], group, name=f"group_{index}_image")
         for index, (other, group) in enumerate(spec.groups.items())
     }
     observed = embeddings, encode_state(shared, spec)

@@ -116,14 +116,14 @@ class SAC(IndependentLearners):
 
 
 def _actor(config: SACConfig, features: Array, noise: Array, group: GroupSpec) -> Nest:
-    embedding = ids_apart(encode(features, group, since_format=2))
+    embedding = ids_apart(encode(features, group))
     hidden = networks.mlp(embedding, config.hidden_sizes, "relu", "torso")
     mean, raw = jnp.split(networks.linear(hidden, 2 * noise.shape[-1], "head", gain=0.1), 2, -1)
     return squashed_gaussian(mean, bounded_log_std(raw + 0.5, -5.0, 2.0), noise)
 
 
 def _critics(config: SACConfig, features: Array, action: Array, group: GroupSpec) -> list[Array]:
-    return twin_values(config, [*ids_apart(encode(features, group, since_format=2)), action])
+    return twin_values(config, [*ids_apart(encode(features, group)), action])
 
 
 def twin_values(config: SACConfig, inputs: list[Array]) -> list[Array]:

@@ -2,7 +2,7 @@
 
 import json
 
-from mava_like.batch import FORMAT_VERSION
+from mava_like.runs.formats import FORMAT_VERSION
 
 HOSTILE = """</script></title><script>alert(1)</script><img src=x onerror='"&$x^{$%{y}<b>'>"""
 
@@ -17,7 +17,7 @@ def write_run(path, scores, seed=0, state="finished", more=(), system_config=(),
     path.mkdir(parents=True)
     config = {"system": "ppo", "env": "Task", "env_kwargs": {}, "seed": seed, **settings}
     config["system_config"] = dict(system_config)
-    header = {"format_version": FORMAT_VERSION, "first_format": FORMAT_VERSION, "changes": []}
+    header = {"format_version": FORMAT_VERSION, "conventions": [], "changes": []}
     (path / "config.json").write_text(json.dumps(config | header | {"given": config}))
     records = [record("evaluator", 1000 * i, mean_return=score) for i, score in enumerate(scores)]
     if records and state == "finished":

@@ -68,8 +68,7 @@ def environment_warnings(environment: Adapter, seconds: float) -> list[str]:
     """What both `check` and `train` say before anything is played in earnest."""
     team = environment.team
     bounds = [text for each in team.agent_spaces.values() for text in bound_warnings(each.action)]
-    is_format_1 = any(group.first_format == 1 for group in team.spec.groups.values())
-    return list(dict.fromkeys([] if is_format_1 else bounds)) + environment.verify(seconds)
+    return list(dict.fromkeys(bounds)) + environment.verify(seconds)
 
 
 def _check_seeding(environment: Adapter, findings: Findings) -> None:

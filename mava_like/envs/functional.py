@@ -19,6 +19,7 @@ from gymnasium import spaces
 from mava_like.batch import Array, Nest
 from mava_like.envs import conform, dataflow, wrappers
 from mava_like.envs.auto_resets import WithoutResets, has_plain_step
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.envs.traced_spaces import measured
 from mava_like.errors import EnvironmentFault, users_line
@@ -67,7 +68,7 @@ class FunctionalEnv(abc.ABC):
     agents: tuple[Any, ...] = (SINGLE_AGENT,)
     time_limit_names: ClassVar[tuple[str, ...]] = ()  # The attributes that may hold a time limit.
 
-    def __init__(self, env: Any, first_format: int) -> None:
+    def __init__(self, env: Any, conventions: Conventions) -> None:
         self._env = env
 
     @abc.abstractmethod

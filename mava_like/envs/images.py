@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from mava_like.batch import Image
 from mava_like.envs import conform
+from mava_like.envs.conventions import Conventions
 from mava_like.errors import EnvironmentFault
 
 # Anything smaller is left to dense layers.
@@ -29,12 +30,11 @@ class ImageSpace:
     _dim_frames: float = 0  # How many could have been scaled to 0..1, until one is brighter.
 
     @classmethod
-    def of(cls, space: Any, begin: int, first_format: int) -> "ImageSpace | None":
-        ranks: tuple[int, ...]
-        if is_bytes(space):
-            ranks = (2, 3) if first_format == 1 else (2, 3, 4)
-        else:  # A matrix of other numbers is more often a table than a picture.
-            ranks = (3, 4) if first_format > 1 and _has_a_pictures_range(space) else ()
+    def of(cls, space: Any, begin: int, conventions: Conventions) -> "ImageSpace | None":
+        # A matrix of other numbers than bytes is more often a table than a picture.
+        ranks = {2, 3, 4} if is_bytes(space) else {3, 4} if _has_a_pictures_range(space) else set()
+        if conventions.only_single_pictures:
+            ranks = {2, 3} if is_bytes(space) else set()
         if len(space.shape) not in ranks:
             return None
         *frames, first, second, third = (*space.shape, 1)[: max(len(space.shape), 3)]

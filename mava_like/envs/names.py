@@ -44,8 +44,6 @@ SUPPORTED = (
 # As ale-py, EnvPool and Gymnasium's Atari wrapper call them.
 _TRAINING_AIDS = {"episodic_life", "life_loss_info", "terminal_on_life_loss"}
 _TRAINING_AIDS |= {"reward_clipping", "reward_clip"}
-# Run folders of format 1 may name this class by its former place.
-_NAMED = tasks.TASKS | {"mava_like.envs.doom:Doom": vizdoom.Doom}
 
 
 def factory(env: Any, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
@@ -85,8 +83,8 @@ def _from_registry(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Callable[..., An
 
 
 def _find(name: str) -> Any:
-    if name in _NAMED:
-        return _NAMED[name]
+    if name in tasks.TASKS:
+        return tasks.TASKS[name]
     if name.startswith("<"):
         raise UsageError(f"The environment was the Python object {name}. Name it with --env.")
     if references.names_a_file(name):

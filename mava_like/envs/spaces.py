@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from mava_like.batch import FORMAT_VERSION, Action, Nest, Part
+from mava_like.batch import Action, Nest, Part
 from mava_like.envs import conform
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.images import ImageSpace, is_bytes
 from mava_like.errors import EnvironmentFault, UsageError
 
@@ -71,19 +72,19 @@ class ObservationCodec:
         self,
         space: Any,
         name: str = "observation",
-        first_format: int = FORMAT_VERSION,
+        conventions: Conventions = Conventions(),
         codes: Collection[str] = (),
     ) -> None:
         self.has_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self._leaves: list[_Leaf] = []
         self._pixels = floats = 0
-        finds_images = first_format > 1 or name == "observation"
+        finds_images = not conventions.only_single_pictures or name == "observation"
         for path, leaf in leaves(space):
             if path[:1] == (MASK_KEY,):
                 continue
             field = name + "".join(f"[{key!r}]" for key in path)
             may_be_image = finds_images and field not in codes
-            image = ImageSpace.of(leaf, self._pixels, first_format) if may_be_image else None
+            image = ImageSpace.of(leaf, self._pixels, conventions) if may_be_image else None
             one_hot = None
             if image:
                 self._pixels = image.image.span.stop
@@ -169,9 +170,9 @@ def _floats(part: _Leaf, value: Any, count: int, xp: Any) -> Any:
 class ActionCodec:
     """Splits an action space into discrete parts and continuous dimensions."""
 
-    def __init__(self, space: Any, first_format: int = FORMAT_VERSION) -> None:
+    def __init__(self, space: Any, conventions: Conventions = Conventions()) -> None:
         self._space = space
-        no_bound = math.inf if first_format == 1 else NO_BOUND
+        no_bound = math.inf if conventions.scale_to_huge_bounds else NO_BOUND
         self._decoders: dict[tuple[Any, ...], Any] = {}
         sizes: list[int] = []
         self.continuous_size = 0

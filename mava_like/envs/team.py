@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
-from mava_like.batch import FORMAT_VERSION, Action, GroupSpec, Observation, Observations, TeamSpec
+from mava_like.batch import Action, GroupSpec, Observation, Observations, TeamSpec
 from mava_like.envs import conform
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.spaces import MASK_KEY, ActionCodec, ObservationCodec
 from mava_like.envs.step import TeamObservation
 from mava_like.errors import EnvironmentFault, UsageError, listing, suggestion
@@ -42,29 +43,29 @@ class Team:
         net_keys: Mapping[str, str] | None = None,
         shared_weights: bool = True,
         turn_based: bool = False,
-        first_format: int = FORMAT_VERSION,
+        conventions: Conventions = Conventions(),
         time_limit: int | None = None,
-        traits: Traits = Traits(),  # noqa: B008
+        traits: Traits = Traits(),
     ) -> None:
         members = _group(agents, net_keys or {}, shared_weights)
         self.agent_spaces, self.traits = dict(agents), traits
-        self._state_space, self._first_format = state_space, first_format
+        self._state_space, self._conventions = state_space, conventions
         self.slots = {a: (g, i) for g, group in members.items() for i, a in enumerate(group)}
         places = {agent: index for index, agent in enumerate(agents)}
         columns = {name: [places[agent] for agent in group] for name, group in members.items()}
         self._columns = {name: _as_index(each) for name, each in columns.items()}
         self._members, self.state = members, None
         if state_space is not None:
-            self.state = ObservationCodec(state_space, "global state", first_format, traits.codes)
+            self.state = ObservationCodec(state_space, "global state", conventions, traits.codes)
         self.observations, self.actions, groups = {}, {}, {}
         for name, group in members.items():
             shared = agents[group[0]]
-            inputs = ObservationCodec(shared.observation, "observation", first_format, traits.codes)
-            outputs = ActionCodec(shared.action, first_format)
+            inputs = ObservationCodec(shared.observation, "observation", conventions, traits.codes)
+            outputs = ActionCodec(shared.action, conventions)
             self.observations[name], self.actions[name] = inputs, outputs
             sizes = inputs.size, outputs.discrete_sizes, outputs.continuous_size
-            layout = inputs.images, first_format, inputs.parts
-            unbounded = first_format >= 4 and not outputs.is_bounded  # A stored run goes on.
+            layout = inputs.images, inputs.parts
+            unbounded = not (outputs.is_bounded or conventions.squash_unbounded_actions)
             groups[name] = GroupSpec(
                 tuple(map(str, group)), *sizes, *layout, has_unbounded_actions=unbounded
             )
@@ -78,7 +79,7 @@ class Team:
         """Returns a team of only these agents, each in the group that is named for it."""
         agents = {agent: self.agent_spaces[agent] for agent in self.agent_spaces if agent in groups}
         keys = {str(agent): name for agent, name in groups.items()}
-        rules = self.spec.turn_based, self._first_format, self.spec.time_limit
+        rules = self.spec.turn_based, self._conventions, self.spec.time_limit
         return Team(agents, self._state_space, keys, True, *rules, traits or self.traits)
 
     def with_traits(self, traits: Traits) -> "Team":

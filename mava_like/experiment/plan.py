@@ -56,7 +56,7 @@ class Plan:
     state_shapes: Nest
     replay_bytes: int
     given: Experiment  # As the user made it.
-    first_format: int
+    conventions: tuple[str, ...]
     sources: Mapping[str, Source]
     rivals: Rivals | None = None  # With `--opponents`. The wiring adds the snapshots.
     eval_rivals: Rivals | None = None  # In their place, if only the evaluator meets any.
@@ -96,7 +96,7 @@ class Plan:
         found: dict[str, Any] = {"evaluated_against": self.evaluated_against, "sources": sources}
         traits = self.rollouts.environment.team.traits
         found |= {"codes": list(traits.codes), "zero_sum": traits.zero_sum}
-        return as_saved(self.experiment) | {"first_format": self.first_format} | found
+        return as_saved(self.experiment) | {"conventions": list(self.conventions)} | found
 
 
 def as_saved(experiment: Experiment) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def _make_plan(given: Experiment) -> Plan:
     contests.check_settings(given)
     resumed = _resumed_config(given)
     parts = PolicySettings.among(vars(given) | _kept_with_weights(given, resumed))
-    first_format = parts.first_format
+    conventions = parts.conventions
     if launcher == "inline":
         provide_devices(given.trainer_devices, given.trainer_device)
     # Making an environment in JAX starts its backend, which would take most of the trainer's GPU.
@@ -146,7 +146,8 @@ def _make_plan(given: Experiment) -> Plan:
         for team, member in members_of(system).items():
             with _blaming_team(team):
                 preflight.check_data(member, given)
-                check_rows_are_independent(member.spec)
+                if not resumed:
+                    check_rows_are_independent(member.spec)
         parts = parts.with_traits_of(environment)
         environment, rivals = contests.with_players(parts, environment)
     # A resumed run no longer needs the run that it started from.
@@ -172,14 +173,14 @@ def _make_plan(given: Experiment) -> Plan:
     for team, member in members.items():
         with _blaming_team(team), recording_uses() as own_uses:
             shapes[team], spec = _plan_learner(experiment, team, member, *environments)
-            specs[team] = _sharing_steps(spec, experiment, first_format, stacks)
+            specs[team] = _sharing_steps(spec, experiment, stacks)
             own_choices.check_encoders_are_used(given.teams.get(team, {}), own_uses)
             replay_bytes += preflight.replay_bytes(specs[team], experiment, member, replay_bytes)
         uses |= own_uses
     own_choices.check_encoders_are_used(vars(given), uses)
     if not isinstance(system, JointSystem):
         played = rivals, eval_rivals, against
-        found = shapes[""], replay_bytes, given, first_format, sources
+        found = shapes[""], replay_bytes, given, conventions, sources
         return Plan(experiment, system, specs[""], *found, *played)
     rollouts = dataclasses.replace(
         specs[system.pacemaker],
@@ -189,7 +190,7 @@ def _make_plan(given: Experiment) -> Plan:
         seed=experiment.seed,
         teams=specs,
     )
-    return Plan(experiment, system, rollouts, shapes, replay_bytes, given, first_format, sources)
+    return Plan(experiment, system, rollouts, shapes, replay_bytes, given, conventions, sources)
 
 
 def _blaming_team(team: str) -> contextlib.AbstractContextManager[None]:
@@ -236,15 +237,11 @@ def _plan_learner(
 def _sharing_steps(
     spec: RolloutSpec,
     experiment: Experiment,
-    first_format: int,
     find: Callable[[], tuple[FrameStack, ...]],
 ) -> RolloutSpec:
     """Lets a large replay hold each step once, and each frame of a stack once."""
     table = spec.table
     if table.kind.reads_once or table.capacity * table.item_bytes <= SMALL_TABLE_BYTES:
-        return spec
-    # The device's table is saved as it lies in memory, so it keeps the form that it began with.
-    if experiment.num_executors == 0 and table.exportable and first_format < 3:
         return spec
     recorded = [*spec.environment.team.spec.groups, *[None] * spec.data.uses_state]
     stacks = tuple(stack for stack in find() if stack.group in recorded)
@@ -264,7 +261,7 @@ def _kept_with_weights(experiment: Experiment, resumed: Mapping[str, Any] | None
     if not resumed and experiment.init_from:
         with blaming("--init_from"):
             resumed = saved_settings(SavedPolicy.of(experiment.init_from).run, {})
-    return {name: resumed[name] for name in ("first_format", "codes")} if resumed else {}
+    return {name: resumed[name] for name in ("conventions", "codes")} if resumed else {}
 
 
 def _fill_in(

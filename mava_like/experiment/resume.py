@@ -50,7 +50,7 @@ def find_start(plan: Plan) -> Start:
     folder = CheckpointFolder(plan.run_dir / "checkpoints")
     if (checkpoint := folder.latest()) is None:
         _LOG.warning("%s has no checkpoint, so its run starts again from zero.", plan.run_dir)
-        is_same = not changes and saved["first_format"] == plan.first_format
+        is_same = not changes and saved["conventions"] == config["conventions"]
         return Start(config, {}, best_starts_anew=not is_same)
     _check_fixed(plan, changes)
     try:
@@ -63,10 +63,8 @@ def find_start(plan: Plan) -> Start:
         raise UsageError(f"{cause}. That does not fit the checkpoint. {error}") from None
     counts = checkpoint.info["counts"]
     is_other_evaluation = _evaluation(saved, config) != _evaluation(config, saved)
-    # Format 1 was evaluated with the aids to training on.
-    is_other_evaluation |= saved["format_version"] == 1 and names.has_training_aids(
-        saved["env_kwargs"]
-    )
+    if saved.get("evaluated_with_aids"):
+        is_other_evaluation |= names.has_training_aids(saved["env_kwargs"])
     best = folder.best()
     is_same_target = not is_other_evaluation and "stop_at_return" not in changes
     finished = _outcome(plan, counts, best.info if best else None, is_same_target)

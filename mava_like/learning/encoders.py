@@ -23,19 +23,17 @@ SCOPE = "encoder"  # It ends the name under which the other encoders keep their 
 _USES = contextvars.ContextVar[set[str]]("mava_like_encoder_uses")
 
 
-def encode(features: Array, group: GroupSpec, since_format: int = 1, name: str = "image") -> Array:
+def encode(features: Array, group: GroupSpec, name: str = "image") -> Array:
     """Applies `--encoder` to `[..., D]` features, inside a function that Haiku transforms.
 
     Columns past the observation, such as an agent's id, pass through.
 
     Args:
-        since_format: In a run that began before it, this network takes pixels as a vector.
         name: Keeps apart the weights of several encoders in one network.
     """
     _USES.get(set()).add("encoder")
     if group.encoder in ON_FEATURES:
-        has_layers = group.encoder == "auto" and group.first_format >= since_format
-        return encode_images(features, group.images if has_layers else (), name)
+        return encode_images(features, group.images if group.encoder == "auto" else (), name)
     embedding = _apply(group.encoder, features, group.parts, name)
     return jnp.concatenate([embedding, features[..., group.feature_size :]], axis=-1)
 
@@ -124,7 +122,7 @@ def _encode_each_agent(state: Array, spec: TeamSpec) -> Array:
         if spec.state_encoder != "auto":
             group = dataclasses.replace(group, encoder=spec.state_encoder)
         features = joint.reshape(*leading, group.size, group.feature_size)
-        embedding = encode(features, group, since_format=2, name=f"state_{index}_image")
+        embedding = encode(features, group, name=f"state_{index}_image")
         embeddings.append(embedding.reshape(*leading, -1))
     return jnp.concatenate(embeddings, axis=-1)
 

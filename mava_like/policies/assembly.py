@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from mava_like import settings
-from mava_like.batch import FORMAT_VERSION, TeamSpec
+from mava_like.batch import TeamSpec
 from mava_like.compute.joint import JointSystem
 from mava_like.envs import names
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.infos import parse_info_keys
 from mava_like.errors import UsageError, blaming
 from mava_like.policies.encoder_choice import with_encoders
@@ -32,7 +33,6 @@ class PolicySettings:
     agent_net_keys: dict[str, str]
     seed: int
     eval_episode_steps: int = 30_000
-    first_format: int = FORMAT_VERSION  # No setting: the run folder has it.
     encoder: Any = "auto"
     state_encoder: Any = "auto"
     log_info: tuple[str, ...] = ()
@@ -40,7 +40,8 @@ class PolicySettings:
     eval_mode: Literal["greedy", "sample"] = "greedy"
     teams: dict[str, Any] = dataclasses.field(default_factory=dict)
     opponents: Any = None
-    # No settings either: the environment's `Traits` as the run found them. None finds them anew.
+    # The rest are no settings: config.json has them. A trait that is None is found by playing.
+    conventions: tuple[str, ...] = ()
     codes: list[str] | None = None
     zero_sum: bool | None = None
 
@@ -59,8 +60,9 @@ class PolicySettings:
 
     def open_environment(self) -> Adapter:
         sharing, keys = (self.agent_net_keys, self.shared_weights), parse_info_keys(self.log_info)
+        conventions = Conventions(**dict.fromkeys(self.conventions, True))
         environment = open_environment(
-            self.env, self.env_kwargs, *sharing, self.first_format, self.codes, self.zero_sum
+            self.env, self.env_kwargs, *sharing, conventions, self.codes, self.zero_sum
         )
         if self.teams:
             environment = with_teams(environment, self.teams, self.agent_net_keys)
@@ -75,7 +77,11 @@ class PolicySettings:
             require_whole(getattr(self, name), name)
         settings.build(system_class.Config, self.system_config)  # Before the slower checks.
         environment = self.open_environment()
-        spec = with_encoders(environment.team.spec, self.encoder, self.state_encoder)
+        chosen = {"dense_on_pictures": self.encoder, "dense_on_state": self.state_encoder}
+        encoders = (
+            "none" if x == "auto" and n in self.conventions else x for n, x in chosen.items()
+        )
+        spec = with_encoders(environment.team.spec, *encoders)
         earlier = resumed["system_config"] if resumed else None
         return build_system(system_class, self.system_config, spec, earlier), environment
 

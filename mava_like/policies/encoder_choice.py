@@ -31,9 +31,6 @@ def with_encoders(spec: TeamSpec, encoder: Any, state_encoder: Any) -> TeamSpec:
 
 def check_rows_are_independent(spec: TeamSpec) -> None:
     """For a run that is to train. Such a policy would act one way in training and another deployed."""
-    # Earlier formats allowed these encoders, and a run that began with one goes on.
-    if any(group.first_format < 4 for group in spec.groups.values()):
-        return
     chosen = [("encoder", group.encoder, group.parts) for group in spec.groups.values()]
     chosen.append(("state_encoder", spec.state_encoder, encoders.state_parts(spec)))
     for index, (flag, encoder, parts) in enumerate(chosen):

@@ -12,11 +12,11 @@ from typing import Any
 
 import filelock
 
-from mava_like.batch import FORMAT_VERSION
 from mava_like.errors import UsageError
 from mava_like.graph.status import LaunchResult
 from mava_like.runs import history
 from mava_like.runs.checkpoints import CheckpointFolder
+from mava_like.runs.formats import FORMAT_VERSION, migrated
 from mava_like.runs.saved_values import as_json
 from mava_like.runs.sources import Source
 from mava_like.runs.whole_files import (
@@ -50,8 +50,8 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
         config = read_json_or_spare(run_dir / _CONFIG)
         version = int(config["format_version"])
         config["system_config"]
-        config = history.from_format_1(config) if version == 1 else config
-        config = history.with_structures(config) if version <= FORMAT_VERSION else config
+        if version <= FORMAT_VERSION:
+            return migrated(config)
     except (OSError, ValueError, KeyError, TypeError):
         if {_CONFIG, "checkpoints"} <= names:
             raise UsageError(
@@ -63,17 +63,7 @@ def read_config(run_dir: Path) -> dict[str, Any] | None:
             f"--run_dir: {run_dir} holds files ({min(names)}), but no readable {_CONFIG} of a run. "
             "Name a run's folder, or a new or empty one."
         ) from None
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            f"--run_dir: {run_dir} has format {version}. Upgrade mava-like to read it."
-        )
-    found: dict[str, Any] = {
-        "sources": {},
-        "evaluated_against": None,
-        "codes": [],
-        "zero_sum": None,
-    }
-    return history.LATER_SETTINGS | found | config
+    raise UsageError(f"--run_dir: {run_dir} has format {version}. Upgrade mava-like to read it.")
 
 
 def saved_settings(run_dir: str | Path, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +91,7 @@ class RunFolder:
     """An observer that holds the folder during a launch, and keeps its config and status current.
 
     Args:
-        config: The settings, with `given` and `first_format`.
+        config: The settings, with `given` and `conventions`.
         counts: Those of the checkpoint that the launch goes on from.
         best_starts_anew: The evaluation has changed, so scores before and after cannot be compared.
         sources: Those whose files are to be copied into the folder.

@@ -8,7 +8,7 @@ from typing import Any
 
 from mava_like.errors import UsageError
 from mava_like.runs.folder import read_status
-from mava_like.runs.history import with_structures
+from mava_like.runs.formats import with_structures
 from mava_like.runs.whole_files import read_json_or_spare, write_with_spare
 
 STUDY, JOURNAL, BEST_FLAGS = "study.json", "search.journal", "best.flags"

@@ -139,4 +139,4 @@ def _game(
         kwargs = saved.env_kwargs if env_kwargs is None else game.env_kwargs
         game = dataclasses.replace(game, env=saved.env, env_kwargs=kwargs)
     # All players get the observations in the form that the first run learned from.
-    return dataclasses.replace(game, first_format=saved.first_format, codes=saved.codes)
+    return dataclasses.replace(game, conventions=saved.conventions, codes=saved.codes)

@@ -5,6 +5,7 @@ from support import collect, needs
 from toys import Ticker
 
 from mava_like.envs.adapters import open_environment
+from mava_like.envs.conventions import Conventions
 
 
 class Ledger(dm_env.Environment):
@@ -44,7 +45,9 @@ def test_specs_and_discounts_mean_what_dm_env_says():
 
 
 def test_format_1_keeps_the_spaces_that_it_trained_on():
-    group = open_environment(Ledger, first_format=1).team.spec.groups["agent"]
+    group = open_environment(
+        Ledger, conventions=Conventions(literal_dm_env_specs=True)
+    ).team.spec.groups["agent"]
     assert (group.images, group.continuous_size) == ((), 3)
 
 

@@ -15,6 +15,7 @@ from support import needs, toy_experiment
 from mava_like import UsageError, load_policy, train
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.check import examine
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.infos import parse_info_keys
 from mava_like.envs.random_play import random_steps
 from mava_like.envs.suites import jaxmarl
@@ -108,7 +109,11 @@ def test_each_agent_of_connector_sees_the_whole_board():
 def test_the_scripted_prey_of_facmac_is_no_teammate():
     steps = first_episode("jaxmarl/MPE_simple_facmac_3a_v1")
     assert joined(steps[-1].acted).tolist() == [True] * 3
-    stored = open_environment("jaxmarl/MPE_simple_facmac_3a_v1", first_format=3, zero_sum=False)
+    stored = open_environment(
+        "jaxmarl/MPE_simple_facmac_3a_v1",
+        conventions=Conventions(control_scripted_agents=True),
+        zero_sum=False,
+    )
     assert len(stored.team.spec.agents) == 4
 
 

@@ -14,6 +14,7 @@ from support import records, toy_experiment
 from mava_like import Action, Experiment, UsageError, build_program, load_policy, train
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.check import examine
+from mava_like.envs.conventions import Conventions
 
 gymnax = pytest.importorskip("gymnax")
 from flax import struct  # noqa: E402
@@ -461,7 +462,9 @@ def test_a_field_as_long_as_the_team_must_be_declared():
     steps = episode(shared)
     assert steps[0].seen == [1, 2, 3, 4] * 2
     assert [step.discount for step in steps] == [[0.5, 0.5], [0, 0], [1, 1]]
-    (group,) = open_environment(Meeting, first_format=3).team.spec.groups.values()
+    (group,) = open_environment(
+        Meeting, conventions=Conventions(guess_agent_fields=True)
+    ).team.spec.groups.values()
     assert group.feature_size == 2  # A stored run keeps the rows that it learned from.
 
 

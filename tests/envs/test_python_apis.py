@@ -11,6 +11,7 @@ from pettingzoo import AECEnv
 from support import collect
 
 from mava_like.envs.adapters import open_environment
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.random_play import random_steps
 
 
@@ -79,7 +80,12 @@ def test_the_critic_of_a_single_agent_gets_its_global_state():
 
     _, _, batch = collect("mappo", make, 1)
     assert batch.state[0, :4].tolist() == [[0, 7], [1, 7], [2, 7], [0, 7]]
-    assert open_environment(make, first_format=3).team.spec.state_size == 0
+    assert (
+        open_environment(
+            make, conventions=Conventions(ignore_single_agent_state=True)
+        ).team.spec.state_size
+        == 0
+    )
     assert open_environment("Acrobot-v1").team.spec.state_size == 0  # Its `state` is an array.
 
 

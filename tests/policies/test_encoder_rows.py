@@ -1,7 +1,5 @@
 """An encoder must treat an observation in a batch as it does alone."""
 
-import dataclasses
-
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -90,12 +88,6 @@ def test_a_run_is_refused_before_it_starts_also_for_one_teams_encoder():
         make_plan(Experiment(env="mpe2.simple_tag_v3", teams=teams))
 
 
-def test_a_run_that_began_with_one_in_format_3_goes_on():
-    spec = spec_with(centred)
-    groups = {"agent": dataclasses.replace(spec.groups["agent"], first_format=3)}
-    assert check_rows_are_independent(dataclasses.replace(spec, groups=groups)) is None
-
-
 def test_a_saved_policy_with_one_is_evaluated_but_not_exported(tmp_path):
     source, run_dir = tmp_path / "nets.py", tmp_path / "run"
     source.write_text("def plain(x):\n    return x\n\ndef mixing(x):\n    return x - x.mean(0)\n")
@@ -105,6 +97,8 @@ def test_a_saved_policy_with_one_is_evaluated_but_not_exported(tmp_path):
         Experiment("ppo", "CartPole-v1", {}, config, encoder=f"{source}:plain", **settings)
     )
     assert mava_like.load_policy(run_dir, encoder=f"{source}:mixing").evaluate(1).mean_return > 5
+    # A stored run may have begun before such encoders were refused, and it goes on.
+    make_plan(Experiment.from_run(run_dir, encoder=f"{source}:mixing"))
     for out in (tmp_path / "policy.onnx", tmp_path / "policy.jax"):
         with pytest.raises(UsageError, match="differs from its action in a batch"):
             export([f"--run_dir={run_dir}", f"--encoder={source}:mixing", f"--out={out}"])

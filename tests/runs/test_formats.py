@@ -13,7 +13,7 @@ from mava_like import Experiment, UsageError
 from mava_like.experiment.plan import as_saved, make_plan
 from mava_like.replay.saved import blocks_of
 from mava_like.runs.checkpoints import CheckpointFolder
-from mava_like.runs.history import LATER_SETTINGS
+from mava_like.runs.formats import LATER_SETTINGS
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_run_of_format_1_keeps_its_dense_network_on_pixels_over_resumes(name, 
     assert not any("image" in name for name in arrays)
 
     config = json.loads((run_dir / "config.json").read_text())
-    assert (config["format_version"], config["first_format"]) == (4, 1)
+    assert config["format_version"] == 4 and "dense_on_state" in config["conventions"]
     (change,) = config["changes"]
     assert change["executor_steps"] == counts["executor_steps"]
     assert change["settings"]["seed"] == {"from": 0, "to": 3}

@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from mava_like.batch import FORMAT_VERSION
 from mava_like.envs import conform, names
 from mava_like.envs.adapters.base import Adapter, Factory
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.team import Team, Traits
 from mava_like.envs.time_limits import declared_time_limit
 from mava_like.envs.traits import is_zero_sum, small_codes
@@ -40,7 +40,7 @@ def open_environment(
     kwargs: Mapping[str, Any] | None = None,
     net_keys: Mapping[str, str] | None = None,
     shared_weights: bool = True,
-    first_format: int = FORMAT_VERSION,
+    conventions: Conventions = Conventions(),
     codes: Sequence[str] | None = None,
     zero_sum: bool | None = None,
 ) -> Adapter:
@@ -56,8 +56,8 @@ def open_environment(
             make: Factory = functools.partial(_offering, names.factory(env, kwargs or {}))
             probe = make(num_envs=1)
             adapter, time_limit = _adapter_of(probe), declared_time_limit(probe)
-            make, probe = adapter.adapt(make, probe, first_format)
-            agents, state_space = adapter.describe(probe, first_format)
+            make, probe = adapter.adapt(make, probe, conventions)
+            agents, state_space = adapter.describe(probe, conventions)
             turn_based = adapter.is_turn_based(probe)
             conform.close(probe)
     except UsageError:
@@ -70,7 +70,7 @@ def open_environment(
             f"--env: making the environment{given} failed: {type(error).__name__}: {error}"
             + install_hint(error)
         ) from error
-    team = Team(agents, state_space, net_keys, shared_weights, turn_based, first_format, time_limit)
+    team = Team(agents, state_space, net_keys, shared_weights, turn_based, conventions, time_limit)
     codes = small_codes(adapter(make, team)) if codes is None else tuple(codes)
     zero_sum = is_zero_sum(adapter(make, team)) if zero_sum is None else zero_sum
     return adapter(make, team.with_traits(Traits(zero_sum, codes)))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mava_like.envs import conform, random_play
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.curriculum import Curriculum, ScheduledEnv
 from mava_like.envs.episodes import Scoring
 from mava_like.envs.infos import InfoKey, InfoReader
@@ -86,15 +87,14 @@ class Adapter(abc.ABC):
         """Whether an object that the user's factory made follows this API."""
 
     @classmethod
-    def adapt(cls, make: Factory, env: Any, first_format: int) -> tuple[Factory, Any]:
+    def adapt(cls, make: Factory, env: Any, conventions: Conventions) -> tuple[Factory, Any]:
         """Converts the factory, and one environment that it made, to what the other methods take."""
         if cls.wrapper is None:
             return make, env
         return functools.partial(wrapped, cls.wrapper, make), cls.wrapper(env)
 
     @staticmethod
-    def describe(env: Any, first_format: int) -> Spaces:
-        """A run keeps the spaces that were read in the format in which it began."""
+    def describe(env: Any, conventions: Conventions) -> Spaces:
         return {SINGLE_AGENT: AgentSpaces(env.observation_space, env.action_space)}, None
 
     @staticmethod

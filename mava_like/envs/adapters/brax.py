@@ -8,6 +8,7 @@ from gymnasium import spaces
 from mava_like.batch import Array, Nest
 from mava_like.envs import wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.errors import EnvironmentFault
@@ -16,7 +17,7 @@ from mava_like.errors import EnvironmentFault
 class _FromBrax(FunctionalEnv):
     time_limit_names = ("episode_length",)
 
-    def __init__(self, env: Any, first_format: int) -> None:
+    def __init__(self, env: Any, conventions: Conventions) -> None:
         if getattr(env, "batch_size", None):
             raise EnvironmentFault(
                 "Make a Brax environment without `batch_size`: the run batches it."

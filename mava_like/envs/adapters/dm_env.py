@@ -12,6 +12,7 @@ from mava_like.envs import conform
 from mava_like.envs.adapters.base import Spaces
 from mava_like.envs.adapters.plain import PlainAdapter
 from mava_like.envs.adapters.vector import DISCOUNT_KEY
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces
 from mava_like.errors import EnvironmentFault
 
@@ -68,9 +69,9 @@ class DmEnvAdapter(PlainAdapter):
         return hasattr(env, "observation_spec")
 
     @staticmethod
-    def describe(env: Any, first_format: int) -> Spaces:
-        if first_format > 1:
-            return PlainAdapter.describe(env, first_format)
+    def describe(env: Any, conventions: Conventions) -> Spaces:
+        if not conventions.literal_dm_env_specs:
+            return PlainAdapter.describe(env, conventions)
         specs = env.env.observation_spec(), env.env.action_spec()
         return {SINGLE_AGENT: AgentSpaces(*(_space(spec, _leaf) for spec in specs))}, None
 

@@ -7,6 +7,7 @@ from gymnasium.vector import VectorEnv
 
 from mava_like.envs.adapters.base import Factory
 from mava_like.envs.adapters.vector import VectorAdapter
+from mava_like.envs.conventions import Conventions
 
 
 class EnvPoolAdapter(VectorAdapter):
@@ -17,7 +18,7 @@ class EnvPoolAdapter(VectorAdapter):
         return hasattr(env, "all_env_ids")
 
     @classmethod
-    def adapt(cls, make: Factory, env: Any, first_format: int) -> tuple[Factory, Any]:
+    def adapt(cls, make: Factory, env: Any, conventions: Conventions) -> tuple[Factory, Any]:
         env.close()
         return functools.partial(_FromEnvPool, make), _FromEnvPool(make, 1)
 

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.envs import conform, wrappers
+from mava_like.envs.conventions import Conventions
 from mava_like.errors import EnvironmentFault
 
 
@@ -19,14 +20,14 @@ def state_of(env: Any) -> Any:
     return wrappers.owner_of(env, "state").state()
 
 
-def state_space(env: Any, first_format: int) -> Any:
+def state_space(env: Any, conventions: Conventions) -> Any:
     """Returns None if there is no state. The environment must have been reset."""
     try:
         state = state_of(env)
     except (NotImplementedError, AttributeError, TypeError):
         return None
     declared = getattr(env, "state_space", None)
-    if first_format == 1:
+    if conventions.unbounded_state:
         is_measured = isinstance(state, np.ndarray | list) and np.asarray(state).dtype != np.uint8
         return spaces.Box(-np.inf, np.inf, np.shape(state)) if is_measured else declared
     if state is None or (declared is not None and not isinstance(declared, spaces.Box)):

@@ -9,6 +9,7 @@ from mava_like.batch import Array, Nest
 from mava_like.envs import wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter, own_method
 from mava_like.envs.auto_resets import has_plain_step
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.envs.traced_spaces import action_space_of, from_gymnax_space
@@ -20,7 +21,7 @@ _HAS_TWO_FLAGS = "_has_two_flags"  # Marks the info of a step that tells its two
 class _FromGymnax(FunctionalEnv):
     time_limit_names = ("max_steps_in_episode",)
 
-    def __init__(self, made: Any, first_format: int) -> None:
+    def __init__(self, made: Any, conventions: Conventions) -> None:
         self._env, self._params = made if isinstance(made, tuple) else (made, made.default_params)
         self._has_plain_step = has_plain_step(self._env)
 

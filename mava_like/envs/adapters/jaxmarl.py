@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from mava_like.batch import Array, Nest
 from mava_like.envs import conform, wrappers
 from mava_like.envs.adapters.traceable import ByName, own_method
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import KEY, Actions, FunctionalEnv, Outcome, View, cut_at
 from mava_like.envs.suites import jaxmarl as suite
 from mava_like.envs.traced_spaces import action_space_of, from_gymnax_space
@@ -29,9 +30,9 @@ class _FromJaxMarl(FunctionalEnv):
         "episode_length",
     )
 
-    def __init__(self, env: Any, first_format: int) -> None:
+    def __init__(self, env: Any, conventions: Conventions) -> None:
         self._env, self._all_agents = env, tuple(env.agents)
-        scripted = suite.scripted_agents(env) if first_format >= 4 else ()
+        scripted = () if conventions.control_scripted_agents else suite.scripted_agents(env)
         self.agents = tuple(agent for agent in self._all_agents if agent not in scripted)
         self._idle = {agent: jnp.zeros(env.action_space(agent).shape) for agent in scripted}
         first = jax.eval_shape(env.reset, KEY)[0]

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from mava_like.batch import Array, Nest
 from mava_like.envs import conform, wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import KEY, Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.suites import jumanji as suite
@@ -28,7 +29,7 @@ class _FromJumanji(FunctionalEnv):
 
     time_limit_names = ("time_limit",)
 
-    def __init__(self, env: Any, first_format: int) -> None:
+    def __init__(self, env: Any, conventions: Conventions) -> None:
         self._env = env
         specs = env.observation_spec, env.action_spec
         self._observation_spec, self._action = (x() if callable(x) else x for x in specs)
@@ -36,7 +37,7 @@ class _FromJumanji(FunctionalEnv):
         self.is_team = self._action.shape[:1] == (count,)
         if self.is_team:
             self.agents = tuple(f"agent_{index}" for index in range(self._action.shape[0]))
-            self._has_rows, self._also_own = self._fields_with_rows(first_format)
+            self._has_rows, self._also_own = self._fields_with_rows(conventions)
         # A mask may say which combinations of an action's parts are legal. Then each is one choice.
         mask = getattr(self._observation_spec, MASK_KEY, None)
         sizes = tuple(np.ravel(getattr(self._action, "num_values", ())).tolist())
@@ -119,14 +120,14 @@ class _FromJumanji(FunctionalEnv):
     def _fits_team(self, array: Any) -> bool:
         return np.shape(array)[:1] == (len(self.agents),)
 
-    def _fields_with_rows(self, first_format: int) -> tuple[Nest, tuple[str, ...]]:
+    def _fields_with_rows(self, conventions: Conventions) -> tuple[Nest, tuple[str, ...]]:
         """Returns a flag for each array of the observation, and the fields to give both ways.
 
         A first axis that is as long as the team proves nothing: a board may have that many rows.
         """
         shapes = _as_dicts(jax.eval_shape(self._env.reset, KEY)[1].observation)
         fits = jax.tree.map(self._fits_team, shapes)
-        if first_format < 4 or len(self.agents) == 1:
+        if conventions.guess_agent_fields or len(self.agents) == 1:
             return fits, ()
         by_name = fits if isinstance(fits, dict) else {_WHOLE: fits}
         candidates = [name for name, flags in by_name.items() if any(jax.tree.leaves(flags))]

@@ -11,6 +11,7 @@ from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.adapters.global_state import state_of, state_space
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.step import EnvBatch, Step, TeamObservation
 from mava_like.envs.team import AgentSpaces
 from mava_like.errors import EnvironmentFault, UsageError, listing
@@ -27,7 +28,7 @@ class ParallelAdapter(Adapter):
         return hasattr(env, "possible_agents") or (spaces_by_agent and not hasattr(env, "num_envs"))
 
     @staticmethod
-    def describe(env: Any, first_format: int) -> Spaces:
+    def describe(env: Any, conventions: Conventions) -> Spaces:
         answer = conform.seeded_reset(env, 0)
         if isinstance(answer, Mapping) and not hasattr(env, "agent_iter"):
             raise EnvironmentFault("reset() must return (observations, infos), as in PettingZoo.")
@@ -40,7 +41,7 @@ class ParallelAdapter(Adapter):
             agent: AgentSpaces(env.observation_space(agent), env.action_space(agent))
             for agent in env.possible_agents
         }
-        return agents, state_space(env, first_format)
+        return agents, state_space(env, conventions)
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
         return ParallelBatch(self, num_envs, with_state)

@@ -9,12 +9,13 @@ from gymnasium import spaces
 from mava_like.batch import Array, Nest
 from mava_like.envs import wrappers
 from mava_like.envs.adapters.traceable import ByName, TraceableAdapter
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View, are_equal
 from mava_like.envs.spaces import MASK_KEY
 
 
 class _FromPgx(FunctionalEnv):
-    def __init__(self, env: Any, first_format: int) -> None:
+    def __init__(self, env: Any, conventions: Conventions) -> None:
         self._env, self._choices = env, int(env.num_actions)
         if env.num_players > 1:
             self.agents = tuple(f"player_{index}" for index in range(env.num_players))

@@ -10,6 +10,7 @@ from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.adapters.global_state import has_state, state_of, state_space
 from mava_like.envs.adapters.vector import COPIES_KEY, DISCOUNT_KEY, VectorBatch
 from mava_like.envs.conform import Rows
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.spaces import MASK_KEY
 
 
@@ -23,12 +24,12 @@ class PlainAdapter(Adapter):
         return hasattr(env, "observation_space") and hasattr(env, "action_space")
 
     @staticmethod
-    def describe(env: Any, first_format: int) -> Spaces:
-        agents, _ = Adapter.describe(env, first_format)
-        if first_format < 4 or not has_state(env):
+    def describe(env: Any, conventions: Conventions) -> Spaces:
+        agents, _ = Adapter.describe(env, conventions)
+        if conventions.ignore_single_agent_state or not has_state(env):
             return agents, None
         conform.seeded_reset(env, 0)
-        return agents, state_space(env, first_format)
+        return agents, state_space(env, conventions)
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> VectorBatch:
         return VectorBatch(_Copies([self.make() for _ in range(num_envs)]), self, with_state)

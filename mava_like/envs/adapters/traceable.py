@@ -9,6 +9,7 @@ import numpy as np
 
 from mava_like.envs import conform, dataflow, double_precision, wrappers
 from mava_like.envs.adapters.base import Adapter, Factory, Spaces, wrapped
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.curriculum import Curriculum
 from mava_like.envs.functional import KEY, FunctionalEnv
 from mava_like.envs.side_by_side import SideBySide
@@ -52,15 +53,15 @@ class TraceableAdapter(Adapter):
     is_traceable = True
 
     @classmethod
-    def adapt(cls, make: Factory, env: Any, first_format: int) -> tuple[Factory, Any]:
-        wrapper = functools.partial(cls.wrapper, first_format=first_format)
+    def adapt(cls, make: Factory, env: Any, conventions: Conventions) -> tuple[Factory, Any]:
+        wrapper = functools.partial(cls.wrapper, conventions=conventions)
         env = wrapper(env)
         return _MadeOnce(
             functools.partial(wrapped, wrapper, make), double_precision.is_on(), env
         ), env
 
     @staticmethod
-    def describe(env: FunctionalEnv, first_format: int) -> Spaces:
+    def describe(env: FunctionalEnv, conventions: Conventions) -> Spaces:
         agents = {
             a: AgentSpaces(env.observation_space(a), env.action_spaces[a]) for a in env.agents
         }

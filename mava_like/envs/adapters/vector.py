@@ -13,6 +13,7 @@ from mava_like.envs.adapters import autoreset
 from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.adapters.global_state import batched_state_space, has_state, state_of
 from mava_like.envs.adapters.vector_answers import encode, observe, of_each_agent, read_step, row
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.curriculum import ScheduledVectorEnv
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
@@ -35,9 +36,9 @@ class VectorAdapter(Adapter):
         return isinstance(env, VectorEnv) or hasattr(env, "single_observation_space")
 
     @staticmethod
-    def describe(env: Any, first_format: int) -> Spaces:
+    def describe(env: Any, conventions: Conventions) -> Spaces:
         both = env.single_observation_space, env.single_action_space
-        if first_format < 4 or not has_state(env):
+        if conventions.ignore_single_agent_state or not has_state(env):
             return {SINGLE_AGENT: AgentSpaces(*both)}, None
         conform.seeded_reset(env, 0)
         return {SINGLE_AGENT: AgentSpaces(*both)}, batched_state_space(env)

@@ -13,6 +13,7 @@ from mava_like.envs.adapters.global_state import batched_state_space
 from mava_like.envs.adapters.tuples import TupleAdapter
 from mava_like.envs.adapters.vector import VectorAdapter
 from mava_like.envs.adapters.vector_answers import of_each_agent
+from mava_like.envs.conventions import Conventions
 from mava_like.envs.spaces import ActionCodec
 from mava_like.envs.team import AgentSpaces
 
@@ -41,7 +42,7 @@ class VectorTeamAdapter(VectorAdapter):
         return conform.numbers(reward, "reward").size == env.num_envs * len(both[1])
 
     @staticmethod
-    def describe(env: Any, first_format: int) -> Spaces:
+    def describe(env: Any, conventions: Conventions) -> Spaces:
         both = zip(env.single_observation_space, env.single_action_space, strict=True)
         agents = {f"agent_{index}": AgentSpaces(*each) for index, each in enumerate(both)}
         return agents, batched_state_space(env)
