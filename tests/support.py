@@ -152,7 +152,7 @@ def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1)
         make_policy=lambda: (
             CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)
         ),
-        replay=replay,
+        replay={"": [replay]},
         counter=Counter(),
         metrics=_Discard(),
         index=0,

@@ -1,6 +1,7 @@
 """Replay on the trainer's device, as pure functions. It gives the batches that the replay node would."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.device_frames import FrameRing
+from mava_like.compute.pieces import filled_from, pieces_of
 from mava_like.compute.ring_counts import cycle_of, surplus
 from mava_like.envs.step import TeamObservation, select_rows
+from mava_like.replay.saved import Part
 from mava_like.replay.table import MIN_PRIORITY
 from mava_like.rollout.recorders import Row
 from mava_like.rollout.spec import RolloutSpec
@@ -34,12 +37,18 @@ class DeviceTable(Protocol):
 
     def reprioritized(self, state: Nest, places: Array, priorities: Array | None) -> Nest: ...
 
+    def export(self, state: Nest) -> Iterator[Part]:
+        """Yields the parts of a checkpoint. A queue has none."""
 
-def make_table(spec: RolloutSpec, num_envs: int) -> DeviceTable:
-    is_in_lockstep = not spec.environment.team.spec.turn_based
-    return (RolloutQueue if spec.table.kind.on_policy and is_in_lockstep else SequenceTable)(
-        spec, num_envs
-    )
+    def restored(self, state: Nest, parts: Iterator[Part]) -> Nest:
+        """Fills an empty table from what `export` gave. Raises `UsageError` if that does not fit."""
+
+
+def make_table(spec: RolloutSpec, num_envs: int, block_length: int) -> DeviceTable:
+    """`block_length` is the number of steps that each environment takes between two `add`s."""
+    if spec.table.kind.on_policy and block_length == spec.data.length and spec.is_in_lockstep:
+        return RolloutQueue(spec, num_envs)
+    return SequenceTable(spec, num_envs, block_length)
 
 
 class RolloutQueue:
@@ -80,6 +89,12 @@ class RolloutQueue:
     def reprioritized(self, state: Nest, places: Array, priorities: Array | None) -> Nest:
         return state
 
+    def export(self, state: Nest) -> Iterator[Part]:
+        return iter(())
+
+    def restored(self, state: Nest, parts: Iterator[Part]) -> Nest:
+        return state
+
 
 class Sequences(NamedTuple):
     """A `SequenceTable`'s state. An item is a window on a stream, so each row is held once."""
@@ -110,14 +125,14 @@ class SequenceTable:
     frames run out, its oldest items leave before it is at its capacity.
     """
 
-    def __init__(self, spec: RolloutSpec, num_envs: int) -> None:
+    def __init__(self, spec: RolloutSpec, num_envs: int, block_length: int) -> None:
         self._layout, self._table, self._burn_in = spec.layout, spec.table, spec.data.burn_in
-        team, kind = spec.environment.team.spec, spec.table.kind
+        team, kind = spec.team.spec, spec.table.kind
         self._length = spec.data.length
         self._stride = self._length if kind.spans_episodes else spec.data.stride
         self._streams = num_envs * spec.streams_per_env
         # In a turn-based game, one step can give an agent a move and its episode's last row.
-        self._block_rows = block_length(spec, num_envs) * (2 if team.turn_based else 1)
+        self._block_rows = block_length * (2 if team.turn_based else 1)
         self.capacity = spec.table.capacity
         if kind.reads_once:
             self.capacity = spec.table.sample_size + self._streams * -(
@@ -164,8 +179,14 @@ class SequenceTable:
             inserted_by=jnp.zeros(rows, jnp.int32) if self._is_large else None,
         )
 
-    def after_restart(self, state: Sequences) -> Sequences:
-        """The environments begin anew, so no unfinished sequence can be finished."""
+    def export(self, state: Sequences) -> Iterator[Part]:
+        return iter(()) if self._table.kind.reads_once else pieces_of(state)
+
+    def restored(self, state: Sequences, parts: Iterator[Part]) -> Sequences:
+        if not (first := next(parts, None)):
+            return state
+        state = filled_from(state, first, parts)
+        # The environments begin anew, so no unfinished sequence can be finished.
         return state._replace(
             examined=jnp.copy(state.written), next_age=jnp.zeros_like(state.next_age)
         )
@@ -315,13 +336,6 @@ class SequenceTable:
 
     def _place(self, streams: Array, numbers: Array) -> Array:
         return streams * self._depth + numbers % self._depth
-
-
-def block_length(spec: RolloutSpec, num_envs: int) -> int:
-    """A `SequenceTable` finishes a rollout only with the next block, so its blocks must be short."""
-    if spec.table.kind.on_policy and spec.environment.team.spec.turn_based:
-        return max(spec.data.length // 4, 1)
-    return spec.block_length(num_envs)
 
 
 def _draw(weights: Array, uniforms: Array) -> Array:

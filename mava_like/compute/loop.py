@@ -15,19 +15,18 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.compilation import compiled
-from mava_like.compute.device_tables import block_length, make_table
+from mava_like.compute.device_tables import make_table
 from mava_like.compute.learner import (
     Learner,
     importance_weights,
     policy_lag,
     require_finite,
 )
-from mava_like.compute.pieces import filled_from, pieces_of
 from mava_like.compute.scan import Collector, Totals
 from mava_like.errors import FatalError
 from mava_like.replay.saved import Part
 from mava_like.rollout.query import Counts, pack_context
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.spec import RolloutSpec, block_length
 from mava_like.system import System, as_version
 
 MAX_SAMPLES = 32  # That one call can keep the metrics of.
@@ -124,8 +123,9 @@ class CompiledLoop:
     ) -> None:
         self._system, self._spec, self._learner = system, spec, learner
         self._interval = min(record_interval, NO_LIMIT)
-        self._collector = Collector(system, spec, num_envs, block_length(spec, num_envs))
-        self._table = make_table(spec, num_envs)
+        length = block_length(spec.data, num_envs, not spec.is_in_lockstep)
+        self._collector = Collector(system, spec, num_envs, length)
+        self._table = make_table(spec, num_envs, length)
         self._by_env = NamedSharding(learner.everywhere.mesh, PartitionSpec("batch"))
         self._is_on_one_device = learner.everywhere.mesh.size == 1
         self._unrecorded = Totals.zero(spec.environment.scoring)
@@ -139,14 +139,11 @@ class CompiledLoop:
         self._playing, self._contents = start(np.uint32(seed), np.float32(run_steps))
 
     def export_replay(self) -> Iterator[Part]:
-        return pieces_of(self._contents)
+        return self._table.export(self._contents)
 
-    def restore_replay(self, pieces: Iterator[Any]) -> None:
-        """Takes what `export_replay` gave, if anything. Raises `UsageError` if that does not fit."""
-        if first := next(pieces, None):
-            table: Any = self._table
-            contents = table.after_restart(filled_from(self._contents, first, pieces))
-            self._contents = jax.device_put(contents, self._learner.everywhere)
+    def restore_replay(self, parts: Iterator[Part]) -> None:
+        contents = self._table.restored(self._contents, parts)
+        self._contents = jax.device_put(contents, self._learner.everywhere)
 
     def orders(self, counts: Counts, limits: Progress, publish_at_step: float) -> Orders:
         """For a round that begins at these counts."""

@@ -25,8 +25,8 @@ from mava_like.compute.shapes import sequence_layout, state_shapes
 from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.stacks import FrameStack, find_stacks
-from mava_like.errors import UsageError, blaming
-from mava_like.experiment import contests, own_choices, preflight
+from mava_like.errors import blaming
+from mava_like.experiment import contests, own_choices, preflight, tables
 from mava_like.experiment.config import CODE, DEFAULT_MAX_STEPS, Experiment
 from mava_like.experiment.sources import PinnedExperiment, find_sources, require_same
 from mava_like.host import machine, references
@@ -36,14 +36,14 @@ from mava_like.learning.encoders import recording_uses
 from mava_like.policies import fixed, self_play
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.encoder_choice import check_rows_are_independent
-from mava_like.replay.table import SMALL_TABLE_BYTES, TABLE_KINDS, TableKind, TableSpec
-from mava_like.rollout.spec import RolloutSpec, derive_seed
+from mava_like.replay.table import TABLE_KINDS, TableSpec
+from mava_like.rollout.spec import RolloutSpec, block_length, derive_seed
 from mava_like.runs import saved_values
 from mava_like.runs.folder import read_config, saved_settings
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.runs.sources import Source, versions_by_name
-from mava_like.system import DataSpec, System
+from mava_like.system import System
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,13 +169,20 @@ def _make_plan(given: Experiment) -> Plan:
     preflight.check_shards(experiment)
     stacks = functools.cache(lambda: find_stacks(rehearsed[0]))
     environments = own_choices.with_curriculum(environment, experiment), eval_environment
+    envs = experiment.envs_per_executor or 1
+    length = block_length(
+        system.data, envs, not experiment.num_executors and system.spec.turn_based
+    )
+    where = experiment.replay_shards, launcher == "launchpad", bool(experiment.ray_address)
+    feeding = tables.Feeding(experiment.num_executors or 0, envs, length, *where)
     shapes, specs, replay_bytes, uses = {}, {}, 0, set[str]()
     for team, member in members.items():
         with _blaming_team(team), recording_uses() as own_uses:
-            shapes[team], spec = _plan_learner(experiment, team, member, *environments)
-            specs[team] = _sharing_steps(spec, experiment, stacks)
+            shapes[team], specs[team] = _plan_learner(
+                experiment, team, member, *environments, feeding, stacks
+            )
             own_choices.check_encoders_are_used(given.teams.get(team, {}), own_uses)
-            replay_bytes += preflight.replay_bytes(specs[team], experiment, member, replay_bytes)
+            replay_bytes += tables.replay_bytes(specs[team], feeding, member, replay_bytes)
         uses |= own_uses
     own_choices.check_encoders_are_used(vars(given), uses)
     if not isinstance(system, JointSystem):
@@ -213,6 +220,8 @@ def _plan_learner(
     system: System,
     environment: Adapter,
     eval_environment: Adapter,
+    feeding: tables.Feeding,
+    find: Callable[[], tuple[FrameStack, ...]],
 ) -> tuple[Nest, RolloutSpec]:
     """Returns the shapes of its state, and the experience that it needs."""
     own_choices.check_schedules(system, experiment.max_steps)
@@ -228,25 +237,9 @@ def _plan_learner(
         )
         seed = derive_seed(seed, zlib.crc32(team.encode()))
     layout = sequence_layout(system, environment.team, policy)
-    table = _table(system.data, TABLE_KINDS[system.data.kind], layout.item_bytes, experiment)
-    preflight.check_messages(table, experiment, system)
+    table, stacks = tables.plan_table(system, layout, feeding, find)
     parts = system.data, table, layout, blank_carry(system, 1), seed, experiment.max_steps
-    return shapes, RolloutSpec(environment, eval_environment, *parts)
-
-
-def _sharing_steps(
-    spec: RolloutSpec,
-    experiment: Experiment,
-    find: Callable[[], tuple[FrameStack, ...]],
-) -> RolloutSpec:
-    """Lets a large replay hold each step once, and each frame of a stack once."""
-    table = spec.table
-    if table.kind.reads_once or table.capacity * table.item_bytes <= SMALL_TABLE_BYTES:
-        return spec
-    recorded = [*spec.environment.team.spec.groups, *[None] * spec.data.uses_state]
-    stacks = tuple(stack for stack in find() if stack.group in recorded)
-    table = dataclasses.replace(table, windows=spec.layout.windows(spec.data.stride, stacks))
-    return dataclasses.replace(spec, table=table, stacks=stacks)
+    return shapes, RolloutSpec(environment, eval_environment, *parts, stacks=stacks)
 
 
 def _resumed_config(experiment: Experiment) -> dict[str, Any] | None:
@@ -325,26 +318,3 @@ def _new_run_dir(experiment: Experiment) -> str:
     # The random part keeps apart runs that start in the same second.
     name = "_".join([*parts, f"{datetime.datetime.now():%Y%m%d-%H%M%S}", uuid.uuid4().hex[:4]])
     return "runs/" + re.sub(r"[^\w.-]+", "-", name)
-
-
-def _table(data: DataSpec, kind: TableKind, item_bytes: int, experiment: Experiment) -> TableSpec:
-    sample_size = data.batch_size * data.updates_per_call
-    if kind.on_policy:
-        # Every executor may begin one more block just before the batch is complete.
-        in_flight = (experiment.num_executors or 1) * (experiment.envs_per_executor or 1)
-        ahead = _samples_ahead(data, math.ceil(in_flight / data.batch_size))
-        capacity = (1 + ahead) * sample_size + 2 * in_flight
-        return TableSpec(kind, item_bytes, capacity, sample_size, samples_ahead=ahead)
-    sizes = data.capacity, sample_size, data.min_size, data.samples_per_insert
-    return TableSpec(kind, item_bytes, *sizes, data.priority_exponent, experiment.checkpoint_replay)
-
-
-def _samples_ahead(data: DataSpec, batches_in_flight: int) -> int:
-    """One sample ahead keeps both sides busy. More would only make the data older."""
-    if data.max_policy_lag and batches_in_flight > data.max_policy_lag:
-        raise UsageError(
-            f"The environments' rollouts fill {batches_in_flight} batches at a time, so many would "
-            f"be older than --max_policy_lag={data.max_policy_lag}. Raise that or --batch_size, "
-            "or lower --envs_per_executor."
-        )
-    return int(data.max_policy_lag > 0)

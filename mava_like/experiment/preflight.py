@@ -1,17 +1,14 @@
 """Refuses, before anything starts, a run that could not work or would not fit."""
 
 import collections
-import dataclasses
 import itertools
 import logging
 
 import jax
 import numpy as np
 
-from mava_like import settings
 from mava_like.batch import Nest, TeamSpec
 from mava_like.compute.compilation import caching_everything
-from mava_like.compute.device_tables import make_table
 from mava_like.compute.joint import members_of
 from mava_like.compute.learner import named_arrays
 from mava_like.envs import double_precision
@@ -20,21 +17,16 @@ from mava_like.envs.check import environment_warnings
 from mava_like.envs.random_play import PROBE_COPIES, opposed_agents, random_steps
 from mava_like.errors import EnvironmentFault, FatalError, UsageError
 from mava_like.experiment.config import Experiment
+from mava_like.experiment.sizes import at_fault, check_message, size_of
 from mava_like.host import machine
 from mava_like.policies.assembly import require_data_spec
-from mava_like.replay.shards import shard_of
-from mava_like.replay.table import TABLE_KINDS, TableSpec
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.replay.table import TABLE_KINDS
 from mava_like.runs import arrays
 from mava_like.system import System
 
 _LOG = logging.getLogger(__name__)
 
-# courier's limit, less some room. It holds for every launcher, so that a run can move between them.
-_MAX_MESSAGE_BYTES = 2 * 10**9
 _EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
-# Bookkeeping for one item, besides its own bytes. `benchmarks/replay_memory.py` measures Reverb's.
-_REVERB_ITEM_BYTES, _PRIORITY_BYTES = 900, 40
 _PROBE_SECONDS, _PROBE_STEPS = 1.0, 500
 _ENOUGH_ALIKE = 400  # Steps in which all agents gained or all lost.
 
@@ -137,34 +129,13 @@ def check_types(state: Nest, policy: Nest) -> None:
 
 def check_weights(state: Nest, policy: Nest, system: System) -> None:
     """A checkpoint takes both in one message."""
-    size = _size((state, policy))
-    _check_message("The weights and the optimiser's state", size, _at_fault(system, "hidden_sizes"))
+    size = size_of((state, policy))
+    check_message("The weights and the optimiser's state", size, at_fault(system, "hidden_sizes"))
 
 
 def check_pool(policy: Nest, experiment: Experiment) -> None:
-    _check_message(
-        "The pool of past opponents", experiment.pool_size * _size(policy), "--pool_size"
-    )
-
-
-def check_messages(table: TableSpec, experiment: Experiment, system: System) -> None:
-    _check_message("A batch", table.sample_size * table.item_bytes, _at_fault(system, "batch_size"))
-    block = (experiment.envs_per_executor or 1) * table.item_bytes
-    is_many = (experiment.envs_per_executor or 1) > system.data.num_envs
-    flag = "--envs_per_executor" if is_many else _at_fault(system, "envs_per_executor")
-    _check_message("An executor's block", block, flag)
-
-
-def _size(shapes: Nest) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-
-
-def _check_message(what: str, size: int, flag: str) -> None:
-    if size > _MAX_MESSAGE_BYTES:
-        raise UsageError(
-            f"{what} would take {size / 1e9:,.1f} GB, and the limit is "
-            f"{_MAX_MESSAGE_BYTES / 1e9:g} GB. Lower {flag}."
-        )
+    size = experiment.pool_size * size_of(policy)
+    check_message("The pool of past opponents", size, "--pool_size")
 
 
 def check_executors(experiment: Experiment) -> None:
@@ -189,39 +160,3 @@ def check_shards(experiment: Experiment) -> None:
             f"--replay_shards={shards}, but each shard needs an environment of its own, and the run "
             f"has {envs}. Lower it, or raise --num_executors or --envs_per_executor."
         )
-
-
-def replay_bytes(spec: RolloutSpec, experiment: Experiment, system: System, taken: int = 0) -> int:
-    """Returns the memory that a full replay takes, if the machine has it besides what is `taken`."""
-    table, shards = spec.table, experiment.replay_shards
-    overhead = _REVERB_ITEM_BYTES * (experiment.launcher == "launchpad")
-    overhead += _PRIORITY_BYTES * table.kind.prioritized
-    needed = shards * shard_of(table, shards).capacity * (table.held_item_bytes + overhead)
-    if experiment.num_executors == 0:
-        needed = _size(jax.eval_shape(make_table(spec, experiment.envs_per_executor or 1).empty))
-    # On a cluster, each shard may be on a machine of its own.
-    here = (taken + needed) / (shards if experiment.ray_address else 1)
-    if here > (memory := machine.memory_bytes()):
-        flag = _at_fault(system, "batch_size" if table.kind.on_policy else "replay_size")
-        raise UsageError(
-            f"Replay would take {here / 1e9:,.1f} GB, but this machine has "
-            f"{memory / 1e9:,.1f} GB. Lower {flag}."
-        )
-    return needed
-
-
-def _at_fault(system: System, usual: str) -> str:
-    """Names the size that stands furthest above its default, if one stands far above it."""
-    defaults = {field.name: field.default for field in dataclasses.fields(system.config)}
-    defaults |= system.defaults_for(system.spec)
-    growth = {}
-    for name, value in settings.values_of(system.config).items():
-        sizes = [x if isinstance(x, tuple) else (x,) for x in (value, defaults[name])]
-        if all(each and all(type(x) is int for x in each) for each in sizes):
-            growth[name] = max(sizes[0]) / max(*sizes[1], 1)
-    # Counts of steps and periods take no memory, however large they are.
-    growth = {n: g for n, g in growth.items() if not n.endswith(("_steps", "_period", "_lag"))}
-    if usual != "replay_size":
-        growth = {name: g for name, g in growth.items() if not name.endswith("replay_size")}
-    largest = max(growth, key=growth.__getitem__, default=usual)
-    return f"--{largest if growth.get(largest, 0) >= 8 else usual}"

@@ -35,7 +35,7 @@ from mava_like.nodes.variables import VariableClient, VariableSource
 from mava_like.policies.fixed import parse_opponents
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay, reverb_store
-from mava_like.replay.shards import Route, Shard, shard_of
+from mava_like.replay.shards import Shard, shard_of
 from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs.arrays import Arrays, under
 from mava_like.runs.bottleneck import Bottleneck
@@ -135,7 +135,8 @@ def _add_services(program: Program, plan: Plan, trainer_steps: int) -> None:
     program.add("variable_source", VariableSource, counter, *([teams] if teams else []))
     seed, saved, pool = derive_seed(settings.seed, 1, trainer_steps), [], None
     for team, spec in specs.items():
-        if (shards := _add_replay(program, plan, team, trainer_steps)) and spec.table.exportable:
+        shards = _add_replay(program, plan, team, trainer_steps)
+        if shards and settings.checkpoint_replay and not spec.table.kind.reads_once:
             saved.append(SavedReplay(team, spec.table, shards))
     if plan.rivals:
         pool = program.add("opponents", PastPolicies, settings.pool_size, seed)
@@ -192,7 +193,6 @@ def _add_workers(
 
     pool, specs = services.get("opponents"), plan.rollouts.learners
     shards = {team: [services[name] for name in _replay_names(plan, team)] for team in specs}
-    replays = {team: each[0] if len(each) == 1 else each for team, each in shards.items()}
     trainers = [_of_team("trainer", team) for team in specs]
     for name, (team, system) in zip(trainers, members_of(plan.system).items(), strict=True):
         others = [name for other in specs if other != team for name in _replay_names(plan, other)]
@@ -203,7 +203,7 @@ def _add_workers(
             system,
             specs[team],
             services={node: handle for node, handle in services.items() if node not in others},
-            replay=replays[team],
+            replay=shards[team],
             team=team,
             pool=pool,
             warm_start=under(first_arrays, team),
@@ -221,9 +221,6 @@ def _add_workers(
     )
     executors = [f"executor/{index}" for index in range(settings.num_executors or 0)]
     for index, name in enumerate(executors):
-        if settings.replay_shards > 1:
-            place = index, len(executors), settings.envs_per_executor or 1
-            replays = {team: Route.of(each, *place) for team, each in shards.items()}
         add(
             name,
             ScanningExecutor if plan.rollouts.environment.is_compiled else Executor,
@@ -231,7 +228,7 @@ def _add_workers(
             index=index,
             system=plan.system,
             make_policy=make_policy,
-            replay=replays if plan.rollouts.teams else replays[""],
+            replay=shards,
             num_envs=settings.envs_per_executor,
             num_splits=plan.num_splits,
             log_interval=settings.executor_log_interval,

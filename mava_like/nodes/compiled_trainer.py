@@ -1,22 +1,18 @@
 """The trainer of a run without executors, which steps the environments inside its compiled call."""
 
 import dataclasses
-import itertools
-import logging
 import math
 from typing import Any
 
 import jax
 
 from mava_like.compute.loop import MAX_SAMPLES, CompiledLoop, Orders, Progress, Report
-from mava_like.errors import UsageError
 from mava_like.graph import runtime
 from mava_like.nodes.counter import rest_at_limit
 from mava_like.nodes.executor import executor_record
+from mava_like.nodes.saved_replay import restore_device_replay, save_device_replay
 from mava_like.nodes.training_node import TrainingNode
 from mava_like.rollout.query import Counts
-
-_LOG = logging.getLogger(__name__)
 
 _CALL_SECONDS = 0.4  # The aim. Only between calls can the node notice a stop.
 # A round has about so many weights times rows. No clock sets its length, so that `inline` repeats.
@@ -66,11 +62,7 @@ class CompiledTrainer(TrainingNode):
         steps = self._counts["executor_steps"]
         loop.start(self.spec.node_seed(steps), steps)
         if self.checkpoint_replay:
-            pieces = map(self.checkpointer.restored_device_replay, itertools.count())
-            try:
-                loop.restore_replay(itertools.takewhile(bool, pieces))
-            except UsageError:
-                _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
+            restore_device_replay(self.checkpointer, self.team, loop.restore_replay)
         return loop
 
     def _new_round(self, loop: CompiledLoop) -> tuple[Counts, Orders, Progress]:
@@ -113,6 +105,5 @@ class CompiledTrainer(TrainingNode):
 
     def _to_save(self) -> Any:
         if self.checkpoint_replay and self._loop:
-            for number, piece in enumerate(self._loop.export_replay()):
-                self.checkpointer.hold_device_replay(piece, number)
+            save_device_replay(self.checkpointer, self.team, self._loop.export_replay())
         return super()._to_save()

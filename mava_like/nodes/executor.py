@@ -4,8 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,9 +14,8 @@ from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.counter import CounterClient, rest_at_limit
 from mava_like.nodes.interfaces import CounterHandle, InferenceHandle, MetricsHandle, ReplayHandle
+from mava_like.nodes.replay_sender import ReplaySender
 from mava_like.nodes.time_shares import TimeShares
-from mava_like.replay.shards import Route
-from mava_like.replay.table import Block
 from mava_like.rollout.env_loop import EnvLoop
 from mava_like.rollout.query import Counts, Decision, Query, Version, pack_context
 from mava_like.rollout.records import checked_record
@@ -64,7 +62,7 @@ class Executor:
     spec: RolloutSpec
     counter: CounterHandle
     metrics: MetricsHandle
-    replay: ReplayHandle | Route | dict[str, ReplayHandle | Route]  # With teams, that of each.
+    replay: dict[str, list[ReplayHandle]]  # The shards of each learner.
     make_policy: Callable[[], PolicyClient]
     index: int
     num_executors: int
@@ -77,51 +75,40 @@ class Executor:
         self._counter_client = CounterClient(self.counter)
         self._policy = self.make_policy()
         self._loops = self._make_loops()
-        replays = self.replay if isinstance(self.replay, dict) else {"": self.replay}
-        self._routes = {
-            team: each if isinstance(each, Route) else Route([each], np.zeros(self.num_envs, int))
-            for team, each in replays.items()
-        }
-        self._on_policy = [team for team, x in self.spec.learners.items() if x.table.kind.on_policy]
+        place = self.index, self.num_executors, self.num_envs
+        self._sender = ReplaySender(self.spec.learners, self.replay, *place)
         self._block_calls = self.spec.block_length(sum(loop.num_envs for loop in self._loops))
         shared = math.ceil(self.num_executors / _COUNTING_EXECUTORS)
-        self._blocks_to_count = 1 if self._on_policy else shared
+        self._blocks_to_count = 1 if self._sender.on_policy else shared
         self._uncounted: list[tuple[int, int]] = []  # The steps and episodes of each block.
         self._version: Version = 0
         self._time_shares = TimeShares()
         self._unlogged = self.spec.environment.scoring.no_episodes()
         self._counts: dict[str, float] = {}
-        self._insertion: Future[None] | None = None
 
     def step(self) -> None:
         if not self._counts:
             self._begin()
         rest_at_limit(self._counts, self.limits)
-        for team in self._on_policy:
-            # The shard that is written last is the one that can know whether the batch is complete.
-            runtime.wait_until(self._routes[team].shards[-1].wants_rollouts)
-        if self._on_policy:
+        self._sender.wait_until_wanted()
+        if self._sender.on_policy:
             self._policy.catch_up()
         self._play(self._block_calls)
         blocks, steps, scores = zip(*(loop.flush() for loop in self._loops), strict=True)
         ended = functools.reduce(ScoreSums.plus, scores)
         self._unlogged = self._unlogged.plus(ended)
-        self._finish_insertion()
+        self._sender.finish()
         self._uncounted.append((sum(steps), int(ended.episodes)))
         # Counted first, so that weights trained on this block carry no lower count.
         if len(self._uncounted) == self._blocks_to_count:
             self._count_blocks()
-        addressed = {team: self._addressed(team, blocks) for team in self._routes}
-        # Whether another rollout is wanted depends on this one.
-        _insert([each for team in self._on_policy for each in addressed.pop(team)])
-        if others := [each for own in addressed.values() for each in own]:
-            self._insertion = runtime.current().submit(lambda: _insert(others))
+        self._sender.send(blocks)
 
     def close(self) -> None:
         with contextlib.suppress(runtime.Stopped):
             if self._uncounted:
                 self._count_blocks()
-            self._finish_insertion()
+            self._sender.finish()
         for loop in self._loops:
             loop.close()
 
@@ -139,29 +126,6 @@ class Executor:
     def _make_loops(self) -> list[Any]:
         size = self.num_envs // self.num_splits
         return [EnvLoop(self.spec, size) for _ in range(self.num_splits)]
-
-    def _addressed(
-        self, team: str, splits: Sequence[dict[str, Block]]
-    ) -> list[tuple[ReplayHandle, Block]]:
-        """Returns a block for each shard, with streams numbered across the whole run."""
-        route, per_env = self._routes[team], self.spec.learners[team].streams_per_env
-        items = [each[team].items for each in splits]
-        per_split = per_env * self.num_envs // len(splits)
-        streams = np.concatenate([x[team].streams + n * per_split for n, x in enumerate(splits)])
-        block = Block(
-            np.concatenate(items) if len(items) > 1 else items[0],
-            streams + self.index * self.num_envs * per_env,
-        )
-        if len(route.shards) == 1:
-            return [(route.shards[0], block)]
-        owners = route.of_env[streams // per_env]
-        return [(shard, block.pick(owners == n)) for n, shard in enumerate(route.shards)]
-
-    def _finish_insertion(self) -> None:
-        """One block travels to replay while the next is played."""
-        insertion, self._insertion = self._insertion, None
-        if insertion:
-            runtime.current().result_of(insertion)
 
     def _begin(self) -> None:
         self._policy.catch_up()  # Weights come after a restore, so the counts are there too.
@@ -197,20 +161,6 @@ class Executor:
             values |= self._time_shares.since_last()
             self.metrics.write("executor", self._counts, version, values)
             self._unlogged = environment.scoring.no_episodes()
-
-
-def _insert(left: list[tuple[ReplayHandle, Block]]) -> None:
-    """Takes the tables in turn, so that one that is full keeps no other waiting."""
-
-    def attempt() -> bool:
-        taken = [replay.insert(*block) for replay, block in left]
-        if not any(taken) and runtime.current().closing:
-            raise runtime.Stopped  # The trainer may never make room again.
-        left[:] = [(to, x.pick(np.s_[count:])) for (to, x), count in zip(left, taken, strict=True)]
-        return any(taken)
-
-    while left := [(replay, block) for replay, block in left if len(block.items)]:
-        runtime.wait_until(attempt)
 
 
 def executor_record(

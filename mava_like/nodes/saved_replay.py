@@ -1,11 +1,13 @@
 """Moves one learner's replay between its nodes and a checkpoint, a part at a time."""
 
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from mava_like.errors import UsageError
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import ReplayHandle
+from mava_like.nodes.interfaces import CheckpointerHandle, ReplayHandle
 from mava_like.replay import saved
 from mava_like.replay.table import TableSpec
 from mava_like.runs.arrays import Arrays
@@ -57,3 +59,21 @@ class SavedReplay(NamedTuple):
     @property
     def _prefix(self) -> str:
         return f"{REPLAY}.{self.team}." if self.team else f"{REPLAY}-"
+
+
+def save_device_replay(
+    checkpointer: CheckpointerHandle, learner: str, parts: Iterable[saved.Part]
+) -> None:
+    """Hands in one learner's table of the compiled loop, for the next checkpoint."""
+    for number, part in enumerate(parts):
+        checkpointer.hold_device_replay(part, number)
+
+
+def restore_device_replay(
+    checkpointer: CheckpointerHandle, learner: str, restore: Callable[[Iterator[Any]], None]
+) -> None:
+    parts = map(checkpointer.restored_device_replay, itertools.count())
+    try:
+        restore(itertools.takewhile(bool, parts))
+    except UsageError:
+        _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")

@@ -4,21 +4,19 @@ import dataclasses
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from mava_like.batch import Batch
 from mava_like.compute.learner import (
-    importance_weights,
     policy_lag,
 )
 from mava_like.graph import runtime
 from mava_like.nodes.counter import reached_limit
 from mava_like.nodes.interfaces import ReplayHandle
+from mava_like.nodes.replay_reader import ReplayReader
 from mava_like.nodes.training_node import TrainingNode
-from mava_like.replay.shards import ShardedReplay
-from mava_like.replay.table import Sample
 from mava_like.settings import schedules_in
 
 T = TypeVar("T")
@@ -35,17 +33,12 @@ class _Staged(NamedTuple):
 class Trainer(TrainingNode):
     """Takes batches from replay, updates the system, and publishes and saves its weights."""
 
-    replay: ReplayHandle | list[Any]  # Or the handles of its shards.
+    replay: list[ReplayHandle]  # Its shards.
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._replay = (
-            ShardedReplay(
-                self.spec.table, self.replay, self.spec.node_seed(self._counts["trainer_steps"])
-            )
-            if isinstance(self.replay, list)
-            else self.replay
-        )
+        seed = self.spec.node_seed(self._counts["trainer_steps"])
+        self._replay = ReplayReader(self.spec, self.replay, seed)
         self._prefetch: Future[_Staged | None] | None = None
         self._batch_wait, self._last_record = 0.0, runtime.current().time_use()
         self._is_compiled = False
@@ -54,7 +47,7 @@ class Trainer(TrainingNode):
         if reached_limit(self._counts, self.limits):  # The counter's stop is on its way.
             self._wait_until(lambda: False)
         if not self._is_compiled:  # Meanwhile, the executors collect the first batch.
-            self._learner.prepare(self._learner.stage(self._unpack(self._blank_sample())))
+            self._learner.prepare(self._learner.stage(self._replay.blank_batches()))
             self._is_compiled = True
         asked = time.monotonic()
         staged = self._wait_until(self._take_batches)
@@ -78,7 +71,7 @@ class Trainer(TrainingNode):
         for source, counts, version, values in self._records(before, metrics, lag):
             self.metrics.write(source, counts, version, values | self._time_fields())
         has_room = self._publish()
-        self._replay.finish_sample(staged.keys, None if priorities is None else priorities.ravel())
+        self._replay.finish_sample(staged.keys, priorities)
         self._save_if_due()
         if not has_room:
             self._wait_until(self.variable_source.has_room)
@@ -103,23 +96,12 @@ class Trainer(TrainingNode):
         sample = self._replay.sample()
         if sample is None:
             return None
-        batches = self._unpack(sample)
+        batches = sample.batches
         now = int(self._counts["trainer_steps"])
         version = now - policy_lag(batches, self.spec.table.kind, now)
         staged = self._learner.stage(batches)
         seconds = time.monotonic() - began - sample.held_seconds
         return _Staged(staged, sample.keys, float(version), seconds)
-
-    def _blank_sample(self) -> Sample:
-        count = self.spec.table.sample_size
-        items = np.zeros((count, self.spec.layout.item_bytes), np.uint8)
-        return Sample(items, np.zeros(count), np.ones(count))
-
-    def _unpack(self, sample: Sample) -> Batch:
-        data = self.spec.data
-        shape = data.updates_per_call, data.batch_size
-        weight = importance_weights(sample.probabilities.reshape(shape), data)
-        return self.spec.layout.unpack(sample.items.reshape(*shape, -1), weight)
 
     def _time_fields(self) -> dict[str, float]:
         now, before = runtime.current().time_use(), self._last_record

@@ -44,7 +44,6 @@ class TableSpec:
         sample_size: Items in one sample.
         min_size: Items held before the first sample.
         samples_per_insert: Inserts and samples wait for each other to hold this ratio.
-        exportable: Whether the table's content may be read out for a checkpoint.
         samples_ahead: Samples that executors may collect for a queue beyond the next one.
         windows: If given, the items share their steps.
     """
@@ -56,7 +55,6 @@ class TableSpec:
     min_size: int = 1
     samples_per_insert: float | None = None
     priority_exponent: float = 1.0
-    exportable: bool = False
     samples_ahead: int = 0
     windows: Windows | None = None
 

@@ -8,8 +8,9 @@ import numpy as np
 from mava_like.batch import Nest
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.stacks import FrameStack
+from mava_like.envs.team import Team
 from mava_like.graph import runtime
-from mava_like.replay.table import TableSpec
+from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.rollout.layout import SequenceLayout
 from mava_like.rollout.writer import SequenceWriter
 from mava_like.system import DataSpec
@@ -35,8 +36,17 @@ class RolloutSpec:
     stacks: tuple[FrameStack, ...] = ()  # Those whose frames the items of `table` share.
 
     @property
+    def team(self) -> Team:
+        return self.environment.team
+
+    @property
+    def is_in_lockstep(self) -> bool:
+        """Whether every stream gets exactly one row at each step."""
+        return not self.team.spec.turn_based
+
+    @property
     def streams_per_env(self) -> int:
-        team = self.environment.team.spec
+        team = self.team.spec
         return len(team.agents) if team.turn_based else 1
 
     @property
@@ -44,10 +54,7 @@ class RolloutSpec:
         return self.teams or {"": self}
 
     def block_length(self, num_envs: int) -> int:
-        """The steps that each environment takes before its executor writes."""
-        return (
-            self.data.length if self.table.kind.on_policy else -(-_REPLAY_BLOCK_STEPS // num_envs)
-        )
+        return block_length(self.data, num_envs)
 
     def make_writer(self, num_streams: int) -> SequenceWriter:
         stride = None if self.table.kind.spans_episodes else self.data.stride
@@ -58,6 +65,13 @@ class RolloutSpec:
         node = runtime.current()
         parts = [self.seed, zlib.crc32(node.name.encode()), node.incarnation, *map(int, salt)]
         return derive_seed(*parts)
+
+
+def block_length(data: DataSpec, num_envs: int, is_short: bool = False) -> int:
+    """The steps that each environment takes between two writes to the tables."""
+    if TABLE_KINDS[data.kind].on_policy:
+        return max(data.length // 4, 1) if is_short else data.length
+    return -(-_REPLAY_BLOCK_STEPS // num_envs)
 
 
 def derive_seed(*parts: int) -> int:

@@ -131,7 +131,7 @@ def test_the_ratio_holds_and_one_side_can_always_go(
 
 
 def test_exported_items_come_back_with_their_priorities_and_earn_no_samples(table):
-    spec = {"capacity": 3, "sample_size": 200, "samples_per_insert": 10.0, "exportable": True}
+    spec = {"capacity": 3, "sample_size": 200, "samples_per_insert": 10.0}
     replay, restored = table("prioritized", **spec), table("prioritized", **spec)
     replay.insert(items(0, 5))
     sample = replay.sample()
