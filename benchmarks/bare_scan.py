@@ -19,9 +19,9 @@ from mava_like.batch import Batch
 from mava_like.cli.experiment_flags import read_experiment
 from mava_like.compute.acting import blank_carry, decide
 from mava_like.compute.compilation import compiled
-from mava_like.experiment.plan import make_plan
+from mava_like.compute.context import unpack_context
+from mava_like.experiment.planning import make_plan
 from mava_like.rollout.query import Query, pack_context
-from mava_like.system import Context
 
 _UPDATES_PER_CALL = 16
 
@@ -36,8 +36,9 @@ class _Flags:
 def main() -> None:
     experiment, (given,) = read_experiment(sys.argv[1:], more=[_Flags])
     plan = make_plan(dataclasses.replace(experiment, launcher="inline"))
-    system, count, context = plan.system, plan.system.data.batch_size, pack_context({})
-    environment: Any = plan.rollouts.environment
+    (system,), context = plan.policy.systems.values(), pack_context({})
+    count = system.data.batch_size
+    environment: Any = plan.spec.game.environment
     envs = environment.traced(count, system.data.uses_state)
 
     def iterate(now: Any, _: None) -> Any:
@@ -65,7 +66,7 @@ def main() -> None:
             jnp.ones(count),
         )
         batch = Batch(*observed, action, *outcome, {}, extras, *rest)
-        state, _, _ = system.update(state, batch, playing[4], Context(*context, False))
+        state, _, _ = system.update(state, batch, playing[4], unpack_context(context, False))
         return (state, *playing), valid.sum()
 
     def start(key: Any) -> Any:

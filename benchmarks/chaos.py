@@ -21,6 +21,10 @@ _SEED = flags.DEFINE_integer("seed", 0, "Seeds the victims, the moments and the 
 _TEAMS = flags.DEFINE_bool(
     "teams", False, "Trains ppo and madqn as two teams, in place of one ppo."
 )
+_OPPONENTS = flags.DEFINE_bool(
+    "opponents", False, "Plays tic-tac-toe against past selves, with --teams one for each side."
+)
+_EXECUTORS = flags.DEFINE_integer("num_executors", 2, "With --opponents, 0 is the compiled loop.")
 _SHARDS = flags.DEFINE_integer("replay_shards", 1, "The shards of each queue or replay.")
 
 _LONGEST_PAUSE = 12.0
@@ -77,19 +81,24 @@ def _is_alive(process: psutil.Process) -> bool:
 def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder, seen = Path(temporary), set[psutil.Process]()
-        teams = {
-            "on_policy": {"agents": "agent_0", "system": "ppo"},
-            "replaying": {"agents": "agent_1", "system": "madqn"},
-        }
         # Independent learners settle on the two-step game's safe payoff of 7, or better.
-        env, mark = ("two_step_game", 7) if _TEAMS.value else ("CartPole-v1", 475)
+        env, role, mark = (
+            ("two_step_game", "agent", 7) if _TEAMS.value else ("CartPole-v1", "", 475)
+        )
+        if _OPPONENTS.value:  # Random play scores 0 against `random`.
+            env, role, mark = "pgx/tic_tac_toe", "player", 0.5
+        teams = {
+            "on_policy": {"agents": f"{role}_0", "system": "ppo"},
+            "replaying": {"agents": f"{role}_1", "system": "madqn"},
+        }
         experiment = mava_like.Experiment(
             env=env,
             teams=teams if _TEAMS.value else {},
+            opponents="latest:0.3,past:0.5,random:0.2" if _OPPONENTS.value else None,
             launcher=_LAUNCHER.value,
             run_dir=str(folder / "run"),
             seed=_SEED.value,
-            num_executors=2,
+            num_executors=_EXECUTORS.value,
             replay_shards=_SHARDS.value,
             max_steps=10**9,
             checkpoint_seconds=2,
@@ -101,7 +110,7 @@ def main(_: Sequence[str]) -> None:
         threading.Thread(target=_kill_nodes, args=(folder, names, seen), daemon=True).start()
         result = mava_like.launch(program)
         left = [process for process in seen if _is_alive(process)]
-        score = mava_like.load_policy(folder / "run").evaluate(episodes=50).mean_return
+        score = mava_like.load_policy(folder / "run").evaluate(episodes=200).mean_return
     restarts = sum(node.restarts for node in result.nodes.values())
     print(
         f"{result.launcher}: {result.state} after {result.seconds:.0f} s, {restarts} restarts, "

@@ -12,7 +12,7 @@ from absl import app, flags
 from running import executor_versions, training
 
 import mava_like
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.nodes.variables import POLICY
 from mava_like.replay.service import Replay
 from mava_like.replay.table import TABLE_KINDS, TableSpec
@@ -67,9 +67,10 @@ class Caller:
 
 def _message_costs() -> None:
     plan = make_plan(mava_like.Experiment("mappo", _SPREAD))
-    policy = jax.tree.leaves(jax.eval_shape(plan.system.policy, plan.state_shapes))
+    policy = jax.tree.leaves(plan.policy.param_shapes())
+    (learner,) = plan.spec.learners.values()
     sizes = [sum(leaf.size * leaf.dtype.itemsize for leaf in policy), 10**6, 10**7]
-    block = np.random.default_rng(0).integers(0, 256, (16, plan.table.item_bytes), np.uint8)
+    block = np.random.default_rng(0).integers(0, 256, (16, learner.table.item_bytes), np.uint8)
     program = mava_like.Program()
     table = program.add(
         "table", Table, TableSpec(TABLE_KINDS["uniform"], block.shape[1], 1000, len(block))

@@ -20,8 +20,8 @@ from mava_like import Experiment
 from mava_like.compute.acting import blank_carry, decide
 from mava_like.compute.compilation import compiled
 from mava_like.compute.learner import Learner
-from mava_like.experiment.plan import make_plan
-from mava_like.rollout.query import ActorState, pack_context
+from mava_like.experiment.planning import make_plan
+from mava_like.rollout.query import Query, pack_context
 from mava_like.systems import BUILT_IN
 
 _ONLY = flags.DEFINE_string("only", "", "Measures the systems that match this regular expression.")
@@ -86,21 +86,22 @@ def _seconds(call: Callable[[], Any]) -> float:
 def _measure(name: str, agents: int) -> Cost:
     kwargs = {"num_agents": agents, "continuous": name in _CONTINUOUS}
     plan = make_plan(Experiment(name, Crowd, kwargs, launcher="inline"))
-    system, data, context = plan.system, plan.system.data, pack_context({})
+    (system,), (spec,) = plan.policy.systems.values(), plan.spec.learners.values()
+    data, context = system.data, pack_context({})
     learner = Learner(system, 0)
     learner.initialize()
-    layout, shape = plan.rollouts.layout, (data.updates_per_call, data.batch_size)
+    layout, shape = spec.layout, (data.updates_per_call, data.batch_size)
     blank = layout.unpack(
         np.zeros((*shape, layout.item_bytes), np.uint8), np.ones(shape, np.float32)
     )
     batches = learner.stage(jax.tree.map(np.ones_like, blank))
-    observed = plan.rollouts.environment.team.blank(data.num_envs, False).observation
-    actor = ActorState(blank_carry(system, data.num_envs))
-    query = actor.query(observed, np.ones(data.num_envs, bool), context)
+    observed = spec.team.blank(data.num_envs, False).observation
+    carry, first = blank_carry(system, data.num_envs), np.ones(data.num_envs, bool)
+    query = Query(carry, observed, first, np.zeros(2, np.uint32), context)
     update = compiled(learner.run_updates)
     act = compiled(functools.partial(decide, system, False), "act")
     learning, acting = (
-        (learner.state, batches, np.zeros(2, np.uint32), context),
+        (learner.state, batches, learner.seed, context),
         (learner.policy(), query),
     )
     began = time.process_time()

@@ -18,59 +18,13 @@ from typing import Any, Literal, TypeVar
 
 from mava_like.errors import UsageError, suggestion
 from mava_like.host.references import split_at_commas
+from mava_like.schedules import Schedule
 
 T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _UNIONS = typing.Union, types.UnionType
 _SEQUENCES = tuple, list, Sequence
-
-
-SCHEDULED = "learning_rate", "entropy_cost", "clip_epsilon"  # In any system's config.
-
-
-class Schedule(float):
-    """A setting that moves with the executor steps, as `linear:FROM:TO[:STEPS]` or `cosine:...`.
-
-    As a number it is its larger end, so code that only sets things up need not know of it.
-    """
-
-    text: str
-    ends: tuple[float, float]
-    steps: int | None  # None stands for --max_steps.
-
-    def __new__(cls, text: str) -> "Schedule":
-        shape, *values = (part.strip() for part in str(text).lower().split(":"))
-        try:
-            ends = tuple(_to_number(float, value) for value in values[:2])
-            steps = int(_to_number(int, values[2])) if len(values) == 3 else None
-        except ValueError:
-            ends = ()
-        if shape not in ("linear", "cosine") or len(ends) != 2 or len(values) > 3:
-            raise ValueError(
-                "takes a schedule as linear:FROM:TO or cosine:FROM:TO, then maybe :STEPS"
-            )
-        if steps is not None and steps < 1:
-            raise ValueError("takes a schedule of at least 1 step")
-        schedule = super().__new__(cls, max(ends))
-        schedule.text, schedule.ends, schedule.steps = ":".join([shape, *values]), ends, steps
-        return schedule
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Schedule, (self.text,)
-
-    def __repr__(self) -> str:
-        return self.text
-
-    def at(self, executor_steps: Any, max_steps: int | None, xp: Any) -> Any:
-        share = xp.minimum(executor_steps / float(self.steps or max_steps or math.inf), 1)
-        if self.text.startswith("cosine"):
-            share = (1 - xp.cos(math.pi * share)) / 2
-        return (1 - share) * self.ends[0] + share * self.ends[1]
-
-
-def schedules_in(config: Any) -> dict[str, Schedule]:
-    return {name: x for name, x in values_of(config).items() if isinstance(x, Schedule)}
 
 
 def setting(
@@ -121,33 +75,65 @@ def unless_redefined(values: Mapping[str, Any], config_class: Any) -> dict[str, 
 
 def build(config_class: type[T], values: Mapping[str, Any]) -> T:
     """Makes a config from values that may still be text, and checks every field."""
-    fields = {field.name: field for field in dataclasses.fields(config_class)}  # type: ignore[arg-type]
-    for name in values:
-        if name not in fields:
-            raise UsageError(f"There is no setting '{name}'.{suggestion(name, fields)}")
-    hints = typing.get_type_hints(config_class)
-    return config_class(**{n: _checked(fields[n], hints[n], v) for n, v in values.items()})
+    return config_class(**_checked_values(config_class, values, takes_schedules=False))
+
+
+def build_with_schedules(
+    config_class: type[T], values: Mapping[str, Any]
+) -> tuple[T, dict[str, Schedule]]:
+    """The same for a system, in which any float that is not `fixed` may follow a schedule.
+
+    The config holds a schedule's larger end, so code that only sets things up gets a plain number.
+    """
+    checked = _checked_values(config_class, values, takes_schedules=True)
+    schedules = {name: x for name, x in checked.items() if isinstance(x, Schedule)}
+    return config_class(**checked | {n: max(x.ends) for n, x in schedules.items()}), schedules
 
 
 def values_of(config: Any) -> dict[str, Any]:
     return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
 
 
-def _checked(field: "dataclasses.Field[Any]", hint: Any, given: Any) -> Any:
-    is_schedule = isinstance(given, Schedule) or (isinstance(given, str) and ":" in given)
-    is_schedule &= field.name in SCHEDULED and float in (hint, *typing.get_args(hint))
+def parse_schedule(text: Any) -> Schedule:
+    """Reads `linear:FROM:TO[:STEPS]` or `cosine:FROM:TO[:STEPS]`, or raises `ValueError`."""
+    shape, *values = (part.strip() for part in str(text).lower().split(":"))
     try:
-        value = (
-            Schedule(given)
-            if is_schedule and str not in typing.get_args(hint)
-            else _convert(hint, given)
-        )
+        ends = tuple(_to_number(float, value) for value in values[:2])
+        steps = int(_to_number(int, values[2])) if len(values) == 3 else None
+    except ValueError:
+        ends = ()
+    if shape not in ("linear", "cosine") or len(ends) != 2 or len(values) > 3:
+        raise ValueError("takes a schedule as linear:FROM:TO or cosine:FROM:TO, then maybe :STEPS")
+    if steps is not None and steps < 1:
+        raise ValueError("takes a schedule of at least 1 step")
+    return Schedule(":".join([shape, *values]), ends, steps)
+
+
+def _checked_values(
+    config_class: Any, values: Mapping[str, Any], takes_schedules: bool
+) -> dict[str, Any]:
+    fields = {field.name: field for field in dataclasses.fields(config_class)}
+    for name in values:
+        if name not in fields:
+            raise UsageError(f"There is no setting '{name}'.{suggestion(name, fields)}")
+    hints = typing.get_type_hints(config_class)
+    return {n: _checked(fields[n], hints[n], x, takes_schedules) for n, x in values.items()}
+
+
+def _checked(field: "dataclasses.Field[Any]", hint: Any, given: Any, takes_schedules: bool) -> Any:
+    members = typing.get_args(hint) if _kind(hint) in _UNIONS else (hint,)
+    takes_schedules &= float in members and str not in members and not field.metadata.get("fixed")
+    is_schedule = takes_schedules and isinstance(given, str | Schedule) and ":" in str(given)
+    try:
+        value = parse_schedule(given) if is_schedule else _convert(hint, given)
     except ValueError as error:
         raise UsageError(f"--{field.name} {error}, but got {given!r}.") from None
     minimum, above, maximum = (field.metadata.get(key) for key in ("minimum", "above", "maximum"))
-    if isinstance(value, Schedule) and min(value.ends) < (lowest := minimum or above or 0):
+    # One end may touch a bound that a constant may not, as a learning rate that falls to 0 does.
+    lowest = above if minimum is None else minimum
+    if is_schedule and lowest is not None and min(value.ends) < lowest:
         raise UsageError(f"--{field.name} must not fall below {lowest:,}, but got {given!r}.")
-    for number in _numbers_in(value):
+    for number in _numbers_in(max(value.ends) if is_schedule else value):
         if minimum is not None and number < minimum:
             raise UsageError(f"--{field.name} must be at least {minimum:,}, but got {given!r}.")
         if above is not None and number <= above:

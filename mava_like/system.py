@@ -2,11 +2,14 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from mava_like.batch import Action, Array, Batch, Nest, Observations, TeamSpec
+from mava_like.schedules import Schedule
 
 Update = tuple[Nest, dict[str, Array], Array]
 
@@ -57,6 +60,27 @@ class DataSpec:
     team_reward: bool = False
 
 
+class Count(NamedTuple):
+    """A traced whole number, `high * 2^32 + low`, that stays exact where an int32 would overflow."""
+
+    high: Array  # Both are uint32.
+    low: Array
+
+    def plus(self, amount: Array) -> "Count":
+        low = self.low + amount.astype(np.uint32)
+        return Count(self.high + (low < self.low), low)
+
+    def as_float(self) -> Array:
+        return self.high.astype(np.float32) * 2.0**32 + self.low.astype(np.float32)
+
+    def remainder(self, period: int) -> Array:
+        """Returns the count modulo a period below 2^31, as an int32."""
+        remainder = self.high % period
+        for _ in range(32):  # Multiplies by 2^32, in steps that cannot overflow.
+            remainder = 2 * remainder % period
+        return ((remainder + self.low % period) % period).astype(np.int32)
+
+
 class Context(NamedTuple):
     """Where the run stands. The first four are traced float32 scalars, so they round above 2^24."""
 
@@ -65,7 +89,9 @@ class Context(NamedTuple):
     executor_index: Array
     num_executors: Array
     evaluation: bool
-    version: Array = None  # In `update`: the exact trainer steps, in the form of `Batch.version`.
+    version: Array = None  # The trainer steps, in the form of `Batch.version`.
+    exact_executor_steps: Count | None = None
+    exact_trainer_steps: Count | None = None
 
 
 def as_version(trainer_steps: float) -> np.int32:
@@ -82,6 +108,8 @@ class System(abc.ABC):
 
     Config: ClassVar[type]
     data: DataSpec
+    # The framework sets these. `config` holds each one's larger end, until `at_step` traces it.
+    schedules: Mapping[str, Schedule] = MappingProxyType({})
 
     def __init__(self, config: Any, spec: TeamSpec) -> None:
         self.config = config

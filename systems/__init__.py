@@ -56,6 +56,7 @@ def build_system(
     given: dict[str, Any],
     spec: TeamSpec,
     earlier: dict[str, Any] | None = None,
+    max_steps: int | None = None,
 ) -> System:
     """The settings that are not given take the system's defaults for this kind of team.
 
@@ -68,5 +69,8 @@ def build_system(
     if has_normalizer and any(encoder not in ON_FEATURES for encoder in encoders):
         defaults = defaults | {"normalize_observations": False}
     kept = settings.unless_redefined(earlier or {}, system_class.Config)
-    config: Any = settings.build(system_class.Config, defaults | kept | given)
-    return system_class(config, spec)
+    config: Any
+    config, schedules = settings.build_with_schedules(system_class.Config, defaults | kept | given)
+    system = system_class(config, spec)
+    system.schedules = {name: each.ending_at(max_steps) for name, each in schedules.items()}
+    return system

@@ -10,20 +10,25 @@ import time
 import uuid
 from pathlib import Path
 
+import jax
 import numpy as np
 import psutil
 import pytest
 
 from mava_like import Counter, Experiment, VariableClient, VariableSource
+from mava_like.compute.acting import blank_carry, decide
 from mava_like.compute.compilation import compiled
-from mava_like.experiment.plan import make_plan
+from mava_like.compute.evaluation import EvaluationLoop
+from mava_like.experiment.planning import make_plan
 from mava_like.nodes.executor import CentralPolicy, Executor
 from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.scanning_executor import ScanningExecutor
-from mava_like.nodes.variables import Variable
+from mava_like.nodes.variable import Variable
 from mava_like.replay.array_store import ArrayStore
 from mava_like.replay.service import Replay
 from mava_like.replay.table import TABLE_KINDS, TableSpec
+from mava_like.rollout.game import Game
+from mava_like.rollout.query import LONE, Query, pack_context
 from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import read_records
 
@@ -141,18 +146,47 @@ class _Discard:
         pass
 
 
+class LonePlan:
+    """The plan of a run without teams, with short ways to its one learner."""
+
+    def __init__(self, experiment):
+        self._plan = plan = make_plan(experiment)
+        self.system, self.learner = plan.policy.systems[LONE], plan.spec.learners[LONE]
+        self.table, self.environment = self.learner.table, plan.spec.game.environment
+
+    def __getattr__(self, name):
+        return getattr(self._plan, name)
+
+    def evaluate(self, params, episodes, counts=None):
+        loop = EvaluationLoop(self.policy, Game(self.environment), 2)
+        return loop.play(params, counts or {}, episodes, 0)
+
+
+class Actor:
+    """Calls a system's policy step after step, and keeps its carry."""
+
+    def __init__(self, system, num_envs, evaluation):
+        self.carry, self._calls = blank_carry(system, num_envs), 0
+        self._decide = jax.jit(functools.partial(decide, system, evaluation))
+
+    def act(self, params, observation, first):
+        self._calls += 1
+        query = Query(self.carry, observation, first, np.uint32([0, self._calls]), pack_context({}))
+        self.carry = self._decide(params, query).next_carry
+
+
 def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1):
     """An executor outside any program, whose services are plain objects."""
-    spec, source = plan.rollouts, VariableSource()
+    source = VariableSource()
     source.publish(Variable(plan.system.policy(state), 0))
-    policy = plan.system, lambda: VariableClient(source, update_period=0)
-    is_traceable = spec.environment.is_traceable
-    return (functools.partial(ScanningExecutor, system=plan.system) if is_traceable else Executor)(
-        spec,
+    policy = plan.policy, lambda: VariableClient(source, update_period=0)
+    return (ScanningExecutor if plan.spec.game.is_traceable else Executor)(
+        plan.spec,
         make_policy=lambda: (
             CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)
         ),
-        replay={"": [replay]},
+        make_matchmaker=None,
+        replay={LONE: [replay]},
         counter=Counter(),
         metrics=_Discard(),
         index=0,
@@ -166,7 +200,7 @@ def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1)
 
 def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False, **settings):
     """Returns the plan, the system's first state, and the first sequences that an executor writes."""
-    plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
+    plan = LonePlan(Experiment(system=system, env=env, launcher="inline", **settings))
     state = compiled(plan.system.init)(np.zeros(2, np.uint32))
     # The sample is never finished, so its size must leave the executor wanted for long enough.
     replay = Replay(
@@ -178,4 +212,4 @@ def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False,
     executor.close()
     items = replay.sample().items
     replay.close()
-    return plan, state, plan.rollouts.layout.unpack(items, np.ones(sequences, np.float32))
+    return plan, state, plan.learner.layout.unpack(items, np.ones(sequences, np.float32))

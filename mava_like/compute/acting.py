@@ -1,16 +1,18 @@
-"""Runs a system's policy on a batch of environments: one compiled call a step."""
+"""Runs the learners' policies on a batch of environments: one compiled call a step."""
 
-import functools
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Action, Array, Image, Nest, Observations, TeamSpec
-from mava_like.compute.compilation import compiled
+from mava_like.batch import Array, Image, Nest, Observations, TeamSpec
+from mava_like.compute.context import at_step, unpack_context
 from mava_like.envs.step import select_rows
-from mava_like.rollout.query import ActorState, Decision, Query
-from mava_like.system import Context, System
+from mava_like.rollout.query import LONE, Counts, Decision, Decisions, Query, pack_context
+from mava_like.system import System
 
 
 def as_floats(spec: TeamSpec, observation: Observations) -> Observations:
@@ -30,8 +32,10 @@ def unpacked(raw: Array, images: tuple[Image, ...]) -> Array:
     return jnp.concatenate(parts, axis=-1)
 
 
-def decide(system: System, evaluation: bool, params: Nest, query: Query) -> Decision:
-    """One policy call, as a pure function."""
+def decide(
+    system: System, evaluation: bool, params: Nest, query: Query, learner: int = 0
+) -> Decision:
+    """One policy call, as a pure function. `learner` is the system's place in the query's context."""
 
     def restart(initial: Array, current: Array) -> Array:
         return jnp.where(query.first.reshape(-1, *[1] * (current.ndim - 1)), initial, current)
@@ -43,14 +47,15 @@ def decide(system: System, evaluation: bool, params: Nest, query: Query) -> Deci
         )
         movers = jnp.arange(len(present)), jnp.argmax(present, axis=1)
         carry = jax.tree.map(lambda x: x[movers], of_all)
-    packed = query.context  # A `JointSystem` gets its teams' trainer steps, and hands each its own.
-    trainer_steps = packed[4:] if len(packed) > 4 else packed[1]
-    context = Context(packed[0], trainer_steps, packed[2], packed[3], evaluation)
+    context = unpack_context(query.context, evaluation, learner)
+    system, _ = at_step(system, context.executor_steps)
     observation = as_floats(system.spec, query.observation)
     actions, next_carry, extras = system.act(params, carry, observation, query.key_data, context)
     if system.spec.turn_based:
         moved = jax.tree.map(lambda x: x[:, None], next_carry)
         next_carry = jax.tree.map(lambda *x: select_rows(present, x[0], x[1], jnp), moved, of_all)
+    # A scan needs the same types at every step.
+    next_carry = jax.tree.map(lambda new, old: new.astype(old.dtype), next_carry, query.carry)
     return Decision(actions, carry, extras, next_carry)
 
 
@@ -65,16 +70,48 @@ def blank_carry(system: System, num_envs: int) -> Nest:
     return jax.tree.map(lambda x: np.zeros((*leading, *x.shape), x.dtype), shapes)
 
 
-class Actor(ActorState):
-    """Acts for `num_envs` environments in this process."""
+@dataclasses.dataclass(frozen=True)
+class JointPolicy:
+    """The systems of all learners, which act in one call.
 
-    def __init__(self, system: System, num_envs: int, seed: int, evaluation: bool) -> None:
-        super().__init__(blank_carry(system, num_envs), seed)
-        self._decide = compiled(functools.partial(decide, system, evaluation), "act")
+    Weights come in the form in which they are published and saved: a dict by team, or a lone
+    learner's own.
+    """
 
-    def act(
-        self, params: Nest, observation: Observations, first: Array, context: Array
-    ) -> dict[str, Action]:
-        decision = self._decide(params, self.query(observation, first, context))
-        self.carry = decision.next_carry
-        return jax.tree.map(to_host, decision.actions)
+    systems: Mapping[str, System]  # Sorted by name.
+
+    def join(self, by_learner: Mapping[str, Any]) -> Nest:
+        return by_learner.get(LONE, dict(by_learner))
+
+    def split(self, joined: Nest) -> dict[str, Any]:
+        return {name: joined if name == LONE else joined[name] for name in self.systems}
+
+    def init(self, key: Array) -> Nest:
+        return self.join({name: system.init(key) for name, system in self.systems.items()})
+
+    def params(self, state: Nest) -> Nest:
+        states = self.split(state).items()
+        return self.join({name: self.systems[name].policy(each) for name, each in states})
+
+    def state_shapes(self) -> Nest:
+        return jax.eval_shape(self.init, jax.ShapeDtypeStruct((2,), np.uint32))
+
+    def param_shapes(self) -> Nest:
+        return jax.eval_shape(self.params, self.state_shapes())
+
+    def blank_carry(self, num_envs: int) -> dict[str, Nest]:
+        return {name: blank_carry(system, num_envs) for name, system in self.systems.items()}
+
+    def context(self, counts: Counts) -> Array:
+        return pack_context(counts, self.systems)
+
+    def decide(self, evaluation: bool, params: Nest, query: Query) -> Decisions:
+        """The query's carry is a dict by learner. Each learner sees only its own agents."""
+        decisions = {}
+        for index, (name, own) in enumerate(self.split(params).items()):
+            system, key = self.systems[name], query.key_data
+            seen = {group: query.observation[group] for group in system.spec.groups}
+            key = key if name == LONE else jax.random.fold_in(key, index)
+            asked = Query(query.carry[name], seen, query.first, key, query.context)
+            decisions[name] = decide(system, evaluation, own, asked, index)
+        return decisions

@@ -15,7 +15,7 @@ from mava_like.envs.step import TeamObservation, select_rows
 from mava_like.replay.saved import Part
 from mava_like.replay.table import MIN_PRIORITY
 from mava_like.rollout.recorders import Row
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.spec import LearnerSpec
 
 _BRANCHES = 32  # Of the tree of sums that prioritised samples descend.
 # A large table's rings have so many rows for each step. An episode needs one more row than it has steps.
@@ -44,7 +44,7 @@ class DeviceTable(Protocol):
         """Fills an empty table from what `export` gave. Raises `UsageError` if that does not fit."""
 
 
-def make_table(spec: RolloutSpec, num_envs: int, block_length: int) -> DeviceTable:
+def make_table(spec: LearnerSpec, num_envs: int, block_length: int) -> DeviceTable:
     """`block_length` is the number of steps that each environment takes between two `add`s."""
     if spec.table.kind.on_policy and block_length == spec.data.length and spec.is_in_lockstep:
         return RolloutQueue(spec, num_envs)
@@ -54,7 +54,7 @@ def make_table(spec: RolloutSpec, num_envs: int, block_length: int) -> DeviceTab
 class RolloutQueue:
     """On-policy, when each block is one rollout of each environment. The unread ones are its last."""
 
-    def __init__(self, spec: RolloutSpec, num_envs: int) -> None:
+    def __init__(self, spec: LearnerSpec, num_envs: int) -> None:
         self._layout, self._new, self._size = spec.layout, num_envs, spec.table.sample_size
         self._capacity = self._size + num_envs - math.gcd(self._size, num_envs)
 
@@ -125,7 +125,7 @@ class SequenceTable:
     frames run out, its oldest items leave before it is at its capacity.
     """
 
-    def __init__(self, spec: RolloutSpec, num_envs: int, block_length: int) -> None:
+    def __init__(self, spec: LearnerSpec, num_envs: int, block_length: int) -> None:
         self._layout, self._table, self._burn_in = spec.layout, spec.table, spec.data.burn_in
         team, kind = spec.team.spec, spec.table.kind
         self._length = spec.data.length

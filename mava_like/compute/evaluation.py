@@ -1,33 +1,35 @@
-"""Plays whole episodes, for the evaluator and for a saved policy."""
+"""Plays whole episodes, for the evaluator, a saved policy and a tournament."""
 
 import dataclasses
 import functools
+import logging
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Nest
-from mava_like.compute.acting import Actor
+from mava_like.batch import Array, Nest
+from mava_like.compute.acting import JointPolicy, to_host
 from mava_like.compute.compilation import compiled, to_device
-from mava_like.compute.learner import from_named_arrays
-from mava_like.compute.players import NetworkPlayer, Rivals
-from mava_like.compute.scan import Player, Playing, Totals, traced
-from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.episodes import ScoreSums, Scoring
-from mava_like.envs.step import select_rows
-from mava_like.envs.traced import TracedEnvs
+from mava_like.compute.context import run_steps
+from mava_like.compute.players import on_device
+from mava_like.compute.scan import finite_fields, play_traced, require_finite_fields
+from mava_like.envs.episodes import Running, ScoreSums, Scoring
 from mava_like.graph import runtime
-from mava_like.rollout.contests import BothSeats, Opponent, WithOpponents
-from mava_like.rollout.query import Counts, pack_context
+from mava_like.rollout.game import Game, Roster
+from mava_like.rollout.play import Playing, play_in_python
+from mava_like.rollout.query import Counts
 from mava_like.rollout.records import checked_record
-from mava_like.rollout.whole_episodes import MAX_ENVS, WholeEpisodes, warning_of_cut
-from mava_like.system import System
 
-_MAX_TRACED_ENVS = 1024
-_STEPS_PER_CALL = 64  # Between two looks for a stop.
+_LOG = logging.getLogger(__name__)
+
+_MAX_ENVS, _MAX_TRACED_ENVS = 32, 1024
+_STEPS_PER_CALL = 32  # In JAX, between two looks at which episodes are still wanted.
+
+# The next state, and `[steps, E, ...]` arrays: `Step.valid`, `Step.last`, and the episodes' sums.
+_Stretch = tuple[Playing, Array, Array, Running]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,131 +60,104 @@ class Evaluation:
 
 
 class EvaluationLoop:
-    """Plays a system's weights in an environment that is stepped from Python."""
+    """Shares episodes among copies of a game. A game in JAX is played in compiled calls."""
 
     def __init__(
         self,
-        system: System,
-        environment: Adapter,
+        policy: JointPolicy,
+        game: Game,
         num_envs: int,
         max_episode_steps: float = math.inf,
         is_greedy: bool = True,
     ) -> None:
-        self._episodes = WholeEpisodes(environment, num_envs, max_episode_steps)
-        self._scoring, self.num_envs = environment.scoring, self._episodes.envs.num_envs
-        self._actor = Actor(system, self.num_envs, 0, evaluation=is_greedy)
+        self._policy, self._game, self._max_steps = policy, game, max_episode_steps
+        self._decide = functools.partial(policy.decide, is_greedy)
+        self._has_warned, carry = False, policy.blank_carry(1)
+        if game.is_traceable:
+            self._play = play_traced(game, min(num_envs, _MAX_TRACED_ENVS), carry)
+            self._start: Any = compiled(self._play.start, "once")
+            self._scan, self._advance = compiled(self._scanned), self._advance_traced
+        else:
+            self._play = play_in_python(game, min(num_envs, _MAX_ENVS), carry)
+            self._start, self._advance = self._play.start, self._advance_in_python
+            self._act = compiled(self._actions, "act")
 
-    def play(self, params: Nest, counts: Counts, episodes: int, seed: int) -> Evaluation:
-        scores, steps = self._scores(params, counts, episodes, seed)
-        return Evaluation.of(scores, self._scoring, steps)
+    def play(
+        self,
+        params: Nest,
+        counts: Counts,
+        episodes: int,
+        seed: int,
+        rosters: Sequence[Roster] = (),
+    ) -> Evaluation:
+        """Plays that many episodes with each roster, by default with each of the game's own."""
+        params, context = to_device((params, self._policy.context(counts)))
+        results = [
+            self.scores(params, context, on_device(each), episodes, seed)
+            for each in rosters or self._game.rosters
+        ]
+        scores, steps = zip(*results, strict=True)
+        return Evaluation.of(np.concatenate(scores), self._play.scoring, sum(steps))
+
+    def scores(
+        self, params: Nest, context: Array, roster: Roster, episodes: int, seed: int
+    ) -> tuple[np.ndarray, int]:
+        """Returns the `[episodes, fields]` scores, and the steps."""
+        count, ended, steps = self._play.num_envs, list[Running](), 0
+        # Each environment has a quota: taking the first to finish would favour short episodes.
+        wanted = episodes // count + (np.arange(count) < episodes % count)
+        is_waiting = np.ones(count, bool)
+        while wanted.any():
+            # Environments cannot be reset one by one, so those that were cut wait for the others.
+            if not wanted[~is_waiting].any():
+                playing, is_waiting[:] = self._start((seed + steps) % 2**30, 0, roster), False
+            playing, valid, last, running = self._advance(playing, params, context, roster)
+            is_cut = valid & ~last & (running.length >= self._max_steps)
+            is_end = last | is_cut
+            is_counted = (is_end.cumsum(0) - is_end < wanted) & (is_cut.cumsum(0) == is_cut)
+            is_counted &= ~is_waiting
+            steps += int(np.sum(valid & is_counted))
+            if (is_end := is_end & is_counted).any():
+                ended.append(running.of(is_end))
+                wanted -= is_end.sum(axis=0)
+                is_waiting |= (is_cut & is_counted).any(axis=0)
+            if is_waiting.any() and not self._has_warned:
+                _LOG.warning("An episode was cut off at --eval_episode_steps=%d.", self._max_steps)
+                self._has_warned = True
+            runtime.current().heartbeat()
+            runtime.current().check_stop()
+        self._play.envs.infos.warn_of_missing()
+        return self._play.scoring.scores_of(ended), steps
 
     def close(self) -> None:
-        self._episodes.envs.close()
+        if not self._game.is_traceable:
+            self._play.envs.close()
 
-    def _scores(
-        self, params: Nest, counts: Counts, episodes: int, seed: int
-    ) -> tuple[np.ndarray, int]:
-        params, context = to_device((params, pack_context(counts)))
-        self._actor.reseed(seed)
-        return self._episodes.play(
-            functools.partial(self._actor.act, params, context=context), episodes, seed
-        )
+    def _actions(self, params: Nest, query: Any) -> Any:
+        """Leaves out what only training records, so that no critic is computed."""
+        decisions = self._decide(params, query).items()
+        return {name: each._replace(carry=None, extras=None) for name, each in decisions}
 
+    def _advance_in_python(
+        self, playing: Playing, params: Nest, context: Array, roster: Roster
+    ) -> _Stretch:
+        decisions = self._act(params, playing.query(context))
+        for name, each in decisions.items():
+            decisions[name] = each._replace(actions=jax.tree.map(to_host, each.actions))
+        playing, step = self._play.step(playing, decisions, 0, roster)
+        return playing, step.valid[None], step.last[None], playing.running.of(np.newaxis)
 
-class OpponentEvaluationLoop(EvaluationLoop):
-    """Plays that many episodes against each opponent, half from each seat."""
+    def _advance_traced(self, playing: Playing, *arguments: Any) -> _Stretch:
+        playing, outputs = self._scan(playing, *arguments)
+        valid, last, running, is_finite = jax.device_get(outputs)
+        require_finite_fields(is_finite)
+        return playing, valid, last, running
 
-    def __init__(self, rivals: Rivals, system: System, environment: Adapter, *options: Any) -> None:
-        self._seats, self._rivals = BothSeats(), rivals
-        wrap = functools.partial(WithOpponents, environment.team, rivals.labels, self._seats)
-        super().__init__(
-            system, environment.with_contest(opponents=rivals.labels, wrap=wrap), *options
-        )
-        self._fixed = [
-            Opponent(label, make(environment.team, self.num_envs))
-            for label, make in rivals.fixed.items()
-        ]
-        self._past = NetworkPlayer(system, None, {}, "sample", environment.team, self.num_envs)
+    def _scanned(self, playing: Playing, params: Nest, context: Array, roster: Roster) -> Any:
+        def step(playing: Playing, _: None) -> Any:
+            decisions = self._decide(params, playing.query(context))
+            playing, step = self._play.step(playing, decisions, run_steps(context), roster)
+            is_finite = finite_fields(step, self._game.environment.team.spec)
+            return playing, (step.valid, step.last, playing.running, is_finite)
 
-    def _scores(
-        self, params: Nest, counts: Counts, episodes: int, seed: int
-    ) -> tuple[np.ndarray, int]:
-        snapshots = {} if self._fixed else self._rivals.snapshots()
-        past = [
-            Opponent(label, self._past.with_weights(from_named_arrays(params, arrays), counts))
-            for label, arrays in snapshots.items()
-        ]
-        results = []
-        for opponent in self._fixed + past:
-            self._seats.opponent = opponent
-            results.append(super()._scores(params, counts, episodes, seed))
-        return np.concatenate([scores for scores, _ in results]), sum(steps for _, steps in results)
-
-
-class CompiledEvaluationLoop:
-    """The same for an environment in JAX, whose episodes are played on the device."""
-
-    def __init__(
-        self, system: System, envs: TracedEnvs, max_episode_steps: float, is_greedy: bool
-    ) -> None:
-        self._scoring, self._infos, self._num_envs = envs.scoring, envs.infos, envs.num_envs
-        self._max_steps = int(min(max_episode_steps, 2**31 - 1))
-        self._warn_of_cut = warning_of_cut(max_episode_steps)
-        self._player = Player(system, envs, evaluation=is_greedy)
-        self._start, self._advance = compiled(self._player.start, "once"), compiled(self._steps)
-
-    def play(self, params: Nest, counts: Counts, episodes: int, seed: int) -> Evaluation:
-        params, context = to_device((params, pack_context(counts)))
-        scores, steps = [], 0
-        # The copies play one episode each, so that a short one is no more likely than a long one.
-        for begin in range(0, episodes, self._num_envs):
-            playing = self._start(np.uint32((seed + begin) % 2**30))
-            running, sums = np.arange(self._num_envs) < episodes - begin, playing.running
-            while running.any():
-                playing, sums, *outputs = self._advance(params, context, playing, running, sums)
-                running, totals, was_cut = jax.device_get(outputs)
-                totals.require_finite()
-                steps += int(totals.steps)
-                if was_cut:
-                    self._warn_of_cut()
-                runtime.current().heartbeat()
-                runtime.current().check_stop()
-            on_host = jax.tree.map(lambda x: np.asarray(x, float), sums)
-            scores.append(self._scoring.scores(on_host)[: episodes - begin])
-        self._infos.warn_of_missing()
-        return Evaluation.of(np.concatenate(scores), self._scoring, steps)
-
-    def close(self) -> None:
-        """It holds nothing."""
-
-    def _steps(self, params: Nest, context: Any, playing: Playing, running: Any, sums: Any) -> Any:
-        def step(now: Nest) -> Nest:
-            count, playing, sums, running, totals, was_cut = now
-            playing, _, step = self._player.step(params, playing, context)
-            totals = totals.plus(self._player.totals(step._replace(valid=running), sums))
-            sums = select_rows(running, playing.running, sums, jnp)
-            is_cut = running & ~step.last & (playing.envs.steps >= self._max_steps)
-            running &= ~step.last & ~is_cut
-            return count + 1, playing, sums, running, totals, was_cut | is_cut.any()
-
-        start = 0, playing, sums, running, Totals.zero(self._scoring), False
-        return jax.lax.while_loop(lambda x: x[3].any() & (x[0] < _STEPS_PER_CALL), step, start)[1:]
-
-
-def open_evaluation(
-    system: System,
-    environment: Adapter,
-    episodes: int,
-    max_episode_steps: float,
-    mode: str,
-    rivals: Rivals | None = None,
-) -> EvaluationLoop | CompiledEvaluationLoop:
-    """Returns the loop that suits the environment, with as many copies as the episodes can use."""
-    how = max_episode_steps, mode == "greedy"
-    if rivals:
-        return OpponentEvaluationLoop(rivals, system, environment, min(episodes, MAX_ENVS), *how)
-    if environment.is_compiled:
-        return CompiledEvaluationLoop(
-            system, traced(environment, min(episodes, _MAX_TRACED_ENVS)), *how
-        )
-    return EvaluationLoop(system, environment, min(episodes, MAX_ENVS), *how)
+        return jax.lax.scan(step, playing, None, _STEPS_PER_CALL)

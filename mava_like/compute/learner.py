@@ -1,7 +1,6 @@
 """Runs a system's updates: compiled, several to a call, with each batch split over devices."""
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,23 +12,19 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.acting import as_floats, unpacked
 from mava_like.compute.compilation import compiled, node_devices
+from mava_like.compute.context import advanced, at_step, unpack_context
 from mava_like.errors import FatalError, UsageError
 from mava_like.host import gpus
 from mava_like.replay.table import TABLE_KINDS, TableKind
-from mava_like.rollout.query import pack_context
-from mava_like.settings import schedules_in
-from mava_like.system import Context, DataSpec, System, as_version
+from mava_like.rollout.query import FIRST_LEARNER, pack_context
+from mava_like.system import Context, Count, DataSpec, System, as_version
 
 
 class Learner:
     """Holds a system's state on the trainer's devices, and updates it."""
 
-    def __init__(
-        self, system: System, seed: int, num_devices: int = 1, max_steps: int | None = None
-    ) -> None:
-        self._system = system
-        self._seed = seed
-        self._max_steps = max_steps
+    def __init__(self, system: System, seed: int, num_devices: int = 1) -> None:
+        self.system, self.seed = system, np.uint32(seed)
         devices = node_devices()
         if len(devices) < num_devices:
             raise FatalError(f"--trainer_devices={num_devices}, but JAX sees only {devices}.")
@@ -45,12 +40,12 @@ class Learner:
         warm_start: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         """Starts from arrays that `named_arrays` gave, or else from fresh state with some replaced."""
-        key = np.array([self._seed, 0], np.uint32)
+        key = np.array([self.seed, 0], np.uint32)
         if saved is None:
-            state = compiled(self._system.init, "once")(key)
+            state = compiled(self.system.init, "once")(key)
             state = from_named_arrays(state, {**named_arrays(state), **(warm_start or {})})
         else:
-            state = from_named_arrays(jax.eval_shape(self._system.init, key), saved)
+            state = from_named_arrays(jax.eval_shape(self.system.init, key), saved)
         # By way of NumPy, which drops weak types. With them, the update would compile twice.
         self.state = jax.device_put(jax.device_get(state), self.everywhere)
 
@@ -60,50 +55,42 @@ class Learner:
 
     def prepare(self, batches: Batch) -> None:
         """Compiles the update for staged batches like these."""
-        self._update.prepare(self.state, batches, np.zeros(2, np.uint32), pack_context({}))
+        self._update.prepare(self.state, batches, self.seed, pack_context({}))
 
     def update(
         self, batches: Batch, counts: Mapping[str, float]
     ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
         """Returns each update's metrics and priorities. After NaN, the state stays as it was."""
-        state, outputs = self._update(
-            self.state, batches, self.next_key(counts), pack_context(counts)
-        )
+        state, outputs = self._update(self.state, batches, self.seed, pack_context(counts))
         metrics, priorities = jax.device_get(outputs)
         require_finite(metrics, "The update's")
         self.state = state
         return metrics, priorities
 
-    def next_key(self, counts: Mapping[str, float]) -> np.ndarray:
-        """The second word counts updates, and carries into the first so that no key comes twice."""
-        carried, count = divmod(int(counts["trainer_steps"]) + 1, 2**32)
-        return np.array([self._seed + carried, count], np.uint32)
-
     def policy(self) -> Nest:
         # All arrays are asked for at once. One by one, each would wait for the GPU anew.
-        return jax.device_get(self._system.policy(self.state))
+        return jax.device_get(self.system.policy(self.state))
 
-    def run_updates(self, state: Nest, batches: Batch, first_key: Array, packed: Array) -> Any:
+    def run_updates(
+        self, state: Nest, batches: Batch, seed: Array, packed: Array, learner: int = 0
+    ) -> Any:
         """The pure function of `update`: returns the state, and each update's metrics and priorities."""
 
         def update(state: Nest, inputs: tuple[Batch, Array]) -> Any:
             batch, offset = inputs
-            key = first_key.at[1].add(offset)
-            version = jax.lax.bitcast_convert_type(key[1] - 1, jnp.int32)  # See `next_key`.
-            context = Context(packed[0], packed[1] + offset, packed[2], packed[3], False, version)
-            spec = self._system.spec
+            now = advanced(packed, FIRST_LEARNER + learner, offset)
+            context, key = unpack_context(now, False, learner), update_key(seed, now, learner)
+            spec = self.system.spec
             shared = unpacked(batch.state, spec.state_images)
             batch = batch._replace(observation=as_floats(spec, batch.observation), state=shared)
-            batch, about_lag = _without_stale_steps(
-                batch, context, self._system.data.max_policy_lag
-            )
-            system, in_force = at_step(self._system, context.executor_steps, self._max_steps)
+            batch, about_lag = _without_stale_steps(batch, context, self.system.data.max_policy_lag)
+            system, in_force = at_step(self.system, context.executor_steps)
             answer = system.update(state, batch, key, context)
-            state, metrics, priorities = _checked(answer, state, self._system.data)
+            state, metrics, priorities = _checked(answer, state, self.system.data)
             return state, (metrics | about_lag | in_force, priorities)
 
-        inputs = batches, jnp.arange(self._system.data.updates_per_call, dtype=jnp.uint32)
-        if self._system.data.updates_per_call > 1:
+        inputs = batches, jnp.arange(self.system.data.updates_per_call, dtype=jnp.uint32)
+        if self.system.data.updates_per_call > 1:
             state, outputs = jax.lax.scan(update, state, inputs)
         else:  # A loop of one turn would only lengthen the compilation.
             state, outputs = update(state, jax.tree.map(lambda x: x[0], inputs))
@@ -111,16 +98,10 @@ class Learner:
         return jax.lax.with_sharding_constraint(state, self.everywhere), outputs
 
 
-def at_step(system: System, steps: Array, max_steps: int | None) -> tuple[System, dict[str, Array]]:
-    """Returns the system as its schedules have it at these traced steps, and their values.
-
-    It is constructed anew, so any system takes schedules, and its state has no step count to restore.
-    """
-    schedules = schedules_in(system.config)
-    values = {name: each.at(steps, max_steps, jnp) for name, each in schedules.items()}
-    if values:
-        system = type(system)(dataclasses.replace(system.config, **values), system.spec)
-    return system, values
+def update_key(seed: Array, packed: Array, learner: int) -> Array:
+    """The second word counts updates, and carries into the first so that no key comes twice."""
+    high, low = Count(*packed[FIRST_LEARNER + learner]).plus(jnp.uint32(1))
+    return jnp.stack([seed + high, low])
 
 
 def importance_weights(probabilities: Array, data: DataSpec) -> Array:
@@ -204,10 +185,12 @@ def named_arrays(nest: Nest) -> dict[str, Any]:
     return named
 
 
-def from_named_arrays(template: Nest, arrays: Mapping[str, np.ndarray]) -> Nest:
-    """Undoes `named_arrays`, given a nest of the same shapes."""
+def from_named_arrays(
+    template: Nest, arrays: Mapping[str, np.ndarray], is_stacked: bool = False
+) -> Nest:
+    """Undoes `named_arrays`, given a nest of the same shapes. Stacked arrays have one more axis."""
     wanted = named_arrays(template)
-    require_fit(wanted, arrays)
+    require_fit(wanted, {name: x[0] for name, x in arrays.items()} if is_stacked else arrays)
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
 
 

@@ -1,11 +1,13 @@
 """The compiled loop: acting, stepping, recording and updating in one call on the trainer's devices.
 
-What it does next depends only on its table: it learns if a sample is due, and otherwise plays a block.
-So a run is the same wherever its calls happen to end.
+A call repeats one fixed cycle: a block of play, and then a number of slots for each learner's
+updates. A slot is used if the learner's table has a sample due, and the block is played if no table
+has. The next move thus depends only on the tables, so a run is the same wherever its calls end.
 """
 
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,273 +16,247 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from mava_like.batch import Array, Batch, Nest
+from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import compiled
+from mava_like.compute.context import advanced, unpack_context
 from mava_like.compute.device_tables import make_table
 from mava_like.compute.learner import (
     Learner,
     importance_weights,
     policy_lag,
     require_finite,
+    update_key,
 )
-from mava_like.compute.scan import Collector, Totals
+from mava_like.compute.scan import Collector, Totals, require_finite_fields, when
 from mava_like.errors import FatalError
 from mava_like.replay.saved import Part
-from mava_like.rollout.query import Counts, pack_context
-from mava_like.rollout.spec import RolloutSpec, block_length
-from mava_like.system import System, as_version
+from mava_like.rollout.game import Roster
+from mava_like.rollout.play import Playing
+from mava_like.rollout.query import EXECUTOR_STEPS, FIRST_LEARNER, Counts
+from mava_like.rollout.spec import LearnerSpec, RunSpec
 
-MAX_SAMPLES = 32  # That one call can keep the metrics of.
-_MAX_RETURN_RECORDS = 64
-_SAMPLE_SEED = np.array([2**31, 0], np.uint32)
-NO_LIMIT = 2**30
-
-
-class Progress(NamedTuple):
-    """Counts since the start of a round, which ends when the weights are published."""
-
-    steps: Any = 0
-    episodes: Any = 0
-    samples: Any = 0  # Each is `updates_per_call` trainer steps.
+# A round, after which the weights are published, has about so many weights times rows. No clock
+# sets its length, so that `inline` repeats.
+_ROUND_WORK, _MAX_ROUND_SAMPLES, _MAX_ROUND_CYCLES = 2e10, 32, 256
+_SAMPLE_KEY = np.array([2**31, 0], np.uint32)
 
 
-class Orders(NamedTuple):
-    """How far a call may go."""
-
-    limits: Progress  # The round ends at these.
-    publish_at_step: Any  # It also ends with the first update from this step on.
-    work: Any  # The call ends after so many blocks and samples together.
-    first_record_step: Any  # Returns are recorded at this step, and then at the interval.
-    key: Array
-    context: Array  # At the start of the round.
-    version: Any
-
-
-class Update(NamedTuple):
+class Slot(NamedTuple):
     """What one sample's updates leave for the trainer's records."""
 
+    is_used: Array
     metrics: dict[str, Array]  # [updates_per_call]
-    progress: Progress  # Before them.
-    lag: Array  # Of the first.
+    lag: Array  # Of the first update.
+    has_bad_priority: Array
 
 
-class Returns(NamedTuple):
-    """What an executor's record holds."""
+class Cycle(NamedTuple):
+    """What one cycle did. Those of a call are stacked."""
 
-    progress: Progress
-    totals: Totals  # Since the last record.
-
-
-class _Log(NamedTuple):
-    entries: Nest
-    count: Array
-
-    @classmethod
-    def of(cls, entry: Nest, size: int) -> "_Log":
-        return cls(
-            jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), entry), jnp.int32(0)
-        )
-
-    def plus(self, entry: Nest, is_added: Array = True) -> "_Log":
-        put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=self.count, axis=0)
-        return _Log(jax.tree.map(put, self.entries, entry), self.count + is_added)
-
-    def read(self) -> list[Any]:
-        leaves, structure = jax.tree.flatten(self.entries)
-        return [
-            jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
-            for index in range(self.count)
-        ]
+    totals: Totals
+    slots: dict[str, Slot]  # By learner, each stacked.
 
 
-class _Call(NamedTuple):
-    progress: Progress
-    work: Array
-    is_round_over: Array
-    unrecorded: Totals
-    returns: _Log
-
-
-class Report(NamedTuple):
-    """What one call did."""
-
-    progress: Progress
-    is_round_over: bool
-    work: int
-    updates: list[Update]
-    returns: list[Returns]
+class _State(NamedTuple):
+    learners: dict[str, Nest]
+    collecting: tuple[Playing, Nest]  # With the recorders' state.
+    tables: dict[str, Nest]
+    context: Array
+    updates_left: Array
 
 
 class CompiledLoop:
-    """Holds the environments and the table on the learner's devices, which share the environments."""
+    """Holds the environments and the tables on the learners' devices, which share the environments."""
 
     def __init__(
-        self,
-        system: System,
-        spec: RolloutSpec,
-        learner: Learner,
-        num_envs: int,
-        record_interval: int,
+        self, spec: RunSpec, learners: Mapping[str, Learner], num_envs: int, length: int
     ) -> None:
-        self._system, self._spec, self._learner = system, spec, learner
-        self._interval = min(record_interval, NO_LIMIT)
-        length = block_length(spec.data, num_envs, not spec.is_in_lockstep)
-        self._collector = Collector(system, spec, num_envs, length)
-        self._table = make_table(spec, num_envs, length)
-        self._by_env = NamedSharding(learner.everywhere.mesh, PartitionSpec("batch"))
-        self._is_on_one_device = learner.everywhere.mesh.size == 1
-        self._unrecorded = Totals.zero(spec.environment.scoring)
+        self._specs, self._learners = spec.learners, learners
+        self.policy = JointPolicy({name: each.system for name, each in learners.items()})
+        self._collector = Collector(self.policy, spec, num_envs, length)
+        self._tables = {n: make_table(x, num_envs, length) for n, x in spec.learners.items()}
+        self._everywhere, self._num_envs = next(iter(learners.values())).everywhere, num_envs
+        self.max_steps, self.slots, self.round_cycles = num_envs * length, {}, _MAX_ROUND_CYCLES
+        for name, own in spec.learners.items():
+            due = _samples_due(own, self.max_steps)
+            in_round = _samples_in_round(own, learners[name].state)
+            self.slots[name] = min(math.ceil(due), in_round)
+            self.round_cycles = min(self.round_cycles, max(int(in_round / due), 1))
+        # Where each block is exactly one batch of every learner, a cycle has nothing to decide.
+        self._is_regular = all(
+            own.table.kind.on_policy
+            and own.is_in_lockstep
+            and (own.table.sample_size, own.data.length) == (num_envs, length)
+            for own in spec.learners.values()
+        )
+        self.is_due = False  # Whether the last call left a sample for the next.
         self._call = compiled(self._run, donate_argnums=(1, 2))
 
-    def start(self, seed: int, run_steps: float) -> None:
-        def fresh(*arguments: Array) -> Nest:
-            return self._placed(self._collector.start(*arguments), self._table.empty())
+    def start(self, seed: int, counts: Counts, roster: Roster) -> None:
+        def fresh(*arguments: Any) -> Nest:
+            tables = {name: table.empty() for name, table in self._tables.items()}
+            return self._placed(self._collector.start(*arguments), tables)
 
         start = compiled(fresh, "once")
-        self._playing, self._contents = start(np.uint32(seed), np.float32(run_steps))
+        context, roster = self.policy.context(counts), roster._replace(weights={})
+        collecting, self._contents = start(seed, context, roster)
+        self.playing, self._recording = collecting
 
-    def export_replay(self) -> Iterator[Part]:
-        return self._table.export(self._contents)
+    def export_replay(self, learner: str) -> Iterator[Part]:
+        return self._tables[learner].export(self._contents[learner])
 
-    def restore_replay(self, parts: Iterator[Part]) -> None:
-        contents = self._table.restored(self._contents, parts)
-        self._contents = jax.device_put(contents, self._learner.everywhere)
+    def restore_replay(self, learner: str, parts: Iterator[Part]) -> None:
+        contents = self._tables[learner].restored(self._contents[learner], parts)
+        self._contents[learner] = jax.device_put(contents, self._everywhere)
 
-    def orders(self, counts: Counts, limits: Progress, publish_at_step: float) -> Orders:
-        """For a round that begins at these counts."""
-        first_record_step = self._interval - counts["executor_steps"] % self._interval
-        numbers = limits, publish_at_step, 1, first_record_step
-        whole = jax.tree.map(lambda x: np.int32(min(np.ceil(x), NO_LIMIT)), numbers)
-        key, version = self._learner.next_key(counts), as_version(counts["trainer_steps"])
-        return Orders(*whole, key, pack_context(counts), version)  # type: ignore[call-arg]
-
-    def run(self, progress: Progress, orders: Orders) -> Report:
-        """Goes on with a round. After NaN, the learner's state stays as it was."""
-        progress = Progress(*map(np.int32, progress))
-        state, self._playing, self._contents, outputs = self._call(
-            self._learner.state, self._playing, self._contents, progress, self._unrecorded, orders
+    def run(self, cycles: int, counts: Counts, updates_left: float, roster: Roster) -> Cycle:
+        """Runs up to a round's cycles. After NaN, the learners' states stay as they were."""
+        learners = self._learners.items()
+        states, seeds = ({n: getattr(x, field) for n, x in learners} for field in ("state", "seed"))
+        limits = np.int32(cycles), np.int32(min(np.ceil(updates_left), 2**30))
+        given = (
+            self.policy.context(counts),
+            *limits,
+            seeds,
+            jax.device_put(roster, self._everywhere),
         )
-        call, updates, has_bad_priority = jax.device_get(outputs)
-        call.unrecorded.require_finite()
-        require_finite(updates.entries.metrics, "The update's")
-        if has_bad_priority:
-            raise FatalError("A priority is NaN, infinite or negative.")
-        self._learner.state, self._unrecorded = state, call.unrecorded
-        progress, is_over = Progress(*map(int, call.progress)), bool(call.is_round_over)
-        return Report(progress, is_over, int(call.work), updates.read(), call.returns.read())
-
-    def _run(
-        self,
-        state: Nest,
-        playing: Nest,
-        contents: Nest,
-        progress: Progress,
-        unrecorded: Totals,
-        orders: Orders,
-    ) -> Any:
-        # Loops that may not run at all stand in for `cond`, which would copy the table.
-        def may_work(call: _Call) -> Array:
-            has_room = call.returns.count < _MAX_RETURN_RECORDS
-            is_sound = call.unrecorded.is_finite.all()
-            # At a limit the run will be stopped, so what is due must not wait for another call.
-            has_time = (call.work < orders.work) | is_at_limit(call.progress)
-            return ~call.is_round_over & has_time & has_room & is_sound
-
-        def is_at_limit(progress: Progress) -> Array:
-            limits = orders.limits
-            return (progress.steps >= limits.steps) | (progress.episodes >= limits.episodes)
-
-        def play(state: Nest, now: Nest) -> Nest:
-            playing, contents, call = now
-            context, version = self._context(orders, call.progress)
-            params = self._system.policy(state)
-            playing, rows, upcoming, totals = self._collector.block(
-                playing, params, context, version
-            )
-            playing, contents = self._placed(playing, self._table.add(contents, rows, upcoming))
-            return playing, contents, self._counted(call, totals, orders)
-
-        def learn(now: Nest) -> Nest:
-            state, contents, call, updates, is_bad = now
-            state, contents, update, priorities = learn_once(state, contents, call.progress, orders)
-            if priorities is not None and self._spec.table.kind.prioritized:
-                is_bad |= ~jnp.all(jnp.isfinite(priorities) & (priorities >= 0))
-            progress = call.progress._replace(samples=call.progress.samples + 1)
-            is_over = (progress.samples >= orders.limits.samples) | (
-                progress.steps >= orders.publish_at_step
-            )
-            call = call._replace(progress=progress, work=call.work + 1, is_round_over=is_over)
-            return state, contents, call, updates.plus(update), is_bad
-
-        def cycle(now: Nest) -> Nest:
-            state, playing, contents, call, *logged = now
-            playing, contents, call = jax.lax.while_loop(
-                lambda x: may_work(x[2]) & ~self._table.is_due(x[1]) & ~is_at_limit(x[2].progress),
-                functools.partial(play, state),
-                (playing, contents, call),
-            )
-            state, contents, call, *logged = jax.lax.while_loop(
-                lambda x: may_work(x[2]) & self._table.is_due(x[1]),
-                learn,
-                (state, contents, call, *logged),
-            )
-            is_stuck = is_at_limit(call.progress) & ~self._table.is_due(contents)
-            return (
-                state,
-                playing,
-                contents,
-                call._replace(is_round_over=call.is_round_over | is_stuck),
-                *logged,
-            )
-
-        learn_once = jax.jit(self._learn)  # So that finding its shapes costs no second trace.
-        update = jax.eval_shape(learn_once, state, contents, progress, orders)[2]
-        returns = _Log.of(Returns(progress, unrecorded), _MAX_RETURN_RECORDS)
-        call = _Call(progress, jnp.int32(0), jnp.bool_(False), unrecorded, returns)
-        start = state, playing, contents, call, _Log.of(update, MAX_SAMPLES), jnp.bool_(False)
-        state, playing, contents, *outputs = jax.lax.while_loop(
-            lambda x: may_work(x[3]), cycle, start
+        states, (self.playing, self._recording), self._contents, outputs = self._call(
+            states, (self.playing, self._recording), self._contents, *given
         )
-        state = jax.lax.with_sharding_constraint(state, self._learner.everywhere)
-        return state, *self._placed(playing, contents), outputs
+        log, self.is_due = jax.device_get(outputs)
+        log = jax.tree.map(lambda x: x[:cycles], log)
+        _require_sound(log)
+        for name, learner in learners:
+            learner.state = states[name]
+        return log
 
-    def _counted(self, call: _Call, block: Totals, orders: Orders) -> _Call:
-        """Adds a block, and makes a record of returns if it passed a multiple of the interval."""
-        steps, episodes, samples = call.progress
-        progress = Progress(steps + block.steps, episodes + block.scores.episodes, samples)
-        unrecorded = call.unrecorded.plus(block)
-        has_passed = (progress.steps - orders.first_record_step) % self._interval < block.steps
-        is_recorded = has_passed & (unrecorded.scores.episodes > 0)
-        returns = call.returns.plus(Returns(progress, unrecorded), is_recorded)
-        sums = jax.tree.map(lambda x: jnp.where(is_recorded, 0, x), unrecorded[:2])
-        unrecorded = Totals(sums[0], sums[1], unrecorded.is_finite)
-        return _Call(progress, call.work + 1, call.is_round_over, unrecorded, returns)
+    def cycle(self, seeds: Nest, roster: Roster, state: _State) -> tuple[_State, Cycle]:
+        """One cycle, as a pure function."""
+        state, totals = self._play(roster, state)
+        slots = {}
+        for index, (name, count) in enumerate(self.slots.items()):
+            slot = functools.partial(self._slot, index, name, seeds[name])
+            if count > 1:
+                state, slots[name] = jax.lax.scan(slot, state, None, count)
+            else:  # A loop of one turn would only lengthen the compilation.
+                state, only = slot(state, None)
+                slots[name] = jax.tree.map(lambda x: x[None], only)
+        return state, Cycle(totals, slots)
 
-    def _learn(self, state: Nest, contents: Nest, progress: Progress, orders: Orders) -> Any:
-        data, (context, version) = self._spec.data, self._context(orders, progress)
-        key = orders.key.at[1].add((version - orders.version).astype(jnp.uint32))
-        contents, batch, places = self._table.sample(contents, key + _SAMPLE_SEED)
+    def _run(self, *arguments: Any) -> Any:
+        learners, collecting, tables, context, cycles, updates_left, seeds, roster = arguments
+        state = _State(learners, collecting, tables, context, updates_left)
+        cycle = jax.jit(self.cycle)  # So that finding its shapes costs no second trace.
+        entry = jax.eval_shape(cycle, seeds, roster, state)[1]
+
+        def logged(index: Array, now: tuple[_State, Cycle]) -> tuple[_State, Cycle]:
+            state, entry = cycle(seeds, roster, now[0])
+            return state, jax.tree.map(lambda log, x: log.at[index].set(x), now[1], entry)
+
+        state, log = jax.lax.fori_loop(0, cycles, logged, (state, _zeros(entry, self.round_cycles)))
+        learners = jax.lax.with_sharding_constraint(state.learners, self._everywhere)
+        placed = self._placed(state.collecting, state.tables)
+        return learners, *placed, (log, self._is_any_due(state.tables))
+
+    def _play(self, roster: Roster, state: _State) -> tuple[_State, Totals]:
+        is_played = self._is_regular or ~self._is_any_due(state.tables)
+        params = self.policy.params(self.policy.join(state.learners))
+        arguments = *state.collecting, params, state.context, roster
+        block = jax.jit(self._collector.block)
+        rows, totals = _zeros(jax.eval_shape(block, *arguments)[2:])
+        idle = *state.collecting, rows, totals._replace(is_finite=~totals.is_finite)
+        *collecting, rows, totals = when(is_played, lambda: block(*arguments), idle)
+        upcoming, tables = self._collector.upcoming(*collecting), {}
+        for name, table in self._tables.items():
+            held, new = state.tables[name], rows[name]
+            if self._specs[name].table.kind.on_policy:
+                add = functools.partial(table.add, held, new, upcoming[name])
+                tables[name] = when(is_played, add, held)
+            else:  # A branch would copy the whole of replay, so an idle block goes in unrecorded.
+                keep = jnp.ones_like(new.record.valid) if new.keep is None else new.keep
+                tables[name] = table.add(held, new._replace(keep=keep & is_played), upcoming[name])
+        context = advanced(state.context, EXECUTOR_STEPS, totals.steps)
+        placed, tables = self._placed(tuple(collecting), tables)
+        return state._replace(collecting=placed, tables=tables, context=context), totals
+
+    def _slot(self, index: int, name: str, seed: Array, state: _State, _: None) -> Any:
+        own = state.learners[name], state.tables[name]
+        is_due = self._is_regular or self._tables[name].is_due(own[1]) & (state.updates_left > 0)
+        learn = jax.jit(functools.partial(self._learn, index, name))
+        unused = _zeros(jax.eval_shape(learn, seed, *own, state.context)[2])
+        learned, contents, slot = when(
+            is_due, lambda: learn(seed, *own, state.context), (*own, unused)
+        )
+        updates = slot.is_used * self._specs[name].data.updates_per_call
+        return _State(
+            state.learners | {name: learned},
+            state.collecting,
+            state.tables | {name: contents},
+            advanced(state.context, FIRST_LEARNER + index, updates),
+            state.updates_left - updates,
+        ), slot
+
+    def _learn(
+        self, index: int, name: str, seed: Array, state: Nest, contents: Nest, context: Array
+    ) -> tuple[Nest, Nest, Slot]:
+        table, learner, spec = self._tables[name], self._learners[name], self._specs[name]
+        data, key = spec.data, update_key(seed, context, index) + _SAMPLE_KEY
+        contents, batch, places = table.sample(contents, key)
         shape = data.updates_per_call, data.batch_size
         batches: Batch = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
         batches = batches._replace(weight=importance_weights(batches.weight, data))
-        if not self._is_on_one_device:
-            batches = jax.lax.with_sharding_constraint(batches, self._learner.split)
-        state, (metrics, priorities) = self._learner.run_updates(state, batches, key, context)
-        metrics = {name: x.astype(jnp.float32).ravel() for name, x in metrics.items()}
-        lag = policy_lag(batch, self._spec.table.kind, version, jnp)
-        contents = self._table.reprioritized(contents, places, priorities)
-        return state, contents, Update(metrics, progress, lag), priorities
+        if self._everywhere.mesh.size > 1:
+            batches = jax.lax.with_sharding_constraint(batches, learner.split)
+        state, (metrics, priorities) = learner.run_updates(state, batches, seed, context, index)
+        metrics = {field: x.astype(jnp.float32).ravel() for field, x in metrics.items()}
+        lag = policy_lag(batch, spec.table.kind, unpack_context(context, False, index).version, jnp)
+        is_bad = jnp.bool_(False)
+        if priorities is not None and spec.table.kind.prioritized:
+            is_bad = ~jnp.all(jnp.isfinite(priorities) & (priorities >= 0))
+        contents = table.reprioritized(contents, places, priorities)
+        return state, contents, Slot(jnp.bool_(True), metrics, lag, is_bad)
 
-    def _context(self, orders: Orders, progress: Progress) -> tuple[Array, Array]:
-        """Returns the context as it stands, and the version of the weights."""
-        updates = progress.samples * self._spec.data.updates_per_call
-        since = jnp.stack([progress.steps, updates, 0, 0]).astype(jnp.float32)
-        return orders.context + since, orders.version + updates
+    def _is_any_due(self, tables: dict[str, Nest]) -> Array:
+        return jnp.stack([self._tables[name].is_due(each) for name, each in tables.items()]).any()
 
-    def _placed(self, playing: Nest, contents: Nest) -> tuple[Nest, Nest]:
-        everywhere = self._learner.everywhere
-        if self._is_on_one_device:
-            return jax.lax.with_sharding_constraint((playing, contents), everywhere)
-        shardings = jax.tree.map(lambda _: self._by_env, playing)
-        shardings = shardings[0]._replace(key=everywhere), shardings[1]
-        playing = jax.lax.with_sharding_constraint(playing, shardings)
-        return playing, jax.lax.with_sharding_constraint(contents, everywhere)
+    def _placed(self, collecting: Nest, tables: Nest) -> tuple[Nest, Nest]:
+        """Splits over the devices whatever has a row for each environment."""
+        mesh = self._everywhere.mesh
+
+        def place(leaf: Array) -> NamedSharding:
+            is_split = mesh.size > 1 and leaf.ndim and leaf.shape[0] % self._num_envs == 0
+            return NamedSharding(mesh, PartitionSpec("batch")) if is_split else self._everywhere
+
+        collecting = jax.lax.with_sharding_constraint(collecting, jax.tree.map(place, collecting))
+        return collecting, jax.lax.with_sharding_constraint(tables, self._everywhere)
+
+
+def _samples_due(spec: LearnerSpec, steps: int) -> float:
+    """About so many samples fall due with a block of these steps. Only speed depends on the guess."""
+    data, size = spec.data, spec.table.sample_size
+    if spec.table.kind.on_policy:
+        return steps / data.length / size
+    return steps / data.stride * data.samples_per_insert / size if data.samples_per_insert else 1
+
+
+def _samples_in_round(spec: LearnerSpec, state: Nest) -> int:
+    weights = sum(leaf.size for leaf in jax.tree.leaves(state))
+    rows = spec.table.sample_size * spec.data.length * len(spec.team.spec.agents)
+    return int(min(max(_ROUND_WORK // max(weights * rows, 1), 1), _MAX_ROUND_SAMPLES))
+
+
+def _zeros(shapes: Nest, *leading: int) -> Nest:
+    return jax.tree.map(lambda x: jnp.zeros((*leading, *x.shape), x.dtype), shapes)
+
+
+def _require_sound(log: Cycle) -> None:
+    """Blames whichever went wrong first, since NaN passes both ways between play and updates."""
+    is_broken = np.zeros(len(log.totals.steps), bool)
+    for series in (x for slots in log.slots.values() for x in slots.metrics.values()):
+        is_broken |= ~np.isfinite(series).all(axis=(1, 2))
+    until = np.argmax(is_broken) + 1 if is_broken.any() else None
+    require_finite_fields(log.totals.is_finite[:until])
+    for slots in log.slots.values():
+        require_finite({name: x[:until] for name, x in slots.metrics.items()}, "The update's")
+        if slots.has_bad_priority.any():
+            raise FatalError("A priority is NaN, infinite or negative.")

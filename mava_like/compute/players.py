@@ -1,100 +1,96 @@
-"""A system's weights as a fixed player."""
+"""Saved or past weights as a player."""
 
-import copy
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import tree
 
-from mava_like.batch import Action, Nest, Observations, TeamSpec
-from mava_like.compute.acting import Actor
-from mava_like.compute.compilation import to_device
+from mava_like.batch import Array, Nest, TeamSpec
+from mava_like.compute.acting import JointPolicy, to_host
+from mava_like.compute.compilation import compiled, to_device
+from mava_like.compute.learner import from_named_arrays
 from mava_like.envs.step import select_rows
-from mava_like.envs.team import Team
-from mava_like.rollout.players import MakePlayer, Raw
-from mava_like.rollout.query import Counts, pack_context
-from mava_like.system import System
+from mava_like.rollout.backend import Backend
+from mava_like.rollout.game import SNAPSHOT_LABELS, Game, Roster
+from mava_like.rollout.players import Act, Player, Turn, Weights, no_actions
+from mava_like.rollout.query import Query
 
-LATEST, PAST = "latest", "past"
-SNAPSHOT_LABELS = f"{PAST}/oldest", f"{PAST}/middle", f"{PAST}/newest"
-# Two greedy players would repeat one game for ever. `varied` samples so many of its first turns.
-_OPENING_TURNS = 2
-Manner = Literal["greedy", "sample", "varied"]
+# Two greedy players would repeat one game for ever, so `varied` samples its opening turns.
+Mode = Literal["greedy", "sample", "varied"]
 
 
-class Rivals(NamedTuple):
-    """Whom an evaluation plays against: the fixed opponents, or else snapshots, each by its label."""
+@dataclasses.dataclass(frozen=True)
+class NetworkPlayer(Player):
+    """Acts for all its environments in one call. Its systems may group the agents in their own way."""
 
-    fixed: Mapping[str, MakePlayer]
-    snapshots: Callable[[], Mapping[str, Mapping[str, np.ndarray]]] = dict
+    policy: JointPolicy
+    mode: Mode
 
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(self.fixed) or (PAST, *SNAPSHOT_LABELS)
+    def initial_memory(self, num_envs: int) -> Nest:
+        return self.policy.blank_carry(num_envs), np.zeros(num_envs, np.int32)
 
+    def open(self, backend: Backend) -> Act:
+        if backend.xp is not np:
+            return super().open(backend)
+        act = compiled(functools.partial(self._act, backend, raw=None), "act")
 
-def labelled_snapshots(pool: Any) -> dict[str, Mapping[str, np.ndarray]]:
-    """Takes a `PastPolicies`, or its handle."""
-    return dict(zip(SNAPSHOT_LABELS, pool.spread(), strict=True))
+        def act_from_python(weights: Any, memory: Nest, turn: Turn, raw: Any) -> Any:
+            actions, memory = act(weights, memory, turn)
+            return jax.tree.map(to_host, actions), memory
 
+        return act_from_python
 
-class NetworkPlayer:
-    """Acts for all its environments in one call. Its system may group the agents in its own way."""
-
-    def __init__(
-        self,
-        system: System,
-        params: Nest,
-        counts: Counts,
-        manner: Manner,
-        team: Team,
-        num_envs: int,
-    ) -> None:
-        self._specs = team.spec, system.spec
-        self._actors = [Actor(system, num_envs, 0, evaluation=manner != "sample")]
-        if manner == "varied" and team.spec.turn_based:
-            self._actors.append(Actor(system, num_envs, 0, evaluation=False))
-        self._turns, self.varies_openings = np.zeros(num_envs, int), True
-        self.params, self.counts = to_device(params), counts
-
-    def with_weights(self, params: Nest, counts: Counts) -> "NetworkPlayer":
-        """Returns another player, which compiles nothing anew."""
-        other = copy.copy(self)
-        other._actors, other.params, other.counts = (
-            list(map(copy.copy, self._actors)),
-            to_device(params),
-            counts,
-        )
-        return other
-
-    def reseed(self, seed: int) -> None:
-        for actor in self._actors:
-            actor.reseed(seed)
-
-    def act(self, observation: Observations, first: np.ndarray, raw: Raw) -> dict[str, Action]:
-        shown, context = _regrouped(observation, *self._specs), pack_context(self.counts)
-        actions, *sampled = (
-            actor.act(self.params, shown, first, context) for actor in self._actors
-        )
-        if sampled and self.varies_openings:
-            moves = np.any([each.present.any(axis=1) for each in shown.values()], axis=0)
-            self._turns = np.where(first, 0, self._turns) + moves
-            actions = select_rows(self._turns <= _OPENING_TURNS, sampled[0], actions)
-        return _regrouped(actions, *reversed(self._specs))
+    def _act(self, backend: Backend, weights: Any, memory: Nest, turn: Turn, raw: Any) -> Any:
+        (carry, turns), params, game = memory, weights.params, self.team.spec
+        if weights.row is not None:
+            params = jax.tree.map(lambda stacked: stacked[weights.row], params)
+        groups = {n: g for x in self.policy.systems.values() for n, g in x.spec.groups.items()}
+        own = dataclasses.replace(game, groups=groups)
+        seen = _regrouped(_by_agent(turn.observation, game), own)
+        query = Query(carry, seen, turn.first, turn.key_data, weights.context)
+        decisions = self.policy.decide(self.mode != "sample", params, query)
+        if self.mode == "varied" and game.turn_based:
+            moves = jnp.concatenate([each.present for each in seen.values()], axis=1).any(axis=1)
+            turns = jnp.where(turn.first, 0, turns) + moves
+            for name, sampled in self.policy.decide(False, params, query).items():
+                is_opening, greedy = turns <= weights.opening_turns, decisions[name]
+                actions = select_rows(is_opening, sampled.actions, greedy.actions, jnp)
+                decisions[name] = greedy._replace(actions=actions)
+        chosen = {group: x for each in decisions.values() for group, x in each.actions.items()}
+        by_agent = _by_agent(no_actions(self.team, len(turns)), game) | _by_agent(chosen, own)
+        carry = {name: each.next_carry for name, each in decisions.items()}
+        return _regrouped(by_agent, game), (carry, turns)
 
 
-def _regrouped(by_group: Nest, source: TeamSpec, target: TeamSpec) -> Nest:
+def against_snapshots(
+    game: Game, snapshots: Sequence[Mapping[str, Array]], like: Nest, context: Array
+) -> list[Roster]:
+    """Gives the players of `SNAPSHOT_LABELS` their weights, which have the form of `like`."""
+    each = (Weights(from_named_arrays(like, arrays), context) for arrays in snapshots)
+    weights = dict(zip(SNAPSHOT_LABELS, each, strict=True))
+    return [roster.with_weights(weights) for roster in game.rosters]
+
+
+def on_device(roster: Roster) -> Roster:
+    """Moves the weights once, instead of with each call."""
+    return roster._replace(weights=to_device(roster.weights))
+
+
+def _by_agent(by_group: Nest, spec: TeamSpec) -> dict[str, Nest]:
     """Takes `[E, N, ...]` nests."""
-    groups = [{name: g.agents for name, g in spec.groups.items()} for spec in (source, target)]
-    if groups[0] == groups[1]:
-        return by_group
-    by_agent = {
-        agent: tree.map_structure(lambda x, slot=slot: x[:, slot], by_group[name])
-        for name, agents in groups[0].items()
-        for slot, agent in enumerate(agents)
-    }
     return {
-        name: tree.map_structure(lambda *each: np.stack(each, 1), *(by_agent[a] for a in agents))
-        for name, agents in groups[1].items()
+        agent: jax.tree.map(lambda x, slot=slot: x[:, slot], by_group[name])
+        for name, group in spec.groups.items()
+        for slot, agent in enumerate(group.agents)
+    }
+
+
+def _regrouped(by_agent: dict[str, Nest], spec: TeamSpec) -> Nest:
+    return {
+        name: jax.tree.map(lambda *each: jnp.stack(each, 1), *map(by_agent.get, group.agents))
+        for name, group in spec.groups.items()
     }

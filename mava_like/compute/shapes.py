@@ -10,18 +10,15 @@ from mava_like.compute.acting import blank_carry, decide
 from mava_like.envs.team import Team
 from mava_like.errors import UsageError
 from mava_like.rollout.layout import SequenceLayout, StepRecord
-from mava_like.rollout.query import ActorState, pack_context
+from mava_like.rollout.query import Query, pack_context
 from mava_like.system import System
-
-
-def state_shapes(system: System) -> Nest:
-    return jax.eval_shape(system.init, jax.ShapeDtypeStruct((2,), np.uint32))
 
 
 def sequence_layout(system: System, team: Team, policy: Nest) -> SequenceLayout:
     data = system.data
     observed, flag = team.blank(1, data.uses_state), np.ones(1, bool)
-    query = ActorState(blank_carry(system, 1)).query(observed.observation, flag, pack_context({}))
+    key = np.zeros(2, np.uint32)
+    query = Query(blank_carry(system, 1), observed.observation, flag, key, pack_context({}))
     decision = jax.eval_shape(functools.partial(decide, system, False), policy, query)
     for name, group in team.spec.groups.items():
         needed = (1, group.size, len(group.discrete_sizes)), (1, group.size, group.continuous_size)

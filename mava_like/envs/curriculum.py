@@ -11,7 +11,7 @@ import numpy as np
 from mava_like.envs import conform
 from mava_like.envs.wrappers import defines, layers
 from mava_like.errors import UsageError, listing, suggestion
-from mava_like.settings import Schedule
+from mava_like.schedules import Schedule
 
 
 @dataclasses.dataclass
@@ -20,18 +20,17 @@ class Curriculum:
 
     schedules: Mapping[str, Schedule]
     integers: frozenset[str]  # The attributes that are rounded.
-    max_steps: int | None
     steps: float = 0
 
     @classmethod
-    def of(cls, env: Any, schedules: Mapping[str, Schedule], max_steps: int | None) -> "Curriculum":
+    def of(cls, env: Any, schedules: Mapping[str, Schedule]) -> "Curriculum":
         """Refuses names that the environment has no number under."""
         values = {name: _read(env, name) for name in schedules}
         integers = (name for name, x in values.items() if np.asarray(x).dtype.kind in "iu")
-        return cls(schedules, frozenset(integers), max_steps)
+        return cls(schedules, frozenset(integers))
 
     def at(self, steps: Any, xp: Any) -> dict[str, Any]:
-        values = {n: each.at(steps, self.max_steps, xp) for n, each in self.schedules.items()}
+        values = {n: each.at(steps, xp) for n, each in self.schedules.items()}
         return values | {name: xp.round(values[name]).astype(xp.int32) for name in self.integers}
 
     def now(self) -> dict[str, float]:

@@ -5,7 +5,7 @@ A record holds each field's mean over the episodes that have it.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,13 @@ class Running(NamedTuple):
     reports: Array  # The same; how many values each entry of `info` stands for.
     is_own: Array  # These two are those of a `Match`, and otherwise empty.
     opponent: Array
+
+    def of(self, envs: Array) -> "Running":
+        return Running(*(part[envs] for part in self))
+
+    def restarted(self, envs: Array, xp: Any = np) -> "Running":
+        sums = (xp.where(envs.reshape(-1, *[1] * (x.ndim - 1)), 0, x) for x in self[:4])
+        return Running._make((*sums, *self[4:]))
 
 
 class ScoreSums(NamedTuple):
@@ -69,8 +76,8 @@ class Scoring:
     def start(self, num_envs: int, dtype: Any = np.float32) -> Running:
         shape = num_envs, len(self.agents), len(self.info_keys)
         seats = (num_envs, len(self.agents) * bool(self.opponents)), (num_envs, len(self.opponents))
-        shapes = shape[:2], shape[:1], shape, shape, *seats
-        return Running(*(np.zeros(each, dtype) for each in shapes))
+        sums = (np.zeros(each, dtype) for each in (shape[:2], shape[:1], shape, shape))
+        return Running(*sums, *(np.zeros(each, bool) for each in seats))
 
     def no_episodes(self) -> ScoreSums:
         size = len(self.fields)
@@ -92,31 +99,35 @@ class Scoring:
 
     def scores(self, running: Running, xp: Any = np) -> Array:
         """Returns `[..., fields]`, for any leading axes."""
-        returns, own = running.returns, np.ones(len(self.agents), bool)
-        if self.opponents or self.focus:
-            own = (
-                np.isin(self.agents, self.teams[self.focus]) if self.focus else running.is_own != 0
-            )
+        returns, everyone = running.returns, np.ones(len(self.agents), bool)
+        played = running.is_own if self.opponents else everyone  # Not by an opponent.
+        own = played & np.isin(self.agents, self.teams[self.focus]) if self.focus else played
 
         def total(among: Array) -> Array:
             return (returns * among).sum(axis=-1, keepdims=True)
 
         def mean(among: Array) -> Array:
-            return total(among) / among.sum(axis=-1, keepdims=True)
+            count = among.sum(axis=-1, keepdims=True)
+            return xp.where(count > 0, total(among) / xp.maximum(count, 1), np.nan)
 
         columns = [mean(own), running.length[..., None]]
         if len(self.agents) > 1:
-            columns += [total(own), xp.where(own, returns, np.nan) if self.opponents else returns]
-        columns += [mean(np.isin(self.agents, agents)) for agents in self.teams.values()]
+            columns += [total(own), xp.where(played, returns, np.nan)]
+        columns += [mean(played & np.isin(self.agents, each)) for each in self.teams.values()]
         if self.opponents:
-            won = win_share(returns, own)[..., None]
-            columns += [won, xp.where(running.opponent != 0, won, np.nan)]
+            won = win_share(returns, played, xp)[..., None]
+            columns += [won, xp.where(running.opponent, won, np.nan)]
         if self.info_keys:
             is_mean = np.array([key.reduction == "mean" for key in self.info_keys])
             by_agent = running.info / xp.where(is_mean, xp.maximum(running.reports, 1), 1)
             reporters = (running.reports > 0).sum(axis=-2)
             columns.append(by_agent.sum(axis=-2) / xp.where(reporters > 0, reporters, np.nan))
         return xp.concatenate(columns, axis=-1)
+
+    def scores_of(self, ended: Sequence[Running]) -> np.ndarray:
+        """Returns `[episodes, fields]`, for the episodes of all these together."""
+        parts = zip(self.start(0, float), *ended, strict=True)
+        return self.scores(Running(*map(np.concatenate, parts)))
 
     def agent_returns(self, scores: np.ndarray) -> np.ndarray:
         """Picks `[..., agents]` out of `[..., fields]`."""
@@ -129,32 +140,27 @@ class Scoring:
         return means | {"episodes": int(sums.episodes)}
 
 
-def win_share(returns: np.ndarray, is_own: np.ndarray) -> np.ndarray:
+def win_share(returns: Array, is_own: Array, xp: Any = np) -> Array:
     """The side with the higher return has won, and a draw counts half."""
-    ours, theirs = (np.sum(returns, axis=-1, where=side) for side in (is_own, ~is_own))
-    return np.where(np.isclose(ours, theirs, rtol=1e-6, atol=0), 0.5, ours > theirs)
+    ours, theirs = (xp.sum(returns, axis=-1, where=side) for side in (is_own, ~is_own))
+    return xp.where(xp.isclose(ours, theirs, rtol=1e-6, atol=0), 0.5, ours > theirs)
 
 
 class EpisodeTracker:
-    """Follows the episodes of a batch of environments in Python."""
+    """Follows the episodes of a batch of environments in Python, in which nobody has a seat."""
 
     def __init__(self, scoring: Scoring, num_envs: int) -> None:
         self._scoring = scoring
         self._running = scoring.start(num_envs, float)
         self._ended: list[Running] = []
 
-    def add(self, step: Step, is_counted: np.ndarray | None = None) -> None:
+    def add(self, step: Step) -> None:
         self._running = self._scoring.add(self._running, step)
         if step.last.any():
-            self.end(step.last, is_counted)
-
-    def end(self, ended: np.ndarray, is_counted: np.ndarray | None = None) -> None:
-        kept = ended if is_counted is None else ended & is_counted
-        self._ended.append(Running(*(part[kept] for part in self._running)))
-        for part in self._running[:-2]:
-            part[ended] = 0
+            self._ended.append(self._running.of(step.last))
+            self._running = self._running.restarted(step.last)
 
     def take(self) -> np.ndarray:
         """Returns the `[episodes, fields]` scores of those that have ended since the last call."""
-        ended, self._ended = [self._scoring.start(0), *self._ended], []
-        return self._scoring.scores(Running(*map(np.concatenate, zip(*ended, strict=True))))
+        ended, self._ended = self._ended, []
+        return self._scoring.scores_of(ended)

@@ -2,12 +2,12 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mava_like.batch import Action, Observations, TeamSpec
+from mava_like.batch import Action, Array, Observations, TeamSpec
 from mava_like.envs.episodes import EpisodeTracker
 from mava_like.envs.step import Step, check_finite
 from mava_like.host.clock import awake_seconds
@@ -23,15 +23,22 @@ _MAX_STEPS, _MAX_MOVES = 400, 3000
 def random_actions(
     spec: TeamSpec, observation: Observations, random: np.random.Generator
 ) -> dict[str, Action]:
+    return legal_actions(spec, observation, random.random, np)
+
+
+def legal_actions(
+    spec: TeamSpec, observation: Observations, uniform: Callable[[Any], Array], xp: Any
+) -> dict[str, Action]:
+    """All are equally likely. `uniform` draws numbers between 0 and 1, in the shape that it is given."""
     actions = {}
     for name, (_, legal, present) in observation.items():
         group = spec.groups[name]
-        scores = np.where(legal, random.random(legal.shape), -1)
-        parts = np.split(scores, np.cumsum(group.discrete_sizes, dtype=int), axis=-1)[:-1]
-        choices = np.array([part.argmax(axis=-1) for part in parts], np.int32)
-        discrete = np.moveaxis(choices.reshape(-1, *present.shape), 0, -1)
-        continuous = random.uniform(-1, 1, (*present.shape, group.continuous_size))
-        actions[name] = Action(discrete, continuous.astype(np.float32))
+        scores = xp.where(legal, uniform(legal.shape), -1)
+        parts = xp.split(scores, np.cumsum(group.discrete_sizes, dtype=int), axis=-1)[:-1]
+        choices = [part.argmax(axis=-1, keepdims=True) for part in parts]
+        discrete = xp.concatenate([scores[..., :0], *choices], axis=-1)
+        continuous = 2 * uniform((*present.shape, group.continuous_size)) - 1
+        actions[name] = Action(discrete.astype(np.int32), continuous.astype(np.float32))
     return actions
 
 
@@ -40,7 +47,7 @@ def random_steps(
 ) -> Generator[Step, None, None]:
     """Plays for a while, not counting the first step, which may have to be compiled."""
     spec, random = environment.team.spec, np.random.default_rng(0)
-    with contextlib.closing(environment.open_batch(num_envs, with_state=True)) as envs:
+    with contextlib.closing(environment.make_batch(num_envs, with_state=True)) as envs:
         observed = envs.reset(0)
         for count in itertools.count():
             step = envs.step(random_actions(spec, observed.observation, random))

@@ -17,7 +17,7 @@ from mava_like.graph import runtime
 
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
 _FOR_STEPS, _FOR_RESETS = np.array([[2**30, 0], [2**31, 0]], np.uint32)
-NEXT_KEY = np.array([0, 1], np.uint32)
+_NEXT_KEY = np.array([0, 1], np.uint32)
 
 
 class EnvState(NamedTuple):
@@ -30,15 +30,15 @@ class EnvState(NamedTuple):
     keys: Array  # [E, 2]; each copy's seed, and a count of its steps.
     values: dict[str, Array]  # [E] each; those that a curriculum set when the episode began.
     allowed: Nest = None  # By group, a legal action for each agent, which is sent if it is absent.
-    raw: Nest = None  # In a contest, the agents' observations as the environment gave them.
+    raw: Nest = None  # For scripts, the agents' observations as the environment gave them.
 
 
 class TracedEnvs:
     """The counterpart of an `EnvBatch`, as pure functions. `run_steps` is for a curriculum."""
 
     def __init__(self, adapter: Adapter, num_envs: int, with_state: bool) -> None:
-        self.num_envs, self.infos, self.scoring = num_envs, adapter.info_reader(), adapter.scoring
-        self.curriculum, self._keeps_raw = adapter.curriculum, adapter.contest is not None
+        self.num_envs, self.infos = num_envs, adapter.info_reader()
+        self.curriculum, self.keeps_raw = adapter.curriculum, False
         self._env: FunctionalEnv = adapter.make()
         self._team = adapter.team
         self._with_state = with_state and adapter.team.state is not None
@@ -51,7 +51,7 @@ class TracedEnvs:
     def step(
         self, state: EnvState, actions: dict[str, Action], run_steps: Array = 0
     ) -> tuple[EnvState, Step]:
-        team, keys = self._team, state.keys + NEXT_KEY
+        team, keys = self._team, state.keys + _NEXT_KEY
         decoded = team.decode(team.with_allowed(actions, state.allowed, state.alive, jnp))
         by_agent = {agent: team.pick(decoded, slice(None), agent) for agent in self._env.agents}
         step_keys, steps = keys + _FOR_STEPS, state.steps + 1
@@ -115,7 +115,7 @@ class TracedEnvs:
     ) -> tuple[EnvState, TeamObservation]:
         encoded = self._encode(view)
         allowed = self._team.first_allowed({agent: x[1] for agent, x in encoded.items()}, jnp)
-        state = state._replace(allowed=allowed, raw=view.observations if self._keeps_raw else None)
+        state = state._replace(allowed=allowed, raw=view.observations if self.keeps_raw else None)
         return state, self._observe(encoded, view, present)
 
     def _fresh(self, keys: Array, run_steps: Array) -> tuple[EnvState, View]:
@@ -173,10 +173,11 @@ class TracedEnvsIn64Bits(TracedEnvs):
 
 
 class SteppedFromPython:
-    """The `EnvBatch` of an environment in JAX, for contests, `check` and the probes before a run."""
+    """The `EnvBatch` of an environment in JAX, for scripted players, `check` and the probes before a run."""
 
     def __init__(self, envs: TracedEnvs) -> None:
         self.num_envs, self.infos, self._curriculum = envs.num_envs, envs.infos, envs.curriculum
+        envs.keeps_raw = True
         options = {"xla_backend_optimization_level": 1}  # Higher levels only compile for longer.
         self._reset, self._step = (
             jax.jit(function, compiler_options=options) for function in (envs.reset, envs.step)

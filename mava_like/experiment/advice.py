@@ -6,7 +6,8 @@ from mava_like.runs.bottleneck import TRAINER_ON_GPU
 
 
 def advice_by_node(plan: Plan) -> dict[str, str]:
-    settings, has_replay = plan.experiment, not plan.table.kind.on_policy
+    settings = plan.experiment
+    has_replay = not plan.spec.learners[plan.spec.pacesetter].table.kind.on_policy
     advice = {
         "trainer": _for_trainer(plan, "train on a GPU with --trainer_device=gpu"),
         TRAINER_ON_GPU: _for_trainer(plan, "train on more GPUs with --trainer_devices"),
@@ -18,7 +19,7 @@ def advice_by_node(plan: Plan) -> dict[str, str]:
         "checkpointer": "Raise --checkpoint_seconds.",
         "metrics": "Raise --log_interval and --executor_log_interval.",
     }
-    if plan.is_compiled_loop:
+    if plan.placement.is_compiled:
         advice["trainer"] += " If the environment is slow, spread it with --num_executors."
     # Without an interval, and in a process of its own, the evaluator holds nobody up.
     if settings.eval_interval or settings.launcher == "inline":
@@ -28,7 +29,7 @@ def advice_by_node(plan: Plan) -> dict[str, str]:
 
 def _for_trainer(plan: Plan, hardware: str) -> str:
     for name in ("num_epochs", "samples_per_insert"):
-        if (getattr(plan.system.config, name, None) or 0) > 1:
+        if any((getattr(x.config, name, None) or 0) > 1 for x in plan.policy.systems.values()):
             return f"Lower --{name}, or {hardware}."
     return f"Use a smaller network, or {hardware}."
 

@@ -1,5 +1,6 @@
-"""Refuses, before anything starts, an encoder, a schedule or a metric that could not take effect."""
+"""Refuses, before anything starts, an encoder, a schedule or a flag that could not take effect."""
 
+import copy
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +8,28 @@ from typing import Any
 import jax
 import numpy as np
 
-from mava_like.compute.learner import at_step
+from mava_like.compute.context import at_step
 from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.episodes import Scoring
 from mava_like.envs.team import Team
-from mava_like.errors import UsageError, listing, suggestion, users_line
+from mava_like.errors import UsageError, users_line
 from mava_like.experiment.config import Experiment
-from mava_like.runs.ranking import Ranking
-from mava_like.settings import Schedule, schedules_in
+from mava_like.schedules import Schedule
+from mava_like.settings import parse_schedule, values_of
 from mava_like.system import System
+
+
+def check_team_flags(experiment: Experiment) -> None:
+    if not experiment.teams:
+        return
+    for name in experiment.system_config:
+        raise UsageError(
+            f"--{name} would have no effect with --teams. Put it in a team's `config`."
+        )
+    systems = [
+        team.get("system") for team in experiment.teams.values() if isinstance(team, Mapping)
+    ]
+    if experiment.system not in (Experiment.system, *systems):
+        raise UsageError("--system would have no effect with --teams. Each team names its own.")
 
 
 def check_encoders_are_used(chosen: Mapping[str, Any], uses: set[str]) -> None:
@@ -29,39 +43,38 @@ def check_encoders_are_used(chosen: Mapping[str, Any], uses: set[str]) -> None:
             raise UsageError(f"--{flag} would have no effect, since {reason}.")
 
 
-def check_schedules(system: System, max_steps: int | None) -> None:
-    if not (schedules := schedules_in(system.config)):
-        return
-    _require_ends({f"--{name}": each for name, each in schedules.items()}, max_steps)
-    try:
-        construct = functools.partial(at_step, system, max_steps=max_steps)
-        jax.eval_shape(lambda steps: construct(steps)[1], np.float32(0))
-    except Exception as error:
-        raise UsageError(
-            f"--{', --'.join(schedules)}: on a schedule, the system's constructor gets a traced "
-            f"number, and it fails on that.{users_line(error)} {str(error).splitlines()[0]}"
-        ) from error
+def check_schedules(system: System) -> None:
+    _require_ends({f"--{name}": each for name, each in system.schedules.items()})
+
+    def trace(name: str, steps: Any) -> None:
+        alone = copy.copy(system)
+        alone.schedules = {name: system.schedules[name]}
+        data = values_of(at_step(alone, steps)[0].data)
+        # The discount of `past_return` only tells a system the scale of returns, so it may stay.
+        if any(isinstance(x, jax.Array) for n, x in data.items() if n != "return_discount"):
+            raise UsageError(f"--{name} cannot follow a schedule, since replay is laid out by it.")
+
+    for name in system.schedules:
+        try:
+            jax.eval_shape(functools.partial(trace, name), np.float32(0))
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"--{name}: on a schedule, the system's constructor gets a traced "
+                f"number, and it fails on that.{users_line(error)} {str(error).splitlines()[0]}"
+            ) from error
 
 
 def with_curriculum(environment: Adapter, experiment: Experiment) -> Adapter:
     schedules = {}
     for name, text in experiment.env_schedule.items():
         try:
-            schedules[name] = Schedule(text)
+            schedules[name] = parse_schedule(text).ending_at(experiment.max_steps)
         except ValueError as error:
             raise UsageError(f"--env_schedule: '{name}' {error}, but got {text!r}.") from None
-    _require_ends({f"--env_schedule: '{n}'": x for n, x in schedules.items()}, experiment.max_steps)
-    return environment.following(schedules, experiment.max_steps) if schedules else environment
-
-
-def check_best_by(best_by: str, scoring: Scoring) -> None:
-    field, known = Ranking(best_by).field, [*scoring.fields, "std_return"]
-    if field in known:
-        return
-    hint = suggestion(field, known)
-    if not hint and field.startswith("info/"):
-        hint = f" Add --log_info={field.removeprefix('info/')}."
-    raise UsageError(f"--best_by is one of {listing(known)}, but got '{field}'.{hint}")
+    _require_ends({f"--env_schedule: '{n}'": x for n, x in schedules.items()})
+    return environment.following(schedules) if schedules else environment
 
 
 def check_same_team(training: Team, evaluation: Team) -> None:
@@ -81,9 +94,9 @@ def check_same_team(training: Team, evaluation: Team) -> None:
             )
 
 
-def _require_ends(schedules: Mapping[str, Schedule], max_steps: int | None) -> None:
+def _require_ends(schedules: Mapping[str, Schedule]) -> None:
     for flag, schedule in schedules.items():
-        if not schedule.steps and not max_steps:
+        if not schedule.steps:
             raise UsageError(
                 f"{flag}: the schedule {schedule} has no end. Give --max_steps, or add its number "
                 f"of steps, as in {schedule}:1e6."

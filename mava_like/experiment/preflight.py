@@ -1,15 +1,18 @@
 """Refuses, before anything starts, a run that could not work or would not fit."""
 
 import collections
+import contextlib
+import dataclasses
 import itertools
 import logging
+import math
 
 import jax
 import numpy as np
 
 from mava_like.batch import Nest, TeamSpec
+from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import caching_everything
-from mava_like.compute.joint import members_of
 from mava_like.compute.learner import named_arrays
 from mava_like.envs import double_precision
 from mava_like.envs.adapters.base import Adapter
@@ -18,21 +21,21 @@ from mava_like.envs.random_play import PROBE_COPIES, opposed_agents, random_step
 from mava_like.errors import EnvironmentFault, FatalError, UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.sizes import at_fault, check_message, size_of
-from mava_like.host import machine
-from mava_like.policies.assembly import require_data_spec
+from mava_like.host.clock import awake_seconds
 from mava_like.replay.table import TABLE_KINDS
+from mava_like.rollout.game import Game, Roster
+from mava_like.rollout.play import play_in_python
+from mava_like.rollout.players import Player
 from mava_like.runs import arrays
 from mava_like.system import System
 
 _LOG = logging.getLogger(__name__)
 
-_EXECUTOR_BYTES = 60 * 10**6  # The least that one takes.
 _PROBE_SECONDS, _PROBE_STEPS = 1.0, 500
 _ENOUGH_ALIKE = 400  # Steps in which all agents gained or all lost.
 
 
 def check_data(system: System, experiment: Experiment) -> None:
-    require_data_spec(system)
     data = system.data
     if data.batch_size % experiment.trainer_devices:
         raise UsageError(
@@ -47,29 +50,9 @@ def check_data(system: System, experiment: Experiment) -> None:
         )
 
 
-def check_placement(experiment: Experiment, environment: Adapter) -> None:
-    """Refuses a place for the environments or the policy in which they cannot run."""
-    if experiment.num_executors == 0 and not environment.is_traceable:
-        raise UsageError(
-            "--num_executors=0 compiles the environment into the trainer, so it needs one that is "
-            f"written in JAX. This one is {environment.api}: give it at least one executor."
-        )
-    if experiment.num_executors == 0 and environment.contest:
-        raise UsageError(
-            "--num_executors=0 cannot seat --teams or --opponents, whose players act between an "
-            "executor's steps. Leave the flag out."
-        )
-    if environment.is_compiled and experiment.inference == "central":
-        raise UsageError(
-            "--inference=central cannot serve an environment in JAX, which is compiled with its policy."
-        )
-    envs, devices = experiment.envs_per_executor or 1, experiment.trainer_devices
-    if experiment.num_executors == 0 and envs % devices:
-        raise UsageError(f"--trainer_devices={devices} does not divide --envs_per_executor={envs}.")
-
-
-def check_environment(environment: Adapter, system: System) -> None:
+def check_game(game: Game, policy: JointPolicy) -> None:
     """Looks for the faults that would raise no error while training."""
+    environment = game.environment
     if environment.is_traceable and double_precision.is_on():
         raise UsageError(
             "--env: jax_enable_x64 is on for the whole process, but a run's networks have 32 bits. "
@@ -80,20 +63,42 @@ def check_environment(environment: Adapter, system: System) -> None:
             warnings = environment_warnings(environment, _PROBE_SECONDS)
         for warning in warnings:
             _LOG.warning("%s", warning)
-        # An info's value may be no number, and a scripted team's action may be no action.
-        if environment.info_keys or (environment.contest and environment.contest.wrap):
+        if environment.info_keys:  # An info's value may be no number.
             steps = random_steps(environment, 1, _PROBE_SECONDS / 2)
             collections.deque(itertools.islice(steps, _PROBE_STEPS), 0)
-        for member in members_of(system).values():
-            has_opponents = environment.scoring.opponents  # Then it learns only from its own side.
-            if member.data.team_reward and len(member.spec.agents) > 1 and not has_opponents:
-                _check_team_reward(environment, member.spec)
+        for system in policy.systems.values():
+            # Against opponents, a system learns only from its own side.
+            if system.data.team_reward and len(system.spec.agents) > 1 and not game.opponents:
+                _check_team_reward(environment, system.spec)
     except EnvironmentFault as fault:
         raise UsageError(f"--env: {fault}") from None
     except (FatalError, UsageError) as error:
         raise UsageError(str(error)) from None
     except Exception as error:  # The run meets it too, and then reports it with its node.
         _LOG.debug("Random play failed: %r", error)
+
+
+def check_scripts(game: Game) -> None:
+    """A script's action may be no action. So each plays a while, with all others acting at random."""
+    if all(player.is_traceable for player in game.players.values()):
+        return
+    random = Player(game.environment.team)
+    players = {name: random if x.is_traceable else x for name, x in game.players.items()}
+    players = {f"player/{name}": each for name, each in (*players.items(), ("", random))}
+    game = dataclasses.replace(game, players=players, pool_size=0)
+    with contextlib.closing((play := play_in_python(game, PROBE_COPIES, {})).envs):
+        for lineups in filter(None, (roster.lineups for roster in game.rosters)):
+            # `LEARNERS` wraps round to the last player, and the lineups take turns.
+            roster = Roster(lineups._replace(players=lineups.players % len(players), odds=None), {})
+            playing, deadline = play.start(0, 0, roster), math.inf
+            for _ in range(_PROBE_STEPS):
+                try:
+                    playing, _ = play.step(playing, {}, 0, roster)
+                except FatalError as error:
+                    raise UsageError(str(error)) from None
+                # The first step does not count, since it may have to be compiled.
+                if awake_seconds() > (deadline := min(deadline, awake_seconds() + _PROBE_SECONDS)):
+                    break
 
 
 def _check_team_reward(environment: Adapter, spec: TeamSpec) -> None:
@@ -136,27 +141,3 @@ def check_weights(state: Nest, policy: Nest, system: System) -> None:
 def check_pool(policy: Nest, experiment: Experiment) -> None:
     size = experiment.pool_size * size_of(policy)
     check_message("The pool of past opponents", size, "--pool_size")
-
-
-def check_executors(experiment: Experiment) -> None:
-    fitting = machine.memory_bytes() // _EXECUTOR_BYTES
-    are_processes_here = experiment.launcher != "inline" and not experiment.ray_address
-    if are_processes_here and (experiment.num_executors or 1) > fitting:
-        raise UsageError(
-            f"--num_executors={experiment.num_executors}, but this machine's memory holds "
-            f"{fitting} at most. Raise --envs_per_executor instead, or join a cluster."
-        )
-
-
-def check_shards(experiment: Experiment) -> None:
-    shards, executors = experiment.replay_shards, experiment.num_executors or 0
-    if shards > 1 and not executors:
-        raise UsageError(
-            f"--replay_shards={shards} needs executors, but with --num_executors=0 replay is on the "
-            "trainer's device. Leave one of the two flags out."
-        )
-    if shards > max(envs := executors * (experiment.envs_per_executor or 1), 1):
-        raise UsageError(
-            f"--replay_shards={shards}, but each shard needs an environment of its own, and the run "
-            f"has {envs}. Lower it, or raise --num_executors or --envs_per_executor."
-        )

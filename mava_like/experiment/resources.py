@@ -10,10 +10,10 @@ from mava_like.host import machine
 _REUSING_ALLOCATOR = {"arena_max": 1, "mmap_max": 0, "trim_threshold": 2**31, "hugetlb": 1}
 
 
-def trainer_options(plan: Plan) -> dict[str, Any]:
+def trainer_options(plan: Plan, trainers: int) -> dict[str, Any]:
     settings = plan.experiment
     shares_gpu = settings.inference == "central" and settings.trainer_devices == 1
-    trainers, threads = len(plan.rollouts.learners), _trainer_threads(plan)
+    threads = _trainer_threads(plan)
     return {
         "device": settings.trainer_device,
         "num_devices": settings.trainer_devices,
@@ -38,7 +38,7 @@ def allocator_variables(plan: Plan) -> dict[str, str]:
     glibc would map each such buffer anew, and the kernel would fault in and clear every page.
     It reads its settings when a process starts, so they take effect only under Launchpad.
     """
-    if not plan.system.spec.has_images or "GLIBC_TUNABLES" in os.environ:
+    if not plan.spec.game.environment.team.spec.has_images or "GLIBC_TUNABLES" in os.environ:
         return {}
     settings = (f"glibc.malloc.{name}={value}" for name, value in _REUSING_ALLOCATOR.items())
     return {"GLIBC_TUNABLES": ":".join(settings)}
@@ -55,14 +55,16 @@ def inference_options(plan: Plan) -> dict[str, Any]:
 
 def spare_cores(plan: Plan) -> int:
     """Each executor has one thread, and the other nodes mostly wait."""
-    return machine.cores() - (plan.experiment.num_executors or 1)
+    return machine.cores() - max(plan.placement.feeding.num_executors, 1)
 
 
 def _trainer_threads(plan: Plan) -> int | None:
     if plan.experiment.ray_address:
         return None  # Its machine may be another.
-    executors_wait_for_it = plan.table.kind.on_policy and not plan.system.data.max_policy_lag
+    pacesetter = plan.spec.learners[plan.spec.pacesetter]
+    executors_wait_for_it = pacesetter.table.kind.on_policy and not pacesetter.data.max_policy_lag
+    has_images = plan.spec.game.environment.team.spec.has_images
     # Convolutions are most of the work, wherever the executors stand.
-    if plan.is_compiled_loop or executors_wait_for_it or plan.system.spec.has_images:
+    if plan.placement.is_compiled or executors_wait_for_it or has_images:
         return machine.cores()
     return min(max(spare_cores(plan), 2), machine.cores())  # No executor works all the time.

@@ -4,9 +4,7 @@ import dataclasses
 import logging
 from typing import Any
 
-from mava_like.compute.joint import members_of
 from mava_like.compute.learner import from_named_arrays
-from mava_like.compute.players import LATEST, PAST
 from mava_like.envs import names
 from mava_like.envs.infos import parse_info_keys
 from mava_like.errors import UsageError
@@ -16,6 +14,8 @@ from mava_like.graph.status import LaunchResult, NodeStatus
 from mava_like.nodes.checkpointer import best_result
 from mava_like.nodes.counter import reached_limit
 from mava_like.policies.fixed import parse_opponents
+from mava_like.rollout.game import LATEST, PAST
+from mava_like.rollout.query import LONE
 from mava_like.runs import history, sources
 from mava_like.runs.checkpoints import STATE, CheckpointFolder
 from mava_like.runs.folder import read_config, read_status
@@ -119,10 +119,11 @@ def _given(plan: Plan, config: dict[str, Any], saved: dict[str, Any] | None) -> 
 
 
 def _check_fixed(plan: Plan, changes: dict[str, str]) -> None:
-    owners, fixed = {"": plan.experiment, _OF_SYSTEM: plan.system.config}, ["teams"]
+    owners, fixed = {"": plan.experiment}, ["teams"]
     for team in plan.experiment.teams:
         fixed += [f"teams.{team}.{key}" for key in ("agents", "system", "encoder", "state_encoder")]
-    owners |= {f"teams.{team}.config.": x.config for team, x in members_of(plan.system).items()}
+    for name, system in plan.policy.systems.items():
+        owners[_OF_SYSTEM if name == LONE else f"teams.{name}.config."] = system.config
     for prefix, owner in owners.items():
         fixed += [prefix + x.name for x in dataclasses.fields(owner) if x.metadata.get("fixed")]
     for text in filter(None, map(changes.get, fixed)):

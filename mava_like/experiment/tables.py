@@ -15,7 +15,7 @@ from mava_like.host import machine
 from mava_like.replay.shards import shard_of
 from mava_like.replay.table import SMALL_TABLE_BYTES, TABLE_KINDS, TableSpec
 from mava_like.rollout.layout import SequenceLayout
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.spec import LearnerSpec
 from mava_like.system import DataSpec, System
 
 # Bookkeeping for one item, besides its own bytes. `benchmarks/replay_memory.py` measures Reverb's.
@@ -61,7 +61,7 @@ def plan_table(
     return dataclasses.replace(table, windows=layout.windows(data.stride, stacks)), stacks
 
 
-def replay_bytes(spec: RolloutSpec, feeding: Feeding, system: System, taken: int = 0) -> int:
+def replay_bytes(spec: LearnerSpec, feeding: Feeding, system: System, taken: int = 0) -> int:
     """Returns the memory that a full replay takes, if the machine has it besides what is `taken`."""
     table, shards = spec.table, feeding.shards
     overhead = _REVERB_ITEM_BYTES * feeding.in_reverb

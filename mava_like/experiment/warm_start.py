@@ -14,6 +14,7 @@ from mava_like.errors import UsageError, blaming
 from mava_like.experiment.plan import Plan
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.weights import find_checkpoint
+from mava_like.rollout.query import LONE
 from mava_like.runs.arrays import Arrays
 from mava_like.runs.checkpoints import POLICY, STATE
 from mava_like.runs.folder import saved_settings
@@ -36,7 +37,9 @@ def warm_start(plan: Plan) -> Arrays:
                 arrays = _from_policy(plan, checkpoint.read(POLICY))
                 _LOG.info("%s holds only a policy, so any critic starts afresh.", checkpoint.path)
         except UsageError as error:
-            cause = PolicySettings.among(saved).other_team_size(plan.system.spec)
+            cause = PolicySettings.among(saved).other_team_size(
+                plan.spec.game.environment.team.spec
+            )
             others = "; ".join(_other_networks(plan, saved))
             raise UsageError(f"{error}{cause}" + (others and f" There, {others}.")) from None
     if others := "; ".join(_other_networks(plan, saved)):
@@ -45,7 +48,9 @@ def warm_start(plan: Plan) -> Arrays:
 
 
 def _other_networks(plan: Plan, saved: Mapping[str, Any]) -> list[str]:
-    config, theirs = plan.system.config, saved["system_config"]
+    if LONE not in plan.policy.systems:
+        return []
+    config, theirs = plan.policy.systems[LONE].config, saved["system_config"]
     fixed = (field.name for field in dataclasses.fields(config) if field.metadata.get("fixed"))
     differing = (n for n in fixed if n in theirs and theirs[n] != as_json(getattr(config, n)))
     return [f"--{name} was {theirs[name]}" for name in differing]
@@ -72,8 +77,8 @@ def _from_policy(plan: Plan, saved: Arrays) -> Arrays:
     places: dict[str, list[str]] = {}
 
     def trace(key: Any) -> Nest:
-        fresh = plan.system.init(key)
-        state, policy = named_arrays(fresh), plan.system.policy(fresh)
+        fresh = plan.policy.init(key)
+        state, policy = named_arrays(fresh), plan.policy.params(fresh)
         for name, array in named_arrays(policy).items():
             places[name] = [place for place, held in state.items() if held is array]
         return policy

@@ -6,13 +6,15 @@ import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, ParamSpec, get_args, get_origin
 
 import cloudpickle
 
 from mava_like.errors import UsageError, suggestion
 from mava_like.graph.handle import Handle
 from mava_like.graph.status import LaunchResult, Observer
+
+P = ParamSpec("P")
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
@@ -109,7 +111,9 @@ class Program:
         self.outcome: LaunchResult | None = None  # Set when there is no work left to launch.
         self.id = uuid.uuid4().hex
 
-    def add(self, name: str, constructor: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def add(
+        self, name: str, constructor: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Any:
         """Adds a node and returns its handle, to be passed as an argument to other nodes."""
         if name in self.nodes:
             raise UsageError(f"The program already has a node named '{name}'.")

@@ -13,7 +13,7 @@ from mava_like.errors import FatalError, UsageError
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, PoolHandle
 from mava_like.nodes.saved_replay import SavedReplay
-from mava_like.rollout.query import Counts, with_team_steps
+from mava_like.rollout.query import Counts, with_trainer_steps
 from mava_like.runs import history
 from mava_like.runs.arrays import Arrays, joined, under
 from mava_like.runs.checkpoints import (
@@ -180,7 +180,7 @@ class Checkpointer:
         # The metrics come first, so that no record before this point has higher counts.
         metrics_bytes, seconds = self.metrics.position()
         steps = {team: each.trainer_steps for team, each in handed.items()}
-        counts = with_team_steps(self.counter.get_counts(), steps)
+        counts = with_trainer_steps(self.counter.get_counts(), steps)
         self._fill_in_snapshots(handed, counts)
         if _work(counts) == unless_at:
             return
@@ -206,7 +206,7 @@ class Checkpointer:
     ) -> None:
         """Takes each team's policy and trainer steps."""
         policies = joined({team: policy for team, (policy, _) in parts.items()})
-        counts = with_team_steps(counts, {team: steps for team, (_, steps) in parts.items()})
+        counts = with_trainer_steps(counts, {team: steps for team, (_, steps) in parts.items()})
         try:
             self._folder.write_snapshot(int(step), policies, {"counts": counts})
         except OSError as error:

@@ -1,109 +1,151 @@
 """The trainer of a run without executors, which steps the environments inside its compiled call."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
-import jax
+import numpy as np
 
-from mava_like.compute.loop import MAX_SAMPLES, CompiledLoop, Orders, Progress, Report
+from mava_like.compute.loop import CompiledLoop, Cycle
+from mava_like.compute.players import on_device
+from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.counter import rest_at_limit
 from mava_like.nodes.executor import executor_record
+from mava_like.nodes.matchmaking import PastOpponents
 from mava_like.nodes.saved_replay import restore_device_replay, save_device_replay
-from mava_like.nodes.training_node import TrainingNode
-from mava_like.rollout.query import Counts
+from mava_like.nodes.training_node import Record, TrainingNode
+from mava_like.rollout.query import Counts, trainer_steps, with_trainer_steps
+from mava_like.rollout.spec import node_seed
 
 _CALL_SECONDS = 0.4  # The aim. Only between calls can the node notice a stop.
-# A round has about so many weights times rows. No clock sets its length, so that `inline` repeats.
-_ROUND_WORK = 2e10
 
 
 @dataclasses.dataclass(eq=False)
 class CompiledTrainer(TrainingNode):
-    """Plays and learns in rounds, and publishes after each. It writes the executors' records too."""
+    """Plays and learns in rounds, and publishes after each. It writes the executors' records too.
+
+    A round ends after a fixed number of cycles, or at a step whose weights are wanted.
+    """
 
     num_envs: int
+    block_length: int
     executor_log_interval: int
     checkpoint_replay: bool
 
     def __post_init__(self) -> None:
-        self._loop: CompiledLoop | None = None
-        self._round: tuple[Counts, Orders, Progress] | None = None
-        self._work_per_call = 2
+        self._game, self._cycles_per_call = self.training.spec.game, 2
+        self._roster = on_device(self._game.rosters[0])
+        self._unrecorded = self._game.scoring.no_episodes()
+        self._cycles_left, self._has_started = 0, False
         super().__post_init__()
+        sizes = self.num_envs, self.block_length
+        self._loop = CompiledLoop(self.training.spec, self._learners, *sizes)
+        self._past = PastOpponents(self.training.pool, self._game, self._loop.policy)
 
     def step(self) -> None:
-        if self._round is None:
-            rest_at_limit(self._counts, self.limits)
-        loop = self._loop = self._loop or self._start_loop()
-        start, orders, before = self._round or self._new_round(loop)
-        use = runtime.current().time_use()
-        report = loop.run(before, orders._replace(work=orders.work * self._work_per_call))
-        seconds = runtime.current().time_use().elapsed - use.elapsed  # Without any compilation.
-        rate = report.work / max(seconds, 1e-3)
-        self._work_per_call = int(min(max(rate * _CALL_SECONDS, 1), 8 * self._work_per_call, 2**20))
-        self._write_records(start, report)
-        self._counts = self._counter_client.add(
-            executor_steps=report.progress.steps - before.steps,
-            executor_episodes=report.progress.episodes - before.episodes,
-            trainer_steps=len(report.updates) * self.spec.data.updates_per_call,
-            trainer_walltime=seconds,
-        )
-        self._round = None if report.is_round_over else (start, orders, report.progress)
-        has_room = self._publish() if report.is_round_over else True
+        rest_at_limit(self._counts, self.training.limits)
+        if not self._has_started:
+            self._start()
+        if not self._cycles_left:
+            self._cycles_left, self._steps_before = (
+                self._loop.round_cycles,
+                self._counts["trainer_steps"],
+            )
+            self._roster = self._past.refreshed(self._roster, [self._loop], self._counts)
+        wanted = min(self._schedule.next_step(), self._next_snapshot, self._next_opponent)
+        cycles = min(self._cycles_left, self._cycles_per_call, self._cycles_until(wanted))
+        self._run(cycles)
+        is_wanted, has_room = self._counts["executor_steps"] >= wanted, True
+        self._cycles_left = 0 if is_wanted else self._cycles_left - cycles
+        if is_wanted or (
+            not self._cycles_left and self._counts["trainer_steps"] > self._steps_before
+        ):
+            has_room = self._publish()
         self._save_if_due()
         if not has_room:
-            runtime.wait_until(self.variable_source.has_room)
+            runtime.wait_until(self.training.variable_source.has_room)
 
-    def _start_loop(self) -> CompiledLoop:
-        sizes = self.num_envs, self.executor_log_interval
-        loop = CompiledLoop(self.system, self.spec, self._learner, *sizes)
-        steps = self._counts["executor_steps"]
-        loop.start(self.spec.node_seed(steps), steps)
-        if self.checkpoint_replay:
-            restore_device_replay(self.checkpointer, self.team, loop.restore_replay)
-        return loop
+    def _start(self) -> None:
+        self._roster = self._past.refreshed(self._roster, [], self._counts)
+        seed = node_seed(self.training.spec.seed, self._counts["executor_steps"])
+        self._loop.start(seed, self._counts, self._roster)
+        for name in self._learners if self.checkpoint_replay else ():
+            restore = functools.partial(self._loop.restore_replay, name)
+            restore_device_replay(self._checkpointer, name, restore)
+        self._has_started = True
 
-    def _new_round(self, loop: CompiledLoop) -> tuple[Counts, Orders, Progress]:
-        counts, data = self._counts, self.spec.data
+    def _cycles_until(self, wanted_step: float) -> int:
+        """The most cycles of which only the last can reach this step, or a limit."""
+        loop, limits = self._loop, self.training.limits
+        updates = {n: loop.slots[n] * x.data.updates_per_call for n, x in self.systems.items()}
+        steps = dict.fromkeys(("executor_steps", "executor_episodes"), loop.max_steps)
+        ends = limits | {"executor_steps": min(limits.get("executor_steps", math.inf), wanted_step)}
+        return min(
+            max(math.ceil(min((ends.get(name, math.inf) - self._counts[name]) / most, 2**30)), 1)
+            for name, most in with_trainer_steps(steps, updates).items()
+        )
 
-        def left(name: str) -> float:
-            return self.limits.get(name, math.inf) - counts[name]
+    def _run(self, cycles: int) -> None:
+        limits, node = self.training.limits, runtime.current()
+        counts, records, began = dict(self._counts), list[Record](), node.time_use().elapsed
+        while True:
+            updates_left = limits.get("trainer_steps", math.inf) - counts["trainer_steps"]
+            records += self._taken_in(
+                self._loop.run(cycles, counts, updates_left, self._roster), counts
+            )
+            # Counting a limit stops the run, so the samples that are due there come first.
+            reached = {name for name, limit in limits.items() if counts.get(name, 0) >= limit}
+            if not (
+                self._loop.is_due and reached and reached <= {"executor_steps", "executor_episodes"}
+            ):
+                break
+            cycles = 1
+            node.heartbeat()
+        seconds = node.time_use().elapsed - began  # Without any compilation.
+        suited = cycles / max(seconds, 1e-3) * _CALL_SECONDS
+        self._cycles_per_call = int(min(max(suited, 1), 8 * self._cycles_per_call))
+        self._write(records)
+        added = {name: count - self._counts[name] for name, count in counts.items()}
+        self._counts = self._counter_client.add(**added | {"trainer_walltime": seconds})
 
-        weights = sum(leaf.size for leaf in jax.tree.leaves(self._learner.state))
-        rows = self.spec.table.sample_size * data.length * len(self.system.spec.agents)
-        samples = min(max(_ROUND_WORK // max(weights * rows, 1), 1), MAX_SAMPLES)
-        samples = min(samples, left("trainer_steps") / data.updates_per_call)
-        limits = Progress(left("executor_steps"), left("executor_episodes"), samples)
-        due = min(self._schedule.next_step(), self._next_snapshot) - counts["executor_steps"]
-        return counts, loop.orders(counts, limits, due), Progress()
+    def _taken_in(self, log: Cycle, counts: dict[str, float]) -> Iterator[Record]:
+        """Adds the cycles to `counts`, and yields the records that fall due."""
+        done = {name: trainer_steps(counts, name) for name in self._learners}
+        for cycle, steps in enumerate(log.totals.steps.tolist()):
+            scores = ScoreSums(*(part[cycle] for part in log.totals.scores))
+            counts["executor_steps"] += steps
+            counts["executor_episodes"] += int(scores.episodes)
+            self._unrecorded = self._unrecorded.plus(scores)
+            has_passed = counts["executor_steps"] % self.executor_log_interval < steps
+            if has_passed and self._unrecorded.episodes:
+                values = executor_record(self._game, self._unrecorded, counts, 0, 0)
+                yield "executor", _steps_in(counts, sum(done.values())), sum(done.values()), values
+                self._unrecorded = self._game.scoring.no_episodes()
+            for name, slots in log.slots.items():
+                for slot in np.flatnonzero(slots.is_used[cycle]):
+                    metrics = {field: x[cycle, slot] for field, x in slots.metrics.items()}
+                    before = _steps_in(counts, done[name])
+                    yield from self._records(name, before, metrics, slots.lag[cycle, slot])
+                    done[name] += self.systems[name].data.updates_per_call
+        counts |= with_trainer_steps({}, done)
 
-    def _write_records(self, start: Counts, report: Report) -> None:
-        def counts_at(progress: Progress) -> dict[str, float]:
-            updates = int(progress.samples) * self.spec.data.updates_per_call
-            return {
-                "executor_steps": start["executor_steps"] + int(progress.steps),
-                "trainer_steps": start["trainer_steps"] + updates,
-            }
-
-        records: list[Any] = []
-        for progress, totals in report.returns:
-            counts = counts_at(progress)
-            values = executor_record(self.spec.environment, totals.scores, counts, 0, 0)
-            records.append(("executor", counts, int(counts["trainer_steps"]), values))
-        for update in report.updates:
-            records += self._records(counts_at(update.progress), update.metrics, update.lag)
+    def _write(self, records: list[Record]) -> None:
         if records:
-            records.sort(key=lambda each: (each[1]["executor_steps"], each[1]["trainer_steps"]))
             shares = self._time_shares.since_last()
             own = {name: shares[name] for name in ("working_share", "waiting_share")}
             for index, (source, _, _, values) in enumerate(records):
                 values |= shares if index == len(records) - 1 else own
                 values |= {"batch_wait_share": 0.0} if source == "trainer" else {}
-            self.metrics.write_many(records)
+            self.training.metrics.write_many(records)
 
-    def _to_save(self) -> Any:
-        if self.checkpoint_replay and self._loop:
-            save_device_replay(self.checkpointer, self.team, self._loop.export_replay())
-        return super()._to_save()
+    def _to_save(self, name: str) -> Any:
+        if self.checkpoint_replay and self._has_started:
+            save_device_replay(self._checkpointer, name, self._loop.export_replay(name))
+        return super()._to_save(name)
+
+
+def _steps_in(counts: Counts, updates: int) -> Counts:
+    return {"executor_steps": counts["executor_steps"], "trainer_steps": updates}

@@ -5,7 +5,7 @@ import math
 from mava_like.errors import FatalError
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CounterHandle
-from mava_like.rollout.query import TEAM_STEPS, Counts, counts_of_team
+from mava_like.rollout.query import Counts
 
 COUNT_NAMES = (
     "executor_steps",
@@ -69,14 +69,11 @@ class Counter:
 
 
 class CounterClient:
-    """One node's share of the counts. A restarted node gets a new share.
+    """One node's share of the counts. A restarted node gets a new share."""
 
-    For the trainer of a `team`, `trainer_steps` are that team's own.
-    """
-
-    def __init__(self, counter: CounterHandle, team: str = "") -> None:
+    def __init__(self, counter: CounterHandle) -> None:
         node = runtime.current()
-        self._counter, self._team = counter, team
+        self._counter = counter
         self._name = f"{node.name}#{node.incarnation}"
         self._totals: dict[str, float] = {}
 
@@ -84,6 +81,4 @@ class CounterClient:
         """Adds to the counts, and returns those of the whole run."""
         for name, amount in amounts.items():
             self._totals[name] = self._totals.get(name, 0) + amount
-        if self._team:
-            self._totals[TEAM_STEPS + self._team] = self._totals.get("trainer_steps", 0)
-        return counts_of_team(self._counter.set_totals(self._name, self._totals), self._team)
+        return self._counter.set_totals(self._name, self._totals)

@@ -7,7 +7,8 @@ from typing import Any
 
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, VariableSourceHandle
-from mava_like.nodes.variables import POLICY, Variable
+from mava_like.nodes.variable import Variable
+from mava_like.nodes.variables import POLICY
 from mava_like.rollout.query import Counts
 
 # Without an interval, the run takes this many steps for each of the evaluator's. Counting steps
@@ -47,7 +48,7 @@ class EvaluationSchedule:
         return due
 
     def next_step(self) -> float:
-        """For the trainer: the multiple from which on it must publish its next update."""
+        """For the trainer: the next multiple, at which it must publish."""
         if not self.interval or self._last_step is None:
             return math.inf
         return (self._last_step // self.interval + 1) * self.interval

@@ -3,26 +3,28 @@
 import dataclasses
 from typing import Any
 
-from mava_like.compute.evaluation import Evaluation, open_evaluation
+from mava_like.compute.acting import JointPolicy
+from mava_like.compute.evaluation import Evaluation, EvaluationLoop
 from mava_like.compute.learner import named_arrays
-from mava_like.compute.players import Rivals
+from mava_like.compute.players import against_snapshots
 from mava_like.graph import runtime
 from mava_like.nodes import interfaces
 from mava_like.nodes.counter import CounterClient
 from mava_like.nodes.evaluation_schedule import EvaluationSchedule
 from mava_like.nodes.time_shares import TimeShares
-from mava_like.nodes.variables import Variable
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.nodes.variable import Variable
+from mava_like.rollout.game import PAST, Game
+from mava_like.rollout.spec import node_seed
 from mava_like.runs.ranking import Ranking
-from mava_like.system import System
 
 
 @dataclasses.dataclass(eq=False)
 class Evaluator:
     """Plays published weights, records their score, and offers them as the best."""
 
-    system: System
-    spec: RolloutSpec
+    policy: JointPolicy
+    game: Game
+    seed: int
     counter: interfaces.CounterHandle
     metrics: interfaces.MetricsHandle
     variable_source: interfaces.VariableSourceHandle
@@ -31,16 +33,16 @@ class Evaluator:
     max_episode_steps: int
     eval_interval: int | None
     stop_at_return: float | None
-    best_by: str = "mean_return"
-    eval_mode: str = "greedy"
-    rivals: Rivals | None = None
+    best_by: str
+    is_greedy: bool
+    pool: interfaces.PoolHandle | None
 
     def __post_init__(self) -> None:
         services = self.variable_source, self.counter, self.metrics
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
         self._counter_client = CounterClient(self.counter)
-        how = self.episodes, self.max_episode_steps, self.eval_mode, self.rivals
-        self._loop = open_evaluation(self.system, self.spec.eval_environment, *how)
+        how = self.episodes, self.max_episode_steps, self.is_greedy
+        self._loop = EvaluationLoop(self.policy, self.game, *how)
         self._ranking = Ranking(self.best_by)
         self._scored: tuple[int, Evaluation] | None = None
         self._time_shares = TimeShares()
@@ -69,8 +71,14 @@ class Evaluator:
 
     def _play(self, policy: Variable) -> Evaluation:
         runtime.show_status(policy_version=policy.version)
-        seed = self.spec.node_seed(policy.version)
-        result = self._loop.play(policy.value, policy.counts, self.episodes, seed)
+        seed, rosters = node_seed(self.seed, policy.version), self.game.rosters
+        if self.pool and PAST in self.game.opponents:
+            snapshots, context = (
+                runtime.wait_until(self.pool.spread),
+                self.policy.context(policy.counts),
+            )
+            rosters = against_snapshots(self.game, snapshots, policy.value, context)
+        result = self._loop.play(policy.value, policy.counts, self.episodes, seed, rosters)
         self._schedule.note_played(policy, result.steps)
         self._counter_client.add(evaluator_steps=result.steps, evaluator_episodes=result.episodes)
         offer = named_arrays(policy.value), policy.counts, result.mean_return

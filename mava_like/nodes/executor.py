@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.counter import CounterClient, rest_at_limit
@@ -17,12 +16,15 @@ from mava_like.nodes.interfaces import CounterHandle, InferenceHandle, MetricsHa
 from mava_like.nodes.replay_sender import ReplaySender
 from mava_like.nodes.time_shares import TimeShares
 from mava_like.rollout.env_loop import EnvLoop
-from mava_like.rollout.query import Counts, Decision, Query, Version, pack_context
+from mava_like.rollout.game import Game, Roster
+from mava_like.rollout.query import Counts, Decisions, Query, pack_context
 from mava_like.rollout.records import checked_record
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.spec import RunSpec, block_length, node_seed
 
-# Waits for a decision, and returns it with the version of the weights that made it.
-Answer = Callable[[], tuple[Decision, Version]]
+# Waits for the learners' decisions, and returns them with the trainer steps of each one's weights.
+Answer = Callable[[], tuple[Decisions, dict[str, int]]]
+# Takes the loops, and the policy calls that they will make before it is asked again.
+Matchmaker = Callable[[Sequence[Any], float], Roster]
 
 # Replay's blocks are small. More executors than this count several at once, to spare the counter.
 _COUNTING_EXECUTORS = 32
@@ -59,11 +61,12 @@ class Executor:
     With two splits, one half of the environments steps while the other waits for its actions.
     """
 
-    spec: RolloutSpec
+    spec: RunSpec
     counter: CounterHandle
     metrics: MetricsHandle
     replay: dict[str, list[ReplayHandle]]  # The shards of each learner.
     make_policy: Callable[[], PolicyClient]
+    make_matchmaker: Callable[[], Matchmaker] | None  # Where the run plays against itself.
     index: int
     num_executors: int
     num_envs: int
@@ -74,16 +77,18 @@ class Executor:
     def __post_init__(self) -> None:
         self._counter_client = CounterClient(self.counter)
         self._policy = self.make_policy()
+        self._matchmaker = self.make_matchmaker and self.make_matchmaker()
+        self._roster = self.spec.game.rosters[0]
         self._loops = self._make_loops()
         place = self.index, self.num_executors, self.num_envs
         self._sender = ReplaySender(self.spec.learners, self.replay, *place)
-        self._block_calls = self.spec.block_length(sum(loop.num_envs for loop in self._loops))
+        self._block_calls = block_length(self.spec.pace, sum(loop.num_envs for loop in self._loops))
         shared = math.ceil(self.num_executors / _COUNTING_EXECUTORS)
         self._blocks_to_count = 1 if self._sender.on_policy else shared
         self._uncounted: list[tuple[int, int]] = []  # The steps and episodes of each block.
-        self._version: Version = 0
+        self._versions: dict[str, int] = {}
         self._time_shares = TimeShares()
-        self._unlogged = self.spec.environment.scoring.no_episodes()
+        self._unlogged = self.spec.game.scoring.no_episodes()
         self._counts: dict[str, float] = {}
 
     def step(self) -> None:
@@ -93,6 +98,9 @@ class Executor:
         self._sender.wait_until_wanted()
         if self._sender.on_policy:
             self._policy.catch_up()
+        if self._matchmaker:  # On-policy, the newest weights play on both sides.
+            calls = math.inf if self._sender.on_policy else self._block_calls
+            self._roster = self._matchmaker(self._loops, calls)
         self._play(self._block_calls)
         blocks, steps, scores = zip(*(loop.flush() for loop in self._loops), strict=True)
         ended = functools.reduce(ScoreSums.plus, scores)
@@ -120,7 +128,7 @@ class Executor:
 
     def _count(self, **amounts: float) -> None:
         self._counts = self._counter_client.add(**amounts)
-        if curriculum := self.spec.environment.curriculum:
+        if curriculum := self.spec.game.environment.curriculum:
             curriculum.steps = self._counts["executor_steps"]
 
     def _make_loops(self) -> list[Any]:
@@ -130,46 +138,50 @@ class Executor:
     def _begin(self) -> None:
         self._policy.catch_up()  # Weights come after a restore, so the counts are there too.
         self._count()
+        if self._matchmaker:
+            self._roster = self._matchmaker([], math.inf)
         for number, loop in enumerate(self._loops):
-            loop.reset(self.spec.node_seed(self._counts["executor_steps"], number))
-        if self.spec.data.max_policy_lag:
+            seed = node_seed(self.spec.seed, self._counts["executor_steps"], number)
+            loop.reset(seed, self._context(), self._roster)
+        if self.spec.pace.max_policy_lag:
             # Out of step, executors hand in their rollouts at different times.
             self._play(self._block_calls * self.index // self.num_executors, is_recorded=False)
 
     def _play(self, calls: int, is_recorded: bool = True) -> None:
-        node = runtime.current()
-        context = pack_context(self._counts, self.index, self.num_executors)
-        answers = [self._policy.ask(loop.query(context)) for loop in self._loops if calls]
+        node, context = runtime.current(), self._context()
+        answers = [self._policy.ask(loop.playing.query(context)) for loop in self._loops if calls]
         for calls_left in reversed(range(calls)):
             node.check_stop()
             for number, loop in enumerate(self._loops):
-                decision, self._version = answers[number]()
-                loop.advance(decision, self._version, is_recorded)
+                decisions, self._versions = answers[number]()
+                loop.advance(decisions, self._versions, self._roster, is_recorded)
                 if calls_left:
-                    answers[number] = self._policy.ask(loop.query(context))
+                    answers[number] = self._policy.ask(loop.playing.query(context))
             node.heartbeat()
+
+    def _context(self) -> np.ndarray:
+        return pack_context(self._counts, self.spec.learners, self.index, self.num_executors)
 
     def _log(self, steps: int) -> None:
         """The executor whose block passes a multiple writes, so more executors log no more."""
         if self._counts["executor_steps"] % self.log_interval >= steps:
             return
         if self._unlogged.episodes:
-            environment, version = self.spec.environment, self._version
-            version = int(sum(version.values())) if isinstance(version, dict) else version
+            game, version = self.spec.game, sum(self._versions.values())
             lag = self._counts["trainer_steps"] - version
-            values = executor_record(environment, self._unlogged, self._counts, lag, self.index)
+            values = executor_record(game, self._unlogged, self._counts, lag, self.index)
             values |= self._time_shares.since_last()
             self.metrics.write("executor", self._counts, version, values)
-            self._unlogged = environment.scoring.no_episodes()
+            self._unlogged = game.scoring.no_episodes()
 
 
 def executor_record(
-    environment: Adapter, scores: ScoreSums, counts: Counts, lag: float, executor: int
+    game: Game, scores: ScoreSums, counts: Counts, lag: float, executor: int
 ) -> dict[str, Any]:
-    values = checked_record(environment.scoring, scores) | {
+    values = checked_record(game.scoring, scores) | {
         "policy_lag": max(lag, 0),
         "executor": executor,
     }
-    if curriculum := environment.curriculum:
+    if curriculum := game.environment.curriculum:
         values |= {f"env/{n}": x for n, x in curriculum.at(counts["executor_steps"], np).items()}
     return values

@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from mava_like.compute.acting import decide, to_host
+from mava_like.compute.acting import JointPolicy, to_host
 from mava_like.compute.compilation import compiled, node_devices
 from mava_like.graph import runtime
 from mava_like.nodes.executor import Answer
 from mava_like.nodes.variables import VariableClient
-from mava_like.rollout.query import Decision, Query, Version, team_steps
-from mava_like.system import System
+from mava_like.rollout.query import Decisions, Query
 
 # A call waits this long for others to join its batch.
 _GATHER_SECONDS = 0.0005
@@ -25,30 +24,30 @@ MakeWeights = Callable[[], VariableClient]
 class LocalPolicy:
     """An executor's own copy of the policy."""
 
-    def __init__(self, system: System, make_weights: MakeWeights) -> None:
-        self._weights = make_weights()
-        self._decide = compiled(functools.partial(decide, system, False), "act")
+    def __init__(self, policy: JointPolicy, make_weights: MakeWeights) -> None:
+        self.joint, self._weights, self._learners = policy, make_weights(), list(policy.systems)
+        self._decide = compiled(functools.partial(policy.decide, False), "act")
 
     def catch_up(self) -> None:
         self._weights.update(wait=True)
 
-    def weights_for(self, calls: int) -> tuple[Any, int]:
-        """Returns the weights and their version, for so many calls that are made at once."""
+    def weights_for(self, calls: int) -> tuple[Any, dict[str, int]]:
+        """Returns the weights and their versions, for so many calls that are made at once."""
         for _ in range(min(calls, max(self._weights.update_period, 1))):
             self._weights.update()
-        return self._weights.value, self._weights.version
+        return self._weights.value, self._weights.trainer_steps(self._learners)
 
     def ask(self, query: Query) -> Answer:
         self._weights.update()
-        decision = jax.tree.map(to_host, self._decide(self._weights.value, query))
-        version = _version_of(self._weights)
-        return lambda: (decision, version)
+        decisions = jax.tree.map(to_host, self._decide(self._weights.value, query))
+        versions = self._weights.trainer_steps(self._learners)
+        return lambda: (decisions, versions)
 
 
 @dataclasses.dataclass
 class _Waiting:
     query: Query
-    answer: tuple[Decision, Version] | None = None
+    answer: tuple[Decisions, dict[str, int]] | None = None
 
 
 class Inference:
@@ -58,11 +57,11 @@ class Inference:
     the executor would have computed, and a restart of this node loses nothing.
     """
 
-    def __init__(self, system: System, make_weights: MakeWeights, num_splits: int) -> None:
-        self._weights = make_weights()
+    def __init__(self, policy: JointPolicy, make_weights: MakeWeights, num_splits: int) -> None:
+        self._weights, self._learners = make_weights(), list(policy.systems)
         self._weights.update(wait=True)
         runtime.show_status(device=node_devices()[0].device_kind)
-        for_each = jax.vmap(functools.partial(decide, system, False), in_axes=(None, 0))
+        for_each = jax.vmap(functools.partial(policy.decide, False), in_axes=(None, 0))
         self._decide = {2**n: compiled(for_each, "act") for n in range(num_splits.bit_length())}
         self._enough = max(num_splits // 2, 1)  # The other splits are being stepped.
         self._waiting: list[_Waiting] = []
@@ -71,7 +70,7 @@ class Inference:
     def catch_up(self) -> None:
         self._weights.update(wait=True)
 
-    def decide(self, query: Query) -> tuple[Decision, Version]:
+    def decide(self, query: Query) -> tuple[Decisions, dict[str, int]]:
         self._weights.update()
         mine = _Waiting(query)
         self._waiting.append(mine)
@@ -94,11 +93,7 @@ class Inference:
         leaves, structure = jax.tree.flatten(decisions)
         for index, each in enumerate(batch):
             decision = jax.tree.unflatten(structure, [x[index] for x in leaves])
-            each.answer = decision, _version_of(self._weights)
+            each.answer = decision, self._weights.trainer_steps(self._learners)
         del self._waiting[:size]
         self._queries, self._batches = self._queries + size, self._batches + 1
         runtime.show_status(queries_per_batch=self._queries / self._batches)
-
-
-def _version_of(weights: VariableClient) -> Version:
-    return team_steps(weights.counts) or weights.version

@@ -1,100 +1,67 @@
-"""Draws each training episode's opponent and seat, inside an executor."""
+"""Keeps the opponents up to date that a run makes of its own weights."""
 
-import collections
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mava_like.batch import Action
+from mava_like.compute.acting import JointPolicy
+from mava_like.compute.compilation import to_device
 from mava_like.compute.learner import from_named_arrays
-from mava_like.compute.players import LATEST, PAST, NetworkPlayer
-from mava_like.envs.step import EnvBatch
-from mava_like.envs.team import Team
+from mava_like.compute.players import on_device
+from mava_like.graph import runtime
 from mava_like.nodes.interfaces import PoolHandle
 from mava_like.nodes.variables import VariableClient
-from mava_like.rollout.contests import Opponent, WithOpponents
-from mava_like.rollout.players import MakePlayer
-from mava_like.system import System
-
-# Each snapshot in play costs a policy call a step. So episodes that begin at about the same time
-# share one draw from the pool, and a new draw waits until few enough are left.
-_EPISODES_PER_SNAPSHOT, _MAX_SNAPSHOTS = 8, 3
+from mava_like.rollout.game import LATEST, PAST, Game, Roster
+from mava_like.rollout.players import Weights
+from mava_like.rollout.query import Counts
 
 
-class _Latest(NetworkPlayer):
-    """Follows the learner's published weights."""
+class PastOpponents:
+    """Tells the pool how the games went, and takes its policies and their odds."""
 
-    weights: VariableClient
+    def __init__(self, pool: PoolHandle | None, game: Game, policy: JointPolicy) -> None:
+        self._pool, self._size, self._policy = pool, game.pool_size, policy
+        self._steps: list[int] = []
 
-    def act(self, *arguments: Any) -> dict[str, Action]:
-        self.weights.update()
-        self.params, self.counts = self.weights.value, self.weights.counts
-        return super().act(*arguments)
+    def refreshed(self, roster: Roster, loops: Sequence[Any], counts: Counts) -> Roster:
+        """Takes the results out of each loop's `playing`."""
+        if not (self._size and (pool := self._pool)):
+            return roster
+        results = np.zeros((self._size, 2), np.float32)
+        for loop in loops:
+            results += np.asarray((seating := loop.playing.seating).results)
+            cleared = seating._replace(results=np.zeros_like(results))
+            loop.playing = loop.playing._replace(seating=cleared)
+        self._steps, odds, stacked = runtime.wait_until(lambda: pool.exchange(self._steps, results))
+        if stacked is not None:
+            like = self._policy.param_shapes()
+            self._params = to_device(from_named_arrays(like, stacked, is_stacked=True))
+        weights = Weights(self._params, self._policy.context(counts))
+        return roster.with_weights({PAST: weights})._replace(pool_odds=odds)
 
 
-class TrainingMatchmaker:
-    """Draws a kind of opponent by its share, and asks the pool for snapshots."""
+class Matchmaker:
+    """An executor's `latest` and `past`, which are as fresh as its own policy."""
 
     def __init__(
         self,
-        system: System,
-        team: Team,
-        shares: Mapping[str, float],
-        fixed: Mapping[str, MakePlayer],
         pool: PoolHandle,
+        game: Game,
+        policy: JointPolicy,
         make_weights: Callable[[], VariableClient],
-        num_envs: int,
     ) -> None:
-        self._labels, self._bounds = list(shares), np.cumsum(list(shares.values()))
-        self._pool, self._weights = pool, make_weights()
-        latest = _Latest(system, None, {}, "sample", team, num_envs)
-        latest.weights = self._weights
-        self._blank = NetworkPlayer(system, None, {}, "sample", team, num_envs)
-        players = {LATEST: latest, **{label: make(team, num_envs) for label, make in fixed.items()}}
-        self._standing = {label: Opponent(label, player) for label, player in players.items()}
-        self._snapshots: dict[Opponent, int] = {}  # Those in play, with the newest draw last.
-        self._results = collections.defaultdict[int, list[float]](lambda: [0.0, 0.0])
-        self._episodes_left = 0
+        self._past, self._policy = PastOpponents(pool, game, policy), policy
+        self._weights, self._roster = make_weights(), on_device(game.rosters[0])
+        self._calls = math.inf
 
-    def reseed(self, seed: int) -> None:
-        self._random = np.random.default_rng([seed, 1])
-        for opponent in self._standing.values():
-            opponent.player.reseed(self._new_seed())
-
-    def draw(self, index: int, in_play: Collection[Opponent]) -> tuple[Opponent, int]:
-        kind, seat = self._random.random(2)
-        label = self._labels[np.searchsorted(self._bounds, kind * self._bounds[-1], side="right")]
-        return self._snapshot(in_play) if label == PAST else self._standing[label], int(seat < 0.5)
-
-    def note_result(self, opponent: Opponent, win_share: float) -> None:
-        if opponent in self._snapshots:
-            results = self._results[self._snapshots[opponent]]
-            results[:] = results[0] + win_share, results[1] + 1
-
-    def _snapshot(self, in_play: Collection[Opponent]) -> Opponent:
-        self._episodes_left -= 1
-        held = {step: opponent for opponent, step in self._snapshots.items() if opponent in in_play}
-        if self._episodes_left < 0 and len(held) < _MAX_SNAPSHOTS:
-            step, arrays = self._pool.draw(dict(self._results), list(held))
-            if arrays is not None:
-                params = from_named_arrays(self._weights.value, arrays)
-                held[step] = Opponent(PAST, self._blank.with_weights(params, self._weights.counts))
-                held[step].player.reseed(self._new_seed())
-            held[step] = held.pop(step)
-            self._snapshots = {opponent: each for each, opponent in held.items()}
-            self._results.clear()
-            self._episodes_left = _EPISODES_PER_SNAPSHOT - 1
-        return next(reversed(self._snapshots))
-
-    def _new_seed(self) -> int:
-        return int(self._random.integers(2**30))
-
-
-def with_training_opponents(
-    make_matchmaker: Callable[[int], TrainingMatchmaker],
-    team: Team,
-    labels: tuple[str, ...],
-    envs: EnvBatch,
-) -> EnvBatch:
-    return WithOpponents(team, labels, make_matchmaker(envs.num_envs), envs)
+    def __call__(self, loops: Sequence[Any], calls: float) -> Roster:
+        self._calls += calls
+        if self._calls >= self._weights.update_period:
+            self._weights.update(wait=True)
+            counts, self._calls = self._weights.counts, 0
+            latest = Weights(self._weights.value, self._policy.context(counts))
+            roster = self._roster.with_weights({LATEST: latest})
+            self._roster = self._past.refreshed(roster, loops, counts)
+        return self._roster

@@ -9,7 +9,7 @@ from mava_like.graph import runtime
 from mava_like.nodes.interfaces import ReplayHandle
 from mava_like.replay.shards import Route
 from mava_like.replay.table import Block
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.spec import LearnerSpec
 
 
 class ReplaySender:
@@ -17,7 +17,7 @@ class ReplaySender:
 
     def __init__(
         self,
-        specs: Mapping[str, RolloutSpec],
+        specs: Mapping[str, LearnerSpec],
         shards: Mapping[str, Sequence[ReplayHandle]],
         executor: int,
         num_executors: int,

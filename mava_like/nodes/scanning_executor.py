@@ -1,75 +1,70 @@
-"""The executor of an environment in JAX, which plays a whole block in one compiled call."""
+"""The executor of a game in JAX, which plays a whole block in one compiled call."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import compiled
-from mava_like.compute.scan import Collector
+from mava_like.compute.scan import Collector, require_finite_fields
 from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.executor import Executor
 from mava_like.nodes.inference import LocalPolicy
 from mava_like.replay.table import Block
-from mava_like.rollout.query import pack_context
-from mava_like.rollout.spec import RolloutSpec
-from mava_like.system import System, as_version
+from mava_like.rollout.game import Roster
+from mava_like.rollout.spec import RunSpec, block_length
+from mava_like.system import as_version
 
 
 class _ScannedLoop:
-    """Takes the place of an `EnvLoop`. The same writer cuts its rows into sequences."""
+    """Takes the place of an `EnvLoop`. The same writers cut its rows into sequences."""
 
-    def __init__(self, system: System, spec: RolloutSpec, num_envs: int) -> None:
-        self.num_envs, self._curriculum = num_envs, spec.environment.curriculum
-        collector = Collector(system, spec, num_envs, spec.block_length(num_envs))
-        self._start, self._block = (
-            compiled(collector.start, "once"),
-            compiled(collector.block, "act"),
+    def __init__(self, policy: JointPolicy, spec: RunSpec, num_envs: int) -> None:
+        collector = Collector(policy, spec, num_envs, block_length(spec.pace, num_envs))
+
+        def block(*arguments: Any) -> Any:
+            playing, recording, rows, totals = collector.block(*arguments)
+            return playing, recording, (rows, collector.upcoming(playing, recording), totals)
+
+        self._start, self._block = compiled(collector.start, "once"), compiled(block, "act")
+        self.num_envs, self._writers = num_envs, collector.recorders.make_writers()
+
+    def reset(self, seed: int, context: np.ndarray, roster: Roster) -> None:
+        self.playing, self._recording = self._start(seed, context, roster)
+
+    def play(self, *arguments: Any) -> None:
+        self.playing, self._recording, outputs = self._block(
+            self.playing, self._recording, *arguments
         )
-        self._writer = spec.make_writer(collector.num_streams)
-
-    def reset(self, seed: int) -> None:
-        run_steps = self._curriculum.steps if self._curriculum else 0
-        self._state = self._start(np.uint32(seed), np.float32(run_steps))
-
-    def play(self, params: Any, context: np.ndarray, version: int) -> None:
-        self._state, *outputs = self._block(self._state, params, context, as_version(version))
-        rows, self._upcoming, self._totals = jax.device_get(outputs)
-        self._totals.require_finite()
-        leaves, structure = jax.tree.flatten(rows)
-        for row in zip(*leaves, strict=True):
-            self._writer.add(*jax.tree.unflatten(structure, row))
+        by_learner, self._upcoming, self._totals = jax.device_get(outputs)
+        require_finite_fields(self._totals.is_finite)
+        for name, rows in by_learner.items():
+            leaves, structure = jax.tree.flatten(rows)
+            for row in zip(*leaves, strict=True):
+                self._writers[name].add(*jax.tree.unflatten(structure, row))
 
     def flush(self) -> tuple[dict[str, Block], int, ScoreSums]:
-        return (
-            {"": self._writer.flush(self._upcoming)},
-            int(self._totals.steps),
-            self._totals.scores,
-        )
+        blocks = {name: each.flush(self._upcoming[name]) for name, each in self._writers.items()}
+        return blocks, int(self._totals.steps), self._totals.scores
 
     def close(self) -> None:
         """It holds nothing."""
 
 
-@dataclasses.dataclass(eq=False)
 class ScanningExecutor(Executor):
     """An executor whose weights change only between blocks."""
 
-    make_policy: Callable[[], LocalPolicy]
-    system: System
+    _policy: LocalPolicy
 
     def _make_loops(self) -> list[Any]:
-        return [_ScannedLoop(self.system, self.spec, self.num_envs)]
+        return [_ScannedLoop(self._policy.joint, self.spec, self.num_envs)]
 
     def _play(self, calls: int, is_recorded: bool = True) -> None:
         if not is_recorded:  # A block has one length, so these executors do not start out of step.
             return
         runtime.current().check_stop()
-        assert isinstance(self._policy, LocalPolicy)
-        params, version = self._policy.weights_for(calls)
-        context = pack_context(self._counts, self.index, self.num_executors)
-        self._loops[0].play(params, context, version)
-        self._version = version
+        params, self._versions = self._policy.weights_for(calls)
+        versions = {name: as_version(steps) for name, steps in self._versions.items()}
+        self._loops[0].play(params, self._context(), self._roster, versions)

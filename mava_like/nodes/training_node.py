@@ -17,104 +17,138 @@ from mava_like.nodes import interfaces
 from mava_like.nodes.counter import CounterClient
 from mava_like.nodes.evaluation_schedule import EvaluationSchedule
 from mava_like.nodes.time_shares import TimeShares
-from mava_like.nodes.variables import Variable
-from mava_like.rollout.query import Counts
-from mava_like.rollout.spec import RolloutSpec, derive_seed
-from mava_like.runs.arrays import Arrays
+from mava_like.nodes.variable import Variable
+from mava_like.nodes.variables import POLICY
+from mava_like.rollout.query import (
+    LONE,
+    Counts,
+    counts_of_learner,
+    trainer_steps,
+    with_trainer_steps,
+)
+from mava_like.rollout.spec import RunSpec, derive_seed
+from mava_like.runs.arrays import Arrays, under
 from mava_like.runs.checkpoints import next_multiple
 from mava_like.system import System
 
+Record = tuple[str, Counts, int, dict[str, Any]]  # The arguments of `Metrics.write`.
 
-@dataclasses.dataclass(eq=False)
-class TrainingNode:
-    """Holds the learner. A subclass's `step` gets the data and updates."""
 
-    system: System
-    spec: RolloutSpec
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """What all of a run's trainers are given."""
+
+    spec: RunSpec
     counter: interfaces.CounterHandle
     metrics: interfaces.MetricsHandle
     variable_source: interfaces.VariableSourceHandle
     checkpointer: interfaces.CheckpointerHandle
-    services: Mapping[str, object]
+    pool: interfaces.PoolHandle | None
     num_devices: int
-    log_interval: int
+    log_intervals: Mapping[str, int]  # By learner.
     eval_interval: int | None
+    snapshot_interval: int | None
     checkpoint_seconds: float
     limits: dict[str, float]
-    snapshot_interval: int | None
     warm_start: Arrays
-    team: str  # Empty in a run without teams.
-    pool: interfaces.PoolHandle | None
+
+
+@dataclasses.dataclass(eq=False)
+class TrainingNode:
+    """Holds some of the run's learners. A subclass's `step` gets the data and updates."""
+
+    systems: Mapping[str, System]
+    training: Training
+    services: Mapping[str, object]  # Those whose shares of time its records hold.
 
     def __post_init__(self) -> None:
+        run = self.training
         # A large checkpoint takes as long as it takes. The checkpointer is watched for stalls.
-        self.checkpointer = with_deadline(self.checkpointer, math.inf)
-        services = self.variable_source, self.counter, self.metrics
-        self._schedule = EvaluationSchedule(self.eval_interval, *services)
-        self._counter_client = CounterClient(self.counter, self.team)
-        seed = derive_seed(self.spec.seed)
-        self._learner = Learner(self.system, seed, self.num_devices, self.spec.max_steps)
+        self._checkpointer = with_deadline(run.checkpointer, math.inf)
+        # Of several trainers, only one marks the weights that are to be evaluated.
+        interval = run.eval_interval if run.spec.pacesetter in self.systems else None
+        self._schedule = EvaluationSchedule(interval, run.variable_source, run.counter, run.metrics)
+        self._counter_client = CounterClient(run.counter)
+        self._has_peers = len(self.systems) < len(run.spec.learners)
+        self._learners: dict[str, Learner] = {}
+        for name, system in self.systems.items():
+            seed = derive_seed(run.spec.learners[name].seed)
+            self._learners[name] = learner = Learner(system, seed, run.num_devices)
+            learner.initialize(self._checkpointer.restored_state(name), under(run.warm_start, name))
         runtime.show_status(device=node_devices()[0].device_kind)
-        # A service of the user's own, which knows no teams, is not asked to take one.
-        self._of_team = (self.team,) if self.team else ()
-        self._next_opponent = 0
-        self._learner.initialize(self.checkpointer.restored_state(*self._of_team), self.warm_start)
-        self._counts = self._counter_client.add()
-        self._next_snapshot = next_multiple(self._counts["executor_steps"], self.snapshot_interval)
-        self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
-        self._has_handed_in = False  # Its part of a checkpoint that still lacks another team's.
+        self._count({})
+        self._next_snapshot = next_multiple(self._counts["executor_steps"], run.snapshot_interval)
+        self._next_opponent = 0 if run.pool else math.inf
+        self._next_checkpoint = time.monotonic() + run.checkpoint_seconds
+        self._has_handed_in = False  # Its part of a checkpoint that still lacks another trainer's.
         self._time_shares = TimeShares(self.services)
         self._publish()
 
     def close(self) -> None:
-        self.checkpointer.keep_for_last(*self._to_save(), *self._of_team)
-        self._counts = self._counter_client.add()
+        for name in self._learners:
+            self._checkpointer.keep_for_last(*self._to_save(name), name)
+        self._count({})
         self._publish()
 
+    def _count(self, updates: Mapping[str, int], **others: float) -> None:
+        updates = dict.fromkeys(self._learners, 0) | dict(updates)
+        self._counts = self._counter_client.add(**with_trainer_steps(others, updates))
+
     def _save_if_due(self) -> None:
-        """A team also joins the checkpoint that another team has begun. It does not wait here."""
+        """A trainer also joins the checkpoint that another has begun. It does not wait here."""
         if not self._is_saved():
             return
         is_due = time.monotonic() >= self._next_checkpoint
-        if is_due or (self.team and self.checkpointer.is_collecting()):
-            self.checkpointer.save(*self._to_save(), *self._of_team)
-            self._has_handed_in = bool(self.team)
-            self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
+        if is_due or (self._has_peers and self._checkpointer.is_collecting()):
+            for name in self._learners:
+                self._checkpointer.save(*self._to_save(name), name)
+            self._has_handed_in = self._has_peers
+            self._next_checkpoint = time.monotonic() + self.training.checkpoint_seconds
 
     def _is_saved(self) -> bool:
-        """Whether the trainer may update: a team must stay as it is until all teams are saved."""
-        if self._has_handed_in and self.checkpointer.has_saved(self.team):
+        """Whether the trainer may update: a learner must stay as it is until all are saved."""
+        if self._has_handed_in and all(map(self._checkpointer.has_saved, self._learners)):
             self._has_handed_in = False
-            self._next_checkpoint = time.monotonic() + self.checkpoint_seconds
+            self._next_checkpoint = time.monotonic() + self.training.checkpoint_seconds
         return not self._has_handed_in
 
     def _publish(self) -> bool:
-        policy, version = self._learner.policy(), int(self._counts["trainer_steps"])
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
-            require_finite(named_arrays(policy), "The policy's")
-        if (steps := self._counts["executor_steps"]) >= self._next_snapshot:
-            self.checkpointer.keep_snapshot(named_arrays(policy), self._counts, self.team)
-            self._next_snapshot = next_multiple(steps, self.snapshot_interval)
-        if self.pool and steps >= self._next_opponent:
-            self._next_opponent = self.pool.add(int(steps), named_arrays(policy))
+        """Returns whether the variable source has room for more weights to evaluate."""
+        run, steps, has_room = self.training, self._counts["executor_steps"], True
         due = self._schedule.steps_reached(self._counts)
-        runtime.show_status(policy_version=version)
-        return self.variable_source.publish(
-            Variable(policy, version, self._counts), due, *self._of_team
+        for left, (name, learner) in enumerate(self._learners.items(), 1 - len(self._learners)):
+            policy, counts = learner.policy(), counts_of_learner(self._counts, name)
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
+                require_finite(named_arrays(policy), "The policy's")
+            if steps >= self._next_snapshot:
+                self._checkpointer.keep_snapshot(named_arrays(policy), counts, name)
+            variable = Variable(policy, int(counts["trainer_steps"]), counts)
+            has_room = run.variable_source.publish(variable, [] if left else due, name)
+        if steps >= self._next_snapshot:
+            self._next_snapshot = next_multiple(steps, run.snapshot_interval)
+        # The other teams' weights belong to a past policy too, and may not be there yet.
+        joint = steps >= self._next_opponent and run.variable_source.fetch(POLICY, None)
+        if run.pool and joint:
+            self._next_opponent = run.pool.add(int(steps), named_arrays(joint.value))
+        runtime.show_status(
+            policy_version=sum(trainer_steps(self._counts, n) for n in self.systems)
         )
+        return has_room
 
     def _records(
-        self, before: Counts, metrics: Mapping[str, np.ndarray], lag: float
-    ) -> Iterator[tuple[str, Counts, int, dict[str, Any]]]:
-        """Yields the records that are due of one call's updates, given the counts before them."""
-        for offset in range(self.spec.data.updates_per_call):
-            if (step := int(before["trainer_steps"]) + offset + 1) % self.log_interval == 0:
+        self, learner: str, before: Counts, metrics: Mapping[str, np.ndarray], lag: float
+    ) -> Iterator[Record]:
+        """Yields the records that are due of one sample's updates, given the counts before them."""
+        interval = self.training.log_intervals[learner]
+        for offset in range(self.systems[learner].data.updates_per_call):
+            if (step := int(before["trainer_steps"]) + offset + 1) % interval == 0:
                 values = {name: float(series[offset].item()) for name, series in metrics.items()}
                 values["policy_lag"] = float(lag) + offset
-                team = {"team": self.team} if self.team else {}
+                team = {} if learner == LONE else {"team": learner}
                 yield "trainer", {**before, "trainer_steps": step}, step, {**values, **team}
 
-    def _to_save(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], int]:
-        state = named_arrays(jax.device_get(self._learner.state))
+    def _to_save(self, name: str) -> tuple[Arrays, Arrays, int]:
+        learner = self._learners[name]
+        state = named_arrays(jax.device_get(learner.state))
         require_finite(state, "The learner's")
-        return state, named_arrays(self._learner.policy()), int(self._counts["trainer_steps"])
+        return state, named_arrays(learner.policy()), trainer_steps(self._counts, name)

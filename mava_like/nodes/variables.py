@@ -2,13 +2,10 @@
 
 import functools
 import logging
-import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
-import cloudpickle
-import numpy as np
 import tree
 
 from mava_like.errors import CallError, suggestion
@@ -17,7 +14,8 @@ from mava_like.graph.handle import with_deadline
 from mava_like.host.clock import awake_seconds
 from mava_like.nodes.counter import CounterClient
 from mava_like.nodes.interfaces import CounterHandle, VariableSourceHandle
-from mava_like.rollout.query import Counts, with_team_steps
+from mava_like.nodes.variable import JointVariable, Variable
+from mava_like.rollout.query import LONE, Counts, trainer_steps
 
 _LOG = logging.getLogger(__name__)
 
@@ -26,71 +24,11 @@ POLICY = "policy"
 _MAX_SNAPSHOTS = 16
 
 
-class _Sealed(NamedTuple):
-    header: bytes
-    buffers: list[np.ndarray]  # The arrays' memory, which Ray passes on uncopied.
-
-
-class Variable(runtime.Broadcast):
-    """A value with its version, and the counts when it was set.
-
-    In another process it is unpickled only when it is read. So the variable source passes weights
-    on without importing their classes, and with them JAX.
-    """
-
-    def __init__(self, value: Any, version: int, counts: Counts | None = None) -> None:
-        self._value = value
-        self.version = version
-        self.counts = counts or {}
-
-    @property
-    def value(self) -> Any:
-        if isinstance(self._value, _Sealed):
-            self._value = pickle.loads(self._value.header, buffers=self._value.buffers)
-        return self._value
-
-    @property
-    def nbytes(self) -> int:
-        """Those of its arrays, as far as that is known without pickling it."""
-        value = self._value
-        if isinstance(value, _Sealed):
-            return sum(buffer.nbytes for buffer in value.buffers)
-        return value.nbytes if isinstance(value, np.ndarray) else 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        sealed = self._value
-        if not isinstance(sealed, _Sealed):
-            buffers: list[pickle.PickleBuffer] = []
-            header = cloudpickle.dumps(sealed, buffer_callback=buffers.append)
-            sealed = _Sealed(header, [np.asarray(buffer.raw()) for buffer in buffers])
-        return Variable, (sealed, self.version, self.counts)
-
-
-class _JointPolicy(Variable):
-    """The teams' newest policies together. Its value is a dict by team, and its version their sum."""
-
-    def __init__(self, members: dict[str, Variable]) -> None:
-        newest = max((each.counts for each in members.values()), key=lambda x: x["executor_steps"])
-        counts = with_team_steps(newest, {team: each.version for team, each in members.items()})
-        super().__init__(members, int(counts["trainer_steps"]), counts)
-
-    @property
-    def value(self) -> Any:
-        return {team: each.value for team, each in self._value.items()}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(each.nbytes for each in self._value.values())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _JointPolicy, (self._value,)
-
-
 class VariableSource:
     """Named, versioned values. It is a node of its own so that a fetch never waits for an update."""
 
-    def __init__(self, counter: CounterHandle | None = None, teams: Sequence[str] = ()) -> None:
-        self._teams, self._steps_to_keep = teams, list[int]()
+    def __init__(self, counter: CounterHandle | None = None, learners: Sequence[str] = ()) -> None:
+        self._learners, self._steps_to_keep = learners, list[int]()
         self._counter_client = CounterClient(counter) if counter else None
         self._variables: dict[str, Variable] = {}
         self._snapshots: dict[int, Variable] = {}
@@ -129,20 +67,19 @@ class VariableSource:
         self._unreported_reads += 1
         return self._variables[name] if is_new() or (wait and runtime.hold_call(is_new)) else None
 
-    def publish(self, policy: Variable, keep_for: Sequence[int] = (), team: str = "") -> bool:
+    def publish(self, policy: Variable, keep_for: Sequence[int] = (), learner: str = LONE) -> bool:
         """Sets the policy, and keeps it for these evaluation steps. Returns `has_room()`.
 
         A team's is `policy/TEAM`. Once every team has one, `policy` holds them all.
         """
         self._report_reads()
         self._steps_to_keep += keep_for
-        if team:
-            self._variables[f"{POLICY}/{team}"] = policy
-            if any(f"{POLICY}/{each}" not in self._variables for each in self._teams):
+        if learner != LONE:
+            self._variables[f"{POLICY}/{learner}"] = policy
+            names = {each: f"{POLICY}/{each}" for each in self._learners}
+            if not self._variables.keys() >= {*names.values()}:
                 return True
-            policy = _JointPolicy(
-                {each: self._variables[f"{POLICY}/{each}"] for each in self._teams}
-            )
+            policy = JointVariable({each: self._variables[name] for each, name in names.items()})
         self._variables[POLICY] = policy
         self._snapshots.update(dict.fromkeys(self._steps_to_keep, policy))
         self._steps_to_keep.clear()
@@ -237,6 +174,11 @@ class VariableClient:
             self._fetch = runtime.current().submit(lambda: self._source.fetch(self._name, known))
         if self._fetch and self._fetch.done():
             self._take(self._fetch.result)
+
+    def trainer_steps(self, learners: Iterable[str]) -> dict[str, int]:
+        """Returns the version of each learner's part of the policy."""
+        counts = {**self.counts, "trainer_steps": self.version}
+        return {name: trainer_steps(counts, name) for name in learners}
 
     def _current(self) -> Variable:
         if self._variable is None:

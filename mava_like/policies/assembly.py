@@ -1,12 +1,13 @@
 """Builds the system and the environment that a run's settings name."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from mava_like import settings
 from mava_like.batch import TeamSpec
-from mava_like.compute.joint import JointSystem
+from mava_like.compute.acting import JointPolicy
 from mava_like.envs import names
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
@@ -14,8 +15,9 @@ from mava_like.envs.conventions import Conventions
 from mava_like.envs.infos import parse_info_keys
 from mava_like.errors import UsageError, blaming
 from mava_like.policies.encoder_choice import with_encoders
-from mava_like.policies.teams import check_teams, with_teams
+from mava_like.policies.teams import check_teams, members_of, with_teams
 from mava_like.replay.table import TABLE_KINDS
+from mava_like.rollout.query import LONE
 from mava_like.runs.saved_values import require_whole
 from mava_like.system import DataSpec, System
 from mava_like.systems import build_system, find_system
@@ -40,6 +42,7 @@ class PolicySettings:
     eval_mode: Literal["greedy", "sample"] = "greedy"
     teams: dict[str, Any] = dataclasses.field(default_factory=dict)
     opponents: Any = None
+    max_steps: int | None = None  # Where schedules end, unless they say otherwise.
     # The rest are no settings: config.json has them. A trait that is None is found by playing.
     conventions: tuple[str, ...] = ()
     codes: list[str] | None = None
@@ -68,41 +71,43 @@ class PolicySettings:
             environment = with_teams(environment, self.teams, self.agent_net_keys)
         return dataclasses.replace(environment, info_keys=keys)
 
-    def assemble(self, resumed: Mapping[str, Any] | None = None) -> tuple[System, Adapter]:
+    def assemble(self, resumed: Mapping[str, Any] | None = None) -> tuple[JointPolicy, Adapter]:
         """`resumed` is the config of the run that goes on, if one does."""
-        if self.teams:
-            return self._assemble_teams(resumed["teams"] if resumed else {})
-        system_class = find_system(self.system)
-        for name in ("env_kwargs", "system_config"):
-            require_whole(getattr(self, name), name)
-        settings.build(system_class.Config, self.system_config)  # Before the slower checks.
-        environment = self.open_environment()
-        chosen = {"dense_on_pictures": self.encoder, "dense_on_state": self.state_encoder}
-        encoders = (
-            "none" if x == "auto" and n in self.conventions else x for n, x in chosen.items()
-        )
-        spec = with_encoders(environment.team.spec, *encoders)
-        earlier = resumed["system_config"] if resumed else None
-        return build_system(system_class, self.system_config, spec, earlier), environment
-
-    def _assemble_teams(self, resumed: Mapping[str, Any]) -> tuple[System, Adapter]:
         check_teams(self.teams)
         require_whole(self.env_kwargs, "env_kwargs")
-        environment, members = self.open_environment(), {}
-        for name, team in self.teams.items():
-            if "system" in team:
-                with blaming(f"--teams: '{name}'"):
-                    require_whole(config := team.get("config", {}), "teams")
-                    encoders = (
-                        team.get(key, getattr(self, key)) for key in ("encoder", "state_encoder")
-                    )
-                    own = environment.team.only(environment.scoring.teams[name]).spec
-                    earlier = resumed.get(name, {}).get("config")
-                    members[name] = build_system(
-                        find_system(team["system"]), config, with_encoders(own, *encoders), earlier
-                    )
-                    require_data_spec(members[name])
-        return JointSystem(members, environment.team.spec), environment
+        learners, classes, systems = self.learners(vars(self)), {}, {}
+        for name, own in learners.items():  # Before the slower checks.
+            with blaming_team(name):
+                require_whole(own["config"], "teams" if self.teams else "system_config")
+                classes[name] = find_system(own["system"])
+                settings.build_with_schedules(classes[name].Config, own["config"])
+        environment = self.open_environment()
+        members = members_of(self.teams, everyone := environment.team)
+        for name, own in learners.items():
+            chosen = {"dense_on_pictures": own["encoder"], "dense_on_state": own["state_encoder"]}
+            encoders = (
+                "none" if x == "auto" and n in self.conventions else x for n, x in chosen.items()
+            )
+            earlier = self.learners(resumed).get(name, {}).get("config") if resumed else None
+            with blaming_team(name):
+                team = everyone if name == LONE else everyone.only(members[name])
+                spec = with_encoders(team.spec, *encoders)
+                systems[name] = build_system(
+                    classes[name], own["config"], spec, earlier, self.max_steps
+                )
+                _require_data_spec(systems[name])
+        return JointPolicy(systems), environment
+
+    @staticmethod
+    def learners(run: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """Returns each learner's `system`, `config` and encoders, sorted by name."""
+        usual: dict[str, Any] = {
+            key: run.get(key, "auto") for key in ("encoder", "state_encoder")
+        } | {"config": {}}
+        teams = run["teams"] or {LONE: {"system": run["system"], "config": run["system_config"]}}
+        return {
+            name: usual | dict(teams[name]) for name in sorted(teams) if "system" in teams[name]
+        }
 
     def other_team_size(self, spec: TeamSpec) -> str:
         """Explains why weights from these settings do not fit `spec`, if its agents are the cause."""
@@ -119,7 +124,11 @@ class PolicySettings:
         )
 
 
-def require_data_spec(system: System) -> None:
+def blaming_team(learner: str) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if learner == LONE else blaming(f"--teams: '{learner}'")
+
+
+def _require_data_spec(system: System) -> None:
     if not isinstance(data := getattr(system, "data", None), DataSpec):
         raise UsageError("--system: its constructor must set `self.data` to a DataSpec.")
     if data.kind not in TABLE_KINDS:

@@ -1,7 +1,6 @@
 """From what a user calls a policy, such as `random`, `RUN:CHECKPOINT` or `file.py:name`, to a player."""
 
 import dataclasses
-import functools
 import inspect
 import json
 import math
@@ -11,20 +10,29 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mava_like.compute.joint import members_of
-from mava_like.compute.players import LATEST, PAST, Manner, NetworkPlayer
+import numpy as np
+
+from mava_like.compute.players import Mode, NetworkPlayer
 from mava_like.envs.adapters.base import Adapter
 from mava_like.errors import UsageError, blaming, suggestion
 from mava_like.host import references
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.weights import find_checkpoint, fitted_params
-from mava_like.rollout.contests import FixedTeams, WithFixedTeams, two_sides
-from mava_like.rollout.players import MakePlayer, RandomPlayer, ScriptedPlayer
+from mava_like.rollout.game import LATEST, PAST
+from mava_like.rollout.players import Player, ScriptedPlayer, Weights
 from mava_like.runs.checkpoints import POLICY
 from mava_like.runs.folder import saved_settings
 from mava_like.runs.saved_policy import SavedPolicy
 
 RANDOM = "random"
+_OPENING_TURNS = np.int32(2)  # That a saved policy samples, so that its games differ.
+
+
+class Entrant(NamedTuple):
+    """A player, with the weights that it needs."""
+
+    player: Player
+    weights: Weights | None
 
 
 class Listed(NamedTuple):
@@ -55,13 +63,13 @@ def saved_form(policy: Any) -> str | dict[str, str]:
 
 
 def find_player(
-    policy: Any, game: PolicySettings, environment: Adapter, agents: Collection[str], manner: Manner
-) -> MakePlayer:
+    policy: Any, game: PolicySettings, environment: Adapter, agents: Collection[str], mode: Mode
+) -> Entrant:
     """`agents` are those that it may have to act for, in the environment that `game` names."""
     if isinstance(policy, str) and policy.lower() == RANDOM:
-        return RandomPlayer
+        return Entrant(Player(environment.team), None)
     if is_saved_run(policy):
-        return _saved_player(SavedPolicy.of(policy), game, environment, agents, manner)
+        return _saved_player(SavedPolicy.of(policy), game, environment, agents, mode)
     is_code = (
         isinstance(policy, str)
         and ":" in policy
@@ -80,34 +88,23 @@ def find_player(
             f"The policy {policy} must be a function of (observation, info), or a class that needs "
             "no arguments."
         ) from None
-    return functools.partial(ScriptedPlayer, script)
+    return Entrant(ScriptedPlayer(environment.team, script), None)
 
 
-def fixed_teams(game: PolicySettings, environment: Adapter) -> FixedTeams:
-    players = []
-    for name, team in game.teams.items():
-        if "policy" in team:
-            agents = environment.scoring.teams[name]
-            with blaming(f"--teams: '{name}'"):
-                players.append(
-                    (agents, find_player(team["policy"], game, environment, agents, "varied"))
-                )
-    return players
+def saved_teams(teams: Mapping[str, Any]) -> dict[str, Any]:
+    """Spells their code and their policies so that a later process can find them."""
+
+    def spelt(key: str, value: Any) -> Any:
+        if key in ("agents", "config"):
+            return value
+        return saved_form(value) if key == "policy" else references.spell(value)
+
+    return {name: {key: spelt(key, x) for key, x in team.items()} for name, team in teams.items()}
 
 
-def with_fixed_teams(environment: Adapter, fixed: FixedTeams) -> Adapter:
-    wrap = functools.partial(WithFixedTeams, environment.team, fixed)
-    return environment.with_contest(wrap=wrap) if fixed else environment
-
-
-def fixed_opponents(game: PolicySettings, environment: Adapter) -> dict[str, MakePlayer]:
-    with blaming("--opponents"):
-        two_sides(environment.team)
-        return {
-            label: find_player(policy, game, environment, environment.team.spec.agents, "varied")
-            for label, policy, _ in parse_opponents(game.opponents)
-            if policy not in (LATEST, PAST)
-        }
+def saved_opponents(opponents: Any) -> list[dict[str, Any]] | None:
+    listed = parse_opponents(opponents)
+    return [{"policy": saved_form(x.policy), "share": float(x.share)} for x in listed] or None
 
 
 def parse_opponents(given: Any) -> list[Listed]:
@@ -176,19 +173,19 @@ def _saved_player(
     game: PolicySettings,
     environment: Adapter,
     agents: Collection[str],
-    manner: Manner,
-) -> MakePlayer:
+    mode: Mode,
+) -> Entrant:
     run_dir, name = reference.run, reference.checkpoint
     with blaming(f"The policy {reference}"):
         trained, checkpoint = (
             PolicySettings.among(saved_settings(run_dir, {})),
             find_checkpoint(run_dir, name),
         )
-        system, own = dataclasses.replace(
+        policy, own = dataclasses.replace(
             trained, env=game.env, env_kwargs=game.env_kwargs
         ).assemble()
-        params = fitted_params(system, checkpoint.read(POLICY), trained)
-        learned = {agent for member in members_of(system).values() for agent in member.spec.agents}
+        params = fitted_params(policy, checkpoint.read(POLICY), trained, own.team.spec)
+        learned = {agent for system in policy.systems.values() for agent in system.spec.agents}
         if missing := [agent for agent in agents if agent not in learned]:
             raise UsageError(f"It has no weights for {missing}.")
         inputs = [
@@ -200,5 +197,6 @@ def _saved_player(
                 "Its run scales this environment's images or codes in another way, as a run may that "
                 "began under an earlier version."
             )
-    manner = "sample" if manner == "varied" and trained.eval_mode == "sample" else manner
-    return functools.partial(NetworkPlayer, system, params, checkpoint.info["counts"], manner)
+    mode = "sample" if mode == "varied" and trained.eval_mode == "sample" else mode
+    weights = Weights(params, policy.context(checkpoint.info["counts"]), _OPENING_TURNS)
+    return Entrant(NetworkPlayer(environment.team, policy, mode), weights)

@@ -9,6 +9,7 @@ import tree
 
 from mava_like.batch import Array, Nest, Observation
 from mava_like.compute.acting import blank_carry
+from mava_like.compute.context import unpack_context
 from mava_like.envs.check import agents_with_masks
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.errors import FatalError, import_extra
@@ -23,7 +24,6 @@ from mava_like.policies.export_checks import (
 )
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import pack_context
-from mava_like.system import Context
 
 _MEMORY, _NEXT_MEMORY = "memory", "next_memory"
 
@@ -119,7 +119,7 @@ def _has_memory(policy: Policy) -> bool:
     def trace() -> None:
         carry = jax.tree.map(lambda x: x[None], system.initial_carry())
         observation = policy.environment.team.with_float_features().blank(1, False).observation
-        context = Context(*jnp.asarray(pack_context({})), True)  # type: ignore[call-arg]
+        context = unpack_context(pack_context({}), True)
         key, observation = jnp.zeros(2, jnp.uint32), jax.tree.map(jnp.asarray, observation)
         later = system.act(policy.params, carry, observation, key, context)[1]
         pairs = zip(jax.tree.leaves(carry), jax.tree.leaves(later), strict=True)

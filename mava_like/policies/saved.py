@@ -9,26 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from mava_like.compute.acting import Actor
+from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import to_device
-from mava_like.compute.evaluation import Evaluation, open_evaluation
-from mava_like.compute.joint import members_of
-from mava_like.compute.players import Rivals, labelled_snapshots
-from mava_like.envs.adapters.base import Adapter
+from mava_like.compute.evaluation import Evaluation, EvaluationLoop
+from mava_like.compute.players import NetworkPlayer, against_snapshots, on_device
 from mava_like.errors import UsageError, suggestion
-from mava_like.policies import fixed, self_play
+from mava_like.policies import games
 from mava_like.policies.assembly import PolicySettings
+from mava_like.policies.fixed import Entrant
 from mava_like.policies.teams import OneTeam
 from mava_like.policies.video import filming
 from mava_like.policies.weights import find_checkpoint, fitted_params
-from mava_like.rollout.contests import FixedTeams, Seated
-from mava_like.rollout.query import counts_of_team, pack_context, team_steps, with_team_steps
-from mava_like.runs.arrays import joined, under
-from mava_like.runs.checkpoints import OPPONENTS, POLICY
+from mava_like.rollout.backend import NUMPY
+from mava_like.rollout.game import PAST, Game, Roster
+from mava_like.rollout.players import Turn, Weights
+from mava_like.rollout.query import LONE, NEXT_KEY, counts_of_learner
+from mava_like.rollout.seats import Seating, Seats
+from mava_like.runs.arrays import Arrays, joined, under
+from mava_like.runs.checkpoints import OPPONENTS, POLICY, Checkpoint
 from mava_like.runs.folder import saved_settings
 from mava_like.runs.outputs import replacing
 from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.ranking import MAX_EPISODES
+from mava_like.system import System
 
 
 class Policy:
@@ -36,32 +39,36 @@ class Policy:
 
     def __init__(
         self,
-        experiment: Any,
-        arrays: Mapping[str, Any],
-        counts: Any,
-        *,
-        samples: bool = False,
-        team: str | None = None,
-        trained: PolicySettings | None = None,
-        run_dir: str | Path | None = None,
+        settings: PolicySettings,
+        trained: PolicySettings,
+        run_dir: str | Path,
+        checkpoint: Checkpoint,
+        samples: bool,
+        team: str | None,
     ) -> None:
-        self._settings = PolicySettings.among(vars(experiment)).for_evaluation()
-        self.system, self.environment = self._settings.assemble()
-        members = members_of(self.system)
-        if self._settings.teams:  # A fixed policy may have taken the place of one that learned.
-            arrays = joined({name: under(arrays, name) for name in members})
-            counts = with_team_steps(
-                counts_of_team(counts, min(members)), {n: team_steps(counts)[n] for n in members}
-            )
-        self.params, self.counts = to_device(fitted_params(self.system, arrays, trained)), counts
-        self._whole = self.system, self.params, counts
-        self.game, self._run_dir = self.environment, run_dir  # The environment with all its agents.
-        self.teams = [name for name in members if name]  # Those that learned.
+        """Use `load_policy`. `settings` are the `trained` ones with the user's changes."""
+        self._settings, self._run_dir, self._team = settings.for_evaluation(), run_dir, team
+        policy, self.game = self._settings.assemble()  # The environment with all its agents.
+        saved, self.counts = checkpoint.read(POLICY), checkpoint.info["counts"]
+        # A fixed policy may have taken the place of a team that learned.
+        arrays = joined({name: under(saved, name) for name in policy.systems})
+        self.params = to_device(fitted_params(policy, arrays, trained, self.game.team.spec))
+        self._whole = policy, self.params, self.counts
+        self._policy, self.environment = policy, self.game
+        self.teams = [name for name in policy.systems if name != LONE]  # Those that learned.
         if team is not None:
             self._keep_only(team)
-        self._acts_for_fixed_teams = bool(self._settings.teams) and team is None
-        self._actor = Actor(self.system, 1, self._settings.seed % 2**32, evaluation=not samples)
+        self._samples = samples
+        self._seating: Seating | None = None
+        self._key_data = np.array([settings.seed % 2**32, 0], np.uint32)
         self.reset()
+
+    @property
+    def system(self) -> System:
+        """That of the run's one learner, or of the team that was named."""
+        if LONE not in self._policy.systems:
+            raise UsageError(f"Name one of the teams {self.teams}, as load_policy(..., team=NAME).")
+        return self._policy.systems[LONE]
 
     def reset(self) -> None:
         """Forgets the recurrent state. Call it before each episode."""
@@ -78,16 +85,14 @@ class Policy:
             raise UsageError("In a turn-based game, act() takes {mover: observation}.")
         for agent, raw in by_agent.items():
             team.write(observed, slice(1), agent, raw, infos.get(agent))
-        chosen = self._actor.act(
-            self.params, observed.observation, self._first, pack_context(self.counts)
+        (seats, roster), self._key_data = self._seats, self._key_data + NEXT_KEY
+        self._seating, chosen = seats.act(
+            self._seating or seats.start(roster, self._key_data),
+            roster,
+            Turn(observed.observation, self._first, self._key_data),
+            {},
+            lambda _, agent: (by_agent[agent], infos.get(agent) or {}),
         )
-        if self._acts_for_fixed_teams:
-            chosen = self._seated.fill_in(
-                chosen,
-                observed.observation,
-                self._first,
-                lambda _, agent: (by_agent[agent], infos.get(agent) or {}),
-            )
         decoded = team.decode(chosen)
         self._first = np.zeros(1, bool)
         actions = {agent: team.pick(decoded, 0, agent) for agent in by_agent}
@@ -101,55 +106,53 @@ class Policy:
             raise UsageError(
                 f"--episodes must be at least 1 and at most {MAX_EPISODES:,}, but got {episodes}."
             )
-        game, rivals = fixed.with_fixed_teams(self.game, self._fixed_teams), self._rivals()
-        if self_play.is_plain(self._settings, game):
-            game, rivals = self_play.against_random(game)
+        game = games.evaluation_game(self._settings, self.game, self._whole[0], self._team)
         if video is None:
-            return self._play(game, rivals, episodes, episodes, seed)
-        if game.is_traceable:
+            return self._play(game, episodes, episodes, seed)
+        if self.game.is_traceable:
             raise UsageError("--video cannot record an environment that is written in JAX.")
-        with replacing(video, "video") as path, filming(game, path) as filmed:
-            return self._play(filmed, rivals, 1, episodes, seed)
+        with replacing(video, "video") as path, filming(self.game, path) as filmed:
+            return self._play(dataclasses.replace(game, environment=filmed), 1, episodes, seed)
 
     def _keep_only(self, team: str) -> None:
         if team not in self.teams:
             raise UsageError(f"--team: the learning teams are {self.teams}, and '{team}' is none.")
-        self.system, self.params = members_of(self.system)[team], self.params[team]
-        self.counts = counts_of_team(self.counts, team)
+        self._policy, self.params = (
+            JointPolicy({LONE: self._policy.systems[team]}),
+            self.params[team],
+        )
+        self.counts = counts_of_learner(self.counts, team)
         agents = self.game.team.only(self.system.spec.agents)
         self.environment = OneTeam(self.game.make, agents, whole=self.game)
-        self.game = self.game.with_contest(focus=team)
 
     @functools.cached_property
-    def _fixed_teams(self) -> FixedTeams:
-        """Found only when they are to play, so that one team can be deployed without the others."""
-        return fixed.fixed_teams(self._settings, self.game)
+    def _seats(self) -> tuple[Seats, Roster]:
+        """Fixed teams are found only when they are to act, so that one team can be deployed alone."""
+        team, policy = self.environment.team, self._policy
+        player = NetworkPlayer(team, policy, "sample" if self._samples else "greedy")
+        own = Entrant(player, Weights(self.params, policy.context(self.counts))), team.spec.agents
+        others = games.fixed_teams(self._settings, self.game) if self._team is None else {}
+        game = games.seated_game(self.environment, {"learners": own, **others})
+        return Seats(game, 1, NUMPY), on_device(game.rosters[0])
 
-    @functools.cached_property
-    def _seated(self) -> Seated:
-        return Seated(self.game.team, self._fixed_teams, 1)
+    def _play(self, game: Game, num_envs: int, episodes: int, seed: int) -> Evaluation:
+        (policy, params, counts), settings, rosters = self._whole, self._settings, game.rosters
+        if PAST in game.opponents:
+            rosters = against_snapshots(game, self._snapshots(), params, policy.context(counts))
+        how = num_envs, settings.eval_episode_steps, settings.eval_mode == "greedy"
+        with contextlib.closing(EvaluationLoop(policy, game, *how)) as loop:
+            return loop.play(params, counts, episodes, seed, rosters)
 
-    def _rivals(self) -> Rivals | None:
-        if not fixed.parse_opponents(self._settings.opponents):
-            return None
-        if listed := fixed.fixed_opponents(self._settings, self.game):
-            return Rivals(listed)
-        latest = find_checkpoint(self._run_dir, "latest") if self._run_dir else None
-        if not latest or not latest.parts(OPPONENTS):
+    def _snapshots(self) -> list[Arrays]:
+        latest = find_checkpoint(self._run_dir, "latest")
+        if not latest.parts(OPPONENTS):
             raise UsageError(
                 "--opponents: the run has no pool of past policies. Name a fixed one, such as random."
             )
         pool = PastPolicies(size=2**31)
         pool.restore(latest.read(OPPONENTS))
-        return Rivals({}, functools.partial(labelled_snapshots, pool))
-
-    def _play(
-        self, environment: Adapter, rivals: Rivals | None, num_envs: int, episodes: int, seed: int
-    ) -> Evaluation:
-        (system, params, counts), settings = self._whole, self._settings
-        how = settings.eval_episode_steps, settings.eval_mode, rivals
-        with contextlib.closing(open_evaluation(system, environment, num_envs, *how)) as loop:
-            return loop.play(params, counts, episodes, seed)
+        names = self._whole[0].systems
+        return [joined({name: under(each, name) for name in names}) for each in pool.spread()]
 
 
 def load_policy(
@@ -184,11 +187,5 @@ def load_policy(
             )
         replaced = {name: {"agents": experiment.teams[name]["agents"], "policy": policy}}
         experiment = dataclasses.replace(experiment, teams=experiment.teams | replaced)
-    if experiment.teams and fixed.parse_opponents(experiment.opponents):
-        raise UsageError("--opponents is for a run without teams. Use --against.")
-    found = find_checkpoint(run_dir, checkpoint)
     samples = "eval_mode" in changes and experiment.eval_mode == "sample"
-    arrays, counts = found.read(POLICY), found.info["counts"]
-    return Policy(
-        experiment, arrays, counts, samples=samples, team=team, trained=trained, run_dir=run_dir
-    )
+    return Policy(experiment, trained, run_dir, find_checkpoint(run_dir, checkpoint), samples, team)

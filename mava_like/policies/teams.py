@@ -8,6 +8,7 @@ from typing import Any
 
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.step import EnvBatch
+from mava_like.envs.team import Team
 from mava_like.errors import UsageError, suggestion
 from mava_like.runs.history import TEAM_KEYS
 
@@ -41,9 +42,9 @@ def with_teams(
     environment: Adapter, teams: Mapping[str, Any], net_keys: Mapping[str, str]
 ) -> Adapter:
     """Returns the environment with no network shared between two teams."""
-    agents = [str(agent) for agent in environment.team.agent_spaces]
-    members = {name: _members(name, team["agents"], agents) for name, team in teams.items()}
-    owners = {agent: [name for name in members if agent in members[name]] for agent in agents}
+    members = members_of(teams, environment.team)
+    agents = map(str, environment.team.agent_spaces)
+    owners = {agent: [name for name in teams if agent in members[name]] for agent in agents}
     for agent, names in owners.items():
         if len(names) != 1:
             place = f"both '{names[0]}' and '{names[1]}'" if names else "no team"
@@ -57,8 +58,13 @@ def with_teams(
                 f"--agent_net_keys: agents of two teams cannot share the network '{name}'."
             )
         groups[agent] = name if len(teammates) == len(sharing) else teammates[0]
-    regrouped = dataclasses.replace(environment, team=environment.team.regrouped(groups))
-    return regrouped.with_contest(teams=dict(sorted(members.items())))
+    return dataclasses.replace(environment, team=environment.team.regrouped(groups))
+
+
+def members_of(teams: Mapping[str, Any], everyone: Team) -> dict[str, tuple[str, ...]]:
+    """Returns each team's agents, with the teams sorted by name."""
+    agents = list(map(str, everyone.agent_spaces))
+    return {name: _members(name, teams[name]["agents"], agents) for name in sorted(teams)}
 
 
 def _members(team: str, given: Any, agents: list[str]) -> tuple[str, ...]:

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from mava_like.batch import Nest
+from mava_like.batch import Nest, TeamSpec
+from mava_like.compute.acting import JointPolicy
 from mava_like.compute.learner import from_named_arrays
-from mava_like.compute.shapes import state_shapes
 from mava_like.errors import UsageError
 from mava_like.policies.assembly import PolicySettings
 from mava_like.runs.checkpoints import Checkpoint, CheckpointFolder
-from mava_like.system import System
 
 
 def find_checkpoint(run_dir: str | Path, name: str) -> Checkpoint:
@@ -23,11 +20,10 @@ def find_checkpoint(run_dir: str | Path, name: str) -> Checkpoint:
 
 
 def fitted_params(
-    system: System, arrays: Mapping[str, Any], trained: PolicySettings | None
+    policy: JointPolicy, arrays: Mapping[str, Any], trained: PolicySettings, spec: TeamSpec
 ) -> Nest:
-    """`trained` has the run's own settings, which may explain why the arrays do not fit."""
+    """`trained` has the run's own settings, which may explain why the arrays do not fit `spec`."""
     try:
-        return from_named_arrays(jax.eval_shape(system.policy, state_shapes(system)), arrays)
+        return from_named_arrays(policy.param_shapes(), arrays)
     except UsageError as error:
-        cause = trained.other_team_size(system.spec) if trained else ""
-        raise UsageError(f"{error}{cause}") from None
+        raise UsageError(f"{error}{trained.other_team_size(spec)}") from None

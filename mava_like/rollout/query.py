@@ -1,6 +1,6 @@
 """What goes into a policy call, and what comes out of it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +8,12 @@ import numpy as np
 from mava_like.batch import Action, Array, Nest, Observations
 
 Counts = Mapping[str, float]  # The counter's, by name.
-TEAM_STEPS = "trainer_steps/"  # Before a team's name, it is the count of that team's trainer.
-Version = int | dict[str, float]  # Of the weights that acted; with teams, one for each.
+# The name of the one learner in a run without teams. Files, nodes and counts then get no prefix.
+LONE = ""
+_STEPS_OF = "trainer_steps/"  # Before a team's name, it is the count of that team's updates.
+# The rows of a packed context. The learners' trainer steps come last.
+EXECUTOR_STEPS, EXECUTOR, FIRST_LEARNER = range(3)
+NEXT_KEY = np.array([0, 1], np.uint32)  # A key is a seed, and a count of policy calls.
 
 
 class Query(NamedTuple):
@@ -23,7 +27,7 @@ class Query(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """The answer to a `Query`."""
+    """One learner's answer to a `Query`."""
 
     actions: dict[str, Action]
     carry: Nest  # The one that the actions were chosen with.
@@ -31,40 +35,33 @@ class Decision(NamedTuple):
     next_carry: Nest
 
 
-def pack_context(counts: Counts, index: int = 0, executors: int = 1) -> np.ndarray:
-    """Returns the numeric fields of a `Context` as one array, and then each team's trainer steps."""
-    steps = counts.get("executor_steps", 0), counts.get("trainer_steps", 0)
-    return np.array([*steps, index, executors, *team_steps(counts).values()], np.float32)
+Decisions = dict[str, Decision]  # By learner.
 
 
-def team_steps(counts: Counts) -> dict[str, float]:
-    names = sorted(name for name in counts if name.startswith(TEAM_STEPS))
-    return {name.removeprefix(TEAM_STEPS): counts[name] for name in names}
+def pack_context(
+    counts: Counts, learners: Collection[str] = (LONE,), index: int = 0, executors: int = 1
+) -> np.ndarray:
+    """Returns the numbers of a `Context` as one array, since each argument slows a compiled call.
+
+    A row holds the two words of a `Count`, or the executor's index and the number of executors.
+    """
+    steps = counts.get("executor_steps", 0), *(trainer_steps(counts, name) for name in learners)
+    rows = [divmod(int(count), 2**32) for count in steps]
+    rows.insert(EXECUTOR, (index, executors))
+    return np.array(rows, np.uint32)
 
 
-def with_team_steps(counts: Counts, steps: Mapping[str, float]) -> dict[str, float]:
-    """Sets each team's trainer steps, and their sum. A run without teams has one, named ""."""
-    of_teams = {TEAM_STEPS + team: count for team, count in steps.items() if team}
+def trainer_steps(counts: Counts, learner: str) -> int:
+    return int(counts.get("trainer_steps" if learner == LONE else _STEPS_OF + learner, 0))
+
+
+def with_trainer_steps(counts: Counts, steps: Mapping[str, float]) -> dict[str, float]:
+    """Sets each learner's trainer steps, and their sum."""
+    of_teams = {_STEPS_OF + name: count for name, count in steps.items() if name != LONE}
     return {**counts, **of_teams, "trainer_steps": sum(steps.values())}
 
 
-def counts_of_team(counts: Counts, team: str) -> dict[str, float]:
-    """The counts as they would be if this team trained alone."""
-    shared = {name: count for name, count in counts.items() if not name.startswith(TEAM_STEPS)}
-    return shared | {"trainer_steps": counts.get(TEAM_STEPS + team, 0)} if team else dict(counts)
-
-
-class ActorState:
-    """The recurrent state and the random stream of some environments."""
-
-    def __init__(self, carry: Nest, seed: int = 0) -> None:
-        self.carry = carry
-        self.reseed(seed)
-
-    def reseed(self, seed: int) -> None:
-        self._seed, self._calls = seed, 0
-
-    def query(self, observation: Observations, first: Array, context: Array) -> Query:
-        self._calls += 1
-        key_data = np.array([self._seed, self._calls % 2**32], np.uint32)
-        return Query(self.carry, observation, first, key_data, context)
+def counts_of_learner(counts: Counts, learner: str) -> dict[str, float]:
+    """Returns the counts as they would be if this learner trained alone."""
+    shared = {name: count for name, count in counts.items() if not name.startswith(_STEPS_OF)}
+    return shared | {"trainer_steps": trainer_steps(counts, learner)}

@@ -3,6 +3,7 @@
 They are pure functions of NumPy or JAX arrays, so executors and the compiled loop record alike.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from mava_like.batch import Array, Nest
 from mava_like.envs.step import Step, TeamObservation, select_rows
 from mava_like.rollout.layout import StepRecord
 from mava_like.rollout.query import Decision
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.spec import LearnerSpec
 
 
 class Row(NamedTuple):
@@ -27,13 +28,13 @@ class Row(NamedTuple):
 class Recorder:
     """Each environment makes one stream of rows."""
 
-    def __init__(self, spec: RolloutSpec, num_streams: int, xp: Any = np) -> None:
+    def __init__(self, spec: LearnerSpec, num_streams: int, xp: Any = np) -> None:
         self.num_streams = num_streams
         self._spec, self._xp = spec, xp
 
     def initial_state(self) -> Nest:
         tracks_returns = self._spec.data.return_discount is not None
-        team = self._spec.environment.team
+        team = self._spec.team
         return team.per_agent(self.num_streams, np.float32) if tracks_returns else {}
 
     def rows(
@@ -78,8 +79,8 @@ class TurnRecorder(Recorder):
     system learns from turns as it does from steps.
     """
 
-    def __init__(self, spec: RolloutSpec, num_envs: int, xp: Any = np) -> None:
-        team = spec.environment.team.spec
+    def __init__(self, spec: LearnerSpec, num_envs: int, xp: Any = np) -> None:
+        team = spec.team.spec
         self._agents = len(team.agents)
         super().__init__(spec, num_envs * self._agents, xp)
         seats = np.tile(np.eye(self._agents, dtype=bool), (num_envs, 1))
@@ -130,8 +131,62 @@ class TurnRecorder(Recorder):
         return tree.map_structure(lambda leaf: self._xp.repeat(leaf, self._agents, axis=0), nest)
 
 
-def make_recorder(spec: RolloutSpec, num_envs: int, xp: Any = np) -> Recorder:
-    return (TurnRecorder if spec.environment.team.spec.turn_based else Recorder)(spec, num_envs, xp)
+class Recorders:
+    """A recorder for each learner, which is shown only that learner's agents."""
+
+    def __init__(self, specs: Mapping[str, LearnerSpec], num_envs: int, xp: Any = np) -> None:
+        self._specs = specs
+        self._recorders = {
+            name: (Recorder if spec.is_in_lockstep else TurnRecorder)(spec, num_envs, xp)
+            for name, spec in specs.items()
+        }
+
+    def make_writers(self) -> dict[str, Any]:
+        recorders = self._recorders.items()
+        return {name: self._specs[name].make_writer(each.num_streams) for name, each in recorders}
+
+    def initial_state(self) -> dict[str, Nest]:
+        return {name: each.initial_state() for name, each in self._recorders.items()}
+
+    def rows(
+        self,
+        state: Mapping[str, Nest],
+        observed: TeamObservation,
+        decisions: Mapping[str, Decision],
+        versions: Mapping[str, Any],
+        step: Step,
+    ) -> tuple[dict[str, Nest], dict[str, list[Row]]]:
+        states, rows = {}, {}
+        for name, recorder in self._recorders.items():
+            seen, own = self._view(name, observed), self._own_step(name, step)
+            arguments = state[name], seen, decisions[name], versions[name], own
+            states[name], rows[name] = recorder.rows(*arguments)
+        return states, rows
+
+    def upcoming(
+        self, state: Mapping[str, Nest], observed: TeamObservation
+    ) -> dict[str, TeamObservation]:
+        return {
+            name: recorder.upcoming(state[name], self._view(name, observed))
+            for name, recorder in self._recorders.items()
+        }
+
+    def _own(self, learner: str, by_group: Any) -> Any:
+        return by_group and {name: by_group[name] for name in self._specs[learner].team.spec.groups}
+
+    def _view(self, learner: str, observed: TeamObservation) -> TeamObservation:
+        state = observed.state if self._specs[learner].data.uses_state else observed.state[:, :0]
+        return TeamObservation(self._own(learner, observed.observation), state)
+
+    def _own_step(self, learner: str, step: Step) -> Step:
+        if len(step.reward) == len(self._specs[learner].team.spec.groups):
+            return step
+        fields = "reward", "discount", "acted", "left"
+        return step._replace(
+            observed=self._view(learner, step.observed),
+            final=step.final and self._view(learner, step.final),
+            **{field: self._own(learner, getattr(step, field)) for field in fields},
+        )
 
 
 def _present(observed: TeamObservation) -> dict[str, Array]:

@@ -1,16 +1,17 @@
-"""What the executors, the trainer and the evaluator share, besides the system."""
+"""What the executors, the trainer and the evaluator share, besides the systems."""
 
 import dataclasses
 import zlib
+from collections.abc import Mapping
 
 import numpy as np
 
 from mava_like.batch import Nest
-from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.stacks import FrameStack
 from mava_like.envs.team import Team
 from mava_like.graph import runtime
 from mava_like.replay.table import TABLE_KINDS, TableSpec
+from mava_like.rollout.game import Game
 from mava_like.rollout.layout import SequenceLayout
 from mava_like.rollout.writer import SequenceWriter
 from mava_like.system import DataSpec
@@ -20,24 +21,15 @@ _REPLAY_BLOCK_STEPS = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class RolloutSpec:
-    """An environment, and the shape of the experience that a system wants from it."""
+class LearnerSpec:
+    """One learner's agents, and the shape of the experience that its system wants from them."""
 
-    environment: Adapter
-    eval_environment: Adapter
+    team: Team
     data: DataSpec
     table: TableSpec
     layout: SequenceLayout
-    carry: Nest  # Zeros like the recurrent state of a batch of one environment.
     seed: int
-    max_steps: int | None = None  # Where schedules end, unless they say otherwise.
-    # Each learning team's own. Then `data`, `table` and `layout` are those of the one that sets the pace.
-    teams: "dict[str, RolloutSpec]" = dataclasses.field(default_factory=dict)
     stacks: tuple[FrameStack, ...] = ()  # Those whose frames the items of `table` share.
-
-    @property
-    def team(self) -> Team:
-        return self.environment.team
 
     @property
     def is_in_lockstep(self) -> bool:
@@ -49,22 +41,37 @@ class RolloutSpec:
         team = self.team.spec
         return len(team.agents) if team.turn_based else 1
 
-    @property
-    def learners(self) -> "dict[str, RolloutSpec]":
-        return self.teams or {"": self}
-
-    def block_length(self, num_envs: int) -> int:
-        return block_length(self.data, num_envs)
-
     def make_writer(self, num_streams: int) -> SequenceWriter:
         stride = None if self.table.kind.spans_episodes else self.data.stride
         return SequenceWriter(self.layout, num_streams, stride, self.data.burn_in)
 
-    def node_seed(self, *salt: float) -> int:
-        """Returns a seed that no other node, restart or resumed launch of the run shares."""
-        node = runtime.current()
-        parts = [self.seed, zlib.crc32(node.name.encode()), node.incarnation, *map(int, salt)]
-        return derive_seed(*parts)
+
+@dataclasses.dataclass(frozen=True)
+class RunSpec:
+    """A game, and those who learn from it."""
+
+    game: Game
+    learners: Mapping[str, LearnerSpec]  # Sorted by name.
+    carry: Mapping[str, Nest]  # Zeros like each one's recurrent state, for one environment.
+    seed: int
+
+    @property
+    def pacesetter(self) -> str:
+        return find_pacesetter({name: each.data for name, each in self.learners.items()})
+
+    @property
+    def pace(self) -> DataSpec:
+        return self.learners[self.pacesetter].data
+
+    @property
+    def uses_state(self) -> bool:
+        return any(each.data.uses_state for each in self.learners.values())
+
+
+def find_pacesetter(wishes: Mapping[str, DataSpec]) -> str:
+    """Returns the learner that sets the length of a block, which may not exceed anyone's rollout."""
+    on_policy = [name for name, data in wishes.items() if TABLE_KINDS[data.kind].on_policy]
+    return min(on_policy, key=lambda name: wishes[name].length, default=min(wishes))
 
 
 def block_length(data: DataSpec, num_envs: int, is_short: bool = False) -> int:
@@ -72,6 +79,12 @@ def block_length(data: DataSpec, num_envs: int, is_short: bool = False) -> int:
     if TABLE_KINDS[data.kind].on_policy:
         return max(data.length // 4, 1) if is_short else data.length
     return -(-_REPLAY_BLOCK_STEPS // num_envs)
+
+
+def node_seed(seed: int, *salt: float) -> int:
+    """Returns a seed that no other node, restart or resumed launch of the run shares."""
+    node = runtime.current()
+    return derive_seed(seed, zlib.crc32(node.name.encode()), node.incarnation, *map(int, salt))
 
 
 def derive_seed(*parts: int) -> int:

@@ -1,6 +1,7 @@
 """A bounded set of a run's earlier policies, with how the learner fares against each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,19 @@ _MIN_GAP, _GAP_SHARE = 2000, 0.05  # Between two policies: steps, and a share of
 _DECAY = 0.5  # Of the results with each new policy, since the learner has changed.
 
 
+class Pool(NamedTuple):
+    """The past policies, in rows. A policy keeps its row, so that episodes keep their opponent."""
+
+    steps: list[int]  # Of each row in use.
+    odds: np.ndarray  # [size]
+    stacked: Arrays | None  # [size, ...]; None if the caller has these steps already.
+
+
 class PastPolicies:
     """Policies by the step at which they were taken."""
 
-    def __init__(self, size: int, seed: int = 0) -> None:
-        self._size, self._random = size, np.random.default_rng(seed)
+    def __init__(self, size: int) -> None:
+        self._size, self._rows = size, list[int]()
         self._policies: dict[int, Arrays] = {}
         self._results: dict[int, np.ndarray] = {}  # The learner's wins, and the games.
 
@@ -27,24 +36,29 @@ class PastPolicies:
             self._thin()
         return self._next_step()
 
-    def draw(
-        self, results: Mapping[int, Sequence[float]], held: Sequence[int]
-    ) -> tuple[int, Arrays | None]:
-        """Notes the learner's wins and games, and returns a policy's step, and it unless it is `held`.
+    def exchange(self, known: Sequence[int], results: np.ndarray) -> Pool | None:
+        """Notes the learner's wins and games against the `known` steps, and returns the pool if any.
 
         The odds are (1 - win rate)^2, as in the prioritised self-play of Vinyals et al. (2019).
         """
-        for step in results.keys() & self._results:
-            self._results[step] = self._results[step] + results[step]
-        wins, games = np.transpose(list(self._results.values()))
-        odds = (1 - (wins + 0.5) / (games + 1)) ** 2 + 1e-3
-        step = int(self._random.choice(list(self._results), p=odds / odds.sum()))
-        return step, None if step in held else self._policies[step]
+        if not self._rows:
+            return None
+        for step, new in zip(known, results, strict=False):
+            if step in self._results:
+                self._results[step] = self._results[step] + new
+        wins, games = np.transpose([self._results[step] for step in self._rows])
+        odds = np.zeros(self._size, np.float32)
+        odds[: len(wins)] = (1 - (wins + 0.5) / (games + 1)) ** 2 + 1e-3
+        if list(known) == self._rows:
+            return Pool(list(self._rows), odds, None)
+        policies = [self._policies[step] for step in np.resize(self._rows, self._size)]
+        stacked = {name: np.stack([each[name] for each in policies]) for name in policies[0]}
+        return Pool(list(self._rows), odds, stacked)
 
     def spread(self) -> list[Arrays]:
-        """The oldest policy, the middle one and the newest."""
+        """The oldest policy, the middle one and the newest. None while the pool is empty."""
         policies = list(self._policies.values())
-        return [policies[index] for index in (0, len(policies) // 2, -1)]
+        return [policies[index] for index in (0, len(policies) // 2, -1) if policies]
 
     def export(self) -> Arrays:
         arrays = {f"{step}/{_RESULTS}": results for step, results in self._results.items()}
@@ -67,3 +81,6 @@ class PastPolicies:
         while len(steps := list(self._policies)) > self._size:
             dropped = steps[1 + int(np.argmin(np.subtract(steps[2:], steps[:-2])))]
             del self._policies[dropped], self._results[dropped]
+        new = iter(sorted(self._policies.keys() - set(self._rows)))
+        self._rows = [step if step in self._policies else next(new) for step in self._rows]
+        self._rows += new

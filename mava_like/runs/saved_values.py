@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mava_like.errors import UsageError
-from mava_like.settings import Schedule
+from mava_like.schedules import Schedule
 
 _OBJECT = "<Python object: "
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from mava_like import settings
 from mava_like.errors import UsageError, suggestion
-from mava_like.experiment import contests
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.plan import as_saved
 from mava_like.host import references
@@ -107,8 +106,9 @@ def with_values(experiment: Experiment, values: Values) -> Experiment:
             f"There is no setting '{unknown[0]}' for {built.system}."
             + suggestion(unknown[0], [*known, *_FIELDS])
         )
-    config: Any = settings.build(config_class, built.system_config)
-    typed = {name: getattr(config, name) for name in built.system_config}
+    config: Any
+    config, schedules = settings.build_with_schedules(config_class, built.system_config)
+    typed = {name: getattr(config, name) for name in built.system_config} | schedules
     return dataclasses.replace(built, system_config=typed)
 
 
@@ -158,7 +158,7 @@ def saved_value(name: str, value: Any) -> Any:
     if value in (None, "", "none"):
         return value
     if name == "opponents":
-        return contests.saved_opponents(value)
+        return fixed.saved_opponents(value)
     if name == "init_from":
         return SavedPolicy.of(value).as_json()
     if name == "sinks":
@@ -166,7 +166,7 @@ def saved_value(name: str, value: Any) -> Any:
     if path[0] == "teams" and path[2:] == ["policy"]:
         return fixed.saved_form(value)
     if path[0] == "teams" and len(path) == 2 and isinstance(value, Mapping):
-        return as_json(contests.saved_teams({name: value})[name])
+        return as_json(fixed.saved_teams({name: value})[name])
     if name == "teams" and isinstance(value, Mapping):
         return {team: saved_value(f"teams.{team}", each) for team, each in value.items()}
     return spell(value)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mava_like.experiment.config import Experiment
-from mava_like.experiment.plan import versions_of
+from mava_like.experiment.planning import versions_of
 from mava_like.experiment.sources import PinnedExperiment, Versions, require_same
 from mava_like.runs import sources
 

@@ -15,10 +15,9 @@ from mava_like.errors import UsageError
 from mava_like.host.console import show_log_messages
 from mava_like.policies import fixed
 from mava_like.policies.assembly import PolicySettings
-from mava_like.rollout.players import MakePlayer, RandomPlayer
 from mava_like.runs.folder import saved_settings
 from mava_like.runs.saved_policy import SavedPolicy
-from mava_like.studies.arena import Arena, Sides
+from mava_like.studies.pairings import Pairings, Sides
 from mava_like.studies.ratings import ratings
 
 MAX_PLAYERS = 256
@@ -74,17 +73,18 @@ def tournament(
     agents = environment.team.spec.agents
     sides = Sides.of(environment.team)
     find = functools.partial(fixed.find_player, game=game, environment=environment, agents=agents)
-    makers = [find(policy, manner=eval_mode or "varied") for policy in policies]  # type: ignore[arg-type]
-    arena = Arena(environment, sides, max(episodes, _TRIAL_EPISODES), game.eval_episode_steps, seed)
-    with contextlib.closing(arena):
-        if sides.kind == "unlike" and not _pays_random_players_alike(arena):
+    mode: Any = eval_mode or "varied"
+    entrants = [find(policy, mode=mode) for policy in (*policies, fixed.RANDOM)]
+    how = max(episodes, _TRIAL_EPISODES), game.eval_episode_steps, seed
+    with contextlib.closing(pairings := Pairings(environment, sides, entrants, *how)):
+        if sides.kind == "unlike" and not _pays_random_players_alike(pairings):
             raise Sides.refusal(agents)
-        mean_return, win_rate, are_all_draws = _round_robin(arena, makers, episodes)
+        mean_return, win_rate, are_all_draws = _round_robin(pairings, len(policies), episodes)
         if sides.kind == "unlike" and not are_all_draws:
             raise Sides.refusal(agents)
         # Good players may draw every game of a contest, but random ones do not.
         is_rated = sides.kind == "alike" and not (
-            are_all_draws and _pays_random_players_alike(arena)
+            are_all_draws and _pays_random_players_alike(pairings)
         )
     names = [
         str(x) if isinstance(x, str | Path) else fixed.policy_name(x) for x in (*policies, game.env)
@@ -100,15 +100,13 @@ def tournament(
 
 
 def _round_robin(
-    arena: Arena, makers: Sequence[MakePlayer], episodes: int
+    pairings: Pairings, count: int, episodes: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Returns the mean returns, the win rates, and whether both sides were always paid alike."""
-    players = list(map(arena.player, makers))
-    mean_return, win_rate = np.zeros((2, len(players), len(players)))
+    mean_return, win_rate = np.zeros((2, count, count))
     are_all_draws = True
-    for row, column in itertools.combinations_with_replacement(range(len(players)), 2):
-        other = players[column] if column != row else arena.twin(players[row], makers[row])
-        returns = arena.play(players[row], other, episodes)
+    for row, column in itertools.combinations_with_replacement(range(count), 2):
+        returns = pairings.play(row, column, episodes)
         shares = _win_shares(returns)
         are_all_draws &= bool((shares == 0.5).all())
         if column == row:
@@ -119,8 +117,8 @@ def _round_robin(
     return mean_return, win_rate, are_all_draws
 
 
-def _pays_random_players_alike(arena: Arena) -> bool:
-    returns = arena.play(arena.player(RandomPlayer), arena.player(RandomPlayer), _TRIAL_EPISODES)
+def _pays_random_players_alike(pairings: Pairings) -> bool:
+    returns = pairings.play(-1, -1, _TRIAL_EPISODES)  # The last entrant is `random`.
     return bool((_win_shares(returns) == 0.5).all())
 
 

@@ -17,7 +17,7 @@ from mava_like import UsageError
 from mava_like.cli import training
 from mava_like.cli.experiment_flags import read_experiment
 from mava_like.errors import HelpRequested
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.settings import build
 from mava_like.systems import BUILT_IN, find_system
 

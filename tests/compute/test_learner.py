@@ -1,10 +1,13 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import collect
 from toys import Ticker
 
-from mava_like.compute.learner import Learner, policy_lag
+from mava_like.compute.context import advanced, unpack_context
+from mava_like.compute.learner import Learner, policy_lag, update_key
+from mava_like.rollout.query import EXECUTOR_STEPS, pack_context
 from mava_like.system import as_version
 
 
@@ -24,5 +27,22 @@ def test_steps_past_the_lag_cap_are_not_learned_from(steps):
     assert metrics["acted"] == batch.valid[:, 1::2].sum()
     assert metrics["stale_fraction"] == batch.valid[:, ::2].sum() / 64
     assert 2 < policy_lag(batch, plan.table.kind, steps) < 3
-    keys = [learner.next_key({"trainer_steps": steps + later}).tolist() for later in (0, 2**32)]
-    assert keys[0] != keys[1]
+    contexts = (pack_context({"trainer_steps": steps + later}) for later in (0, 2**32))
+    assert len({tuple(update_key(0, jnp.array(each), 0).tolist()) for each in contexts}) == 2
+
+
+@pytest.mark.parametrize("steps", [7, 2**24 + 1, 2**32 - 3, 10**11 + 1])
+def test_counts_stay_exact_inside_a_compiled_call(steps):
+    periods = 2, 1000, 999_983, 2**31 - 1
+
+    @jax.jit
+    def remainders(packed):
+        context = unpack_context(advanced(packed, EXECUTOR_STEPS, 5), False)
+        counts = context.exact_executor_steps, context.exact_trainer_steps
+        return [[count.remainder(period) for period in periods] for count in counts], context
+
+    found, context = remainders(pack_context({"executor_steps": steps, "trainer_steps": steps}))
+    assert found == [[count % period for period in periods] for count in (steps + 5, steps)]
+    assert context.executor_steps == pytest.approx(steps + 5) and context.version == as_version(
+        steps
+    )

@@ -20,7 +20,7 @@ from mava_like.envs.infos import parse_info_keys
 from mava_like.envs.random_play import random_steps
 from mava_like.envs.suites import jaxmarl
 from mava_like.policies.export import export_policy
-from mava_like.settings import Schedule
+from mava_like.settings import parse_schedule
 
 KEY = jax.random.PRNGKey(0)
 
@@ -126,7 +126,7 @@ def test_a_schedule_for_what_coin_game_binds_when_it_is_made_is_refused():
     needs("jaxmarl")
     environment = open_environment("jaxmarl/coin_game", zero_sum=False)
     with pytest.raises(UsageError, match="'num_inner_steps' would have no effect"):
-        environment.following({"num_inner_steps": Schedule("linear:2:9")}, 100)
+        environment.following({"num_inner_steps": parse_schedule("linear:2:9:100")})
 
 
 def test_a_wrapped_smax_without_a_bonus_is_won_only_by_the_side_that_is_left():

@@ -1,13 +1,12 @@
 import cloudpickle
 import pytest
-from support import TOYS, needs
+from support import TOYS, LonePlan, needs
 
 from mava_like import Experiment
 from mava_like.envs import names
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.random_play import random_steps
 from mava_like.envs.suites.vizdoom import Doom
-from mava_like.experiment.plan import make_plan
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,7 @@ def test_pettingzoos_ids(name, is_turn_based):
 def test_atari_by_its_module_and_evaluated_on_the_real_game():
     needs("ale_py")
     aids = {"episodic_life": True, "reward_clipping": True}
-    plan = make_plan(Experiment("ppo", "ale_py:ALE/SpaceInvaders-v5", aids, launcher="inline"))
+    plan = LonePlan(Experiment("ppo", "ale_py:ALE/SpaceInvaders-v5", aids, launcher="inline"))
     assert plan.system.spec == open_environment("ALE/SpaceInvaders-v5").team.spec
 
     def first_episode(environment):
@@ -58,7 +57,7 @@ def test_atari_by_its_module_and_evaluated_on_the_real_game():
             if step.last[0]:
                 return rewards
 
-    life, game = map(first_episode, (plan.rollouts.environment, plan.rollouts.eval_environment))
+    life, game = map(first_episode, (plan.environment, plan.eval_game.environment))
     assert max(life) == 1 and max(game) >= 5 and len(game) > len(life)
 
 

@@ -5,7 +5,7 @@ from support import records, toy_experiment
 import mava_like
 from mava_like import Experiment
 from mava_like.experiment.advice import advice_by_node
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.graph.status import LaunchResult, NodeStatus
 from mava_like.graph.time_use import TimeUse
 from mava_like.runs.bottleneck import Bottleneck

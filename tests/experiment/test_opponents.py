@@ -5,18 +5,14 @@ import json
 import games
 import numpy as np
 import pytest
-from jax_toys import Duel, DuelTwin
+from jax_toys import Duel
 from support import TOYS, records
 from test_teams import GAME, GAMES, PPO
 
 import mava_like
 from mava_like import Experiment, UsageError
 from mava_like.cli.policies import evaluate
-from mava_like.envs.adapters import open_environment
-from mava_like.envs.random_play import random_actions
 from mava_like.policies.fixed import parse_opponents
-from mava_like.rollout.contests import BothSeats, Opponent, WithOpponents
-from mava_like.rollout.players import RandomPlayer
 from mava_like.runs.checkpoints import CheckpointFolder
 
 
@@ -48,8 +44,9 @@ def test_against_rock_the_learner_plays_paper_from_both_seats(system, config, tm
     assert (shown["win_rate/scissors"], shown["returns"]) == (0, [-3] * 10)
 
 
-def test_the_pool_stays_bounded_and_survives_a_resume(launcher, tmp_path):
-    settings = {"pool_size": 3, "launcher": launcher, "eval_interval": 10**6, "num_executors": 1}
+@pytest.mark.parametrize("env", [GAME, Duel], ids=["executors", "compiled"])
+def test_the_pool_stays_bounded_and_survives_a_resume(env, tmp_path):
+    settings = {"pool_size": 3, "env": env, "eval_interval": 10**6}
     mava_like.train(
         duel(
             tmp_path,
@@ -80,37 +77,19 @@ def test_the_pool_stays_bounded_and_survives_a_resume(launcher, tmp_path):
         assert fields["win_rate"] == fields["win_rate/past"] == pytest.approx(np.mean(each))
 
 
-@pytest.mark.parametrize("env", [games.Roshambo, DuelTwin, Duel])
-def test_the_learner_sees_and_is_paid_only_in_its_own_seat(env):
-    environment, seats = open_environment(env), BothSeats()
-    team, random = environment.team, np.random.default_rng(0)
-    seats.opponent = Opponent("random", RandomPlayer(team, 2))
-    envs = WithOpponents(team, ["random"], seats, environment.make_batch(2))
-    observed, taken = envs.reset(0), []
-    for _ in range(30):
-        step = envs.step(random_actions(team.spec, observed.observation, random))
-        ((_, _, present),), (acted,), (reward,) = (
-            x.values() for x in (observed.observation, step.acted, step.reward)
-        )
-        is_own = step.match.is_own
-        assert not (acted & ~is_own).any() and not (present & ~is_own).any()
-        np.testing.assert_array_equal(acted[step.valid], present[step.valid])
-        np.testing.assert_array_equal(reward, step.match.reward * is_own)
-        observed, taken = step.observed, taken + is_own[step.last, 0].tolist()
-    assert len(taken) > 4 and sum(taken) == pytest.approx(len(taken) / 2, abs=1)
-
-
-def test_a_game_in_jax_takes_every_kind_of_opponent(tmp_path):
+@pytest.mark.parametrize("has_script", [False, True])
+def test_a_game_in_jax_takes_every_kind_of_opponent(has_script, tmp_path):
     mava_like.train(duel(tmp_path / "first", "past", env=Duel, snapshot_interval=100))
     listed = {
         "latest": 1,
         "past": 1,
         "random": 1,
-        games.first_legal: 1,
+        **({games.first_legal: 1} if has_script else {}),
         f"{tmp_path}/first:step-100": 1,
     }
-    mava_like.train(duel(tmp_path / "second", listed, env=Duel, max_steps=1500))
-    fixed = {"win_rate/random", "win_rate/first_legal", "win_rate/first:step-100"}
+    result = mava_like.train(duel(tmp_path / "second", listed, env=Duel, max_steps=1500))
+    assert ("executor/0" in result.nodes) == has_script
+    fixed = {"win_rate/random", "win_rate/first:step-100", *["win_rate/first_legal"] * has_script}
     met = {
         name
         for record in records(tmp_path / "second", "executor")
@@ -149,7 +128,7 @@ def test_a_number_after_a_run_is_its_checkpoint_if_it_has_one(tmp_path):
         ("past", {"env": "CartPole-v1"}, "two alike sides"),
         ("past", {"env": "mpe2.simple_tag_v3"}, "use --teams"),
         ("past", {"best_by": "win_rate/random"}, "--best_by is one of"),
-        ("past", {"env": Duel, "num_executors": 0}, "cannot seat"),
+        (games.first_legal, {"env": Duel, "num_executors": 0}, "a script in Python"),
     ],
 )
 def test_a_mistake_is_refused(opponents, settings, message, tmp_path):

@@ -5,13 +5,14 @@ import json
 import shutil
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import papers
 import pytest
 from jax_toys import Walk
 from papers import Doors
 from support import TOYS, records
-from toys import Ticker
+from toys import Ticker, TickerConfig
 
 import mava_like
 from mava_like import Experiment, UsageError
@@ -56,7 +57,7 @@ def test_an_encoder_learns_only_if_it_sees_the_cue(system, encoder, tmp_path):
     assert share > 0.95 if encoder == "sighted" else share < 0.6
 
 
-def test_all_choices_work_together_and_after_a_resume(launcher, tmp_path, capsys):
+def test_all_choices_work_together_and_after_a_resume(tmp_path, capsys):
     own = tmp_path / "mine" / "own_network.py"
     own.parent.mkdir()
     shutil.copy(PAPERS, own)
@@ -71,7 +72,7 @@ def test_all_choices_work_together_and_after_a_resume(launcher, tmp_path, capsys
         "executor_log_interval": 1,
         "num_executors": 1,
     }
-    first = doors(run_dir, system_config=config, launcher=launcher, max_steps=400, **settings)
+    first = doors(run_dir, system_config=config, max_steps=400, **settings)
     mava_like.train(first)
     result = mava_like.train(Experiment.from_run(run_dir, launcher="inline", max_steps=900))
 
@@ -97,6 +98,39 @@ def test_all_choices_work_together_and_after_a_resume(launcher, tmp_path, capsys
     shown = json.loads(capsys.readouterr().out)
     assert (shown["info/round"], shown["episode_length"], len(shown["returns"])) == (3, 3, 10)
     assert np.mean(shown["returns"]) == pytest.approx(shown["info/won"])
+
+
+@dataclasses.dataclass(frozen=True)
+class DriftConfig(TickerConfig):
+    drift: float = 0.0
+
+
+class Drifting(Ticker):
+    """Shows its own setting, as `act` and `update` each saw it."""
+
+    Config = DriftConfig
+
+    def act(self, params, carry, observation, key, context):
+        actions, carry, extras = super().act(params, carry, observation, key, context)
+        return actions, carry, extras | {"drift": jnp.full(len(carry), self.config.drift)}
+
+    def update(self, state, batch, key, context):
+        state, _, priorities = super().update(state, batch, key, context)
+        return state, {"acted": batch.extras["drift"].max(), "seen": self.config.drift}, priorities
+
+
+@pytest.mark.parametrize("executors", [0, 1])
+def test_any_float_of_a_users_system_follows_a_schedule_in_act_and_update(executors, tmp_path):
+    settings = {"env": Walk, "num_executors": executors, "max_steps": 600}
+    mava_like.train(doors(tmp_path, Drifting, system_config={"drift": "linear:0:-600"}, **settings))
+    trainer = records(tmp_path, "trainer")
+    steps = [0, *(min(record["executor_steps"], 600) for record in trainer)]
+    assert [-record["acted"] for record in trainer] == pytest.approx(steps[:-1])
+    assert [-record["seen"] for record in trainer] == pytest.approx(steps[1:]) and len(trainer) > 5
+    assert (
+        json.loads((tmp_path / "config.json").read_text())["system_config"]["drift"]
+        == "linear:0:-600"
+    )
 
 
 class Informative(Walk):
@@ -194,7 +228,11 @@ def test_a_policy_samples_only_when_it_is_asked_to(tmp_path):
         ({"state_encoder": "cnn"}, "no network of the system reads the global state"),
         ({"system_config": {"learning_rate": "linear:1e-3"}}, "linear:FROM:TO"),
         ({"system_config": {"learning_rate": "linear:1e-3:-1"}}, "must not fall below 0"),
-        ({"system_config": {"discount": "linear:0.9:1"}}, "takes a finite number"),
+        ({"system_config": {"discount": "linear:0.9:2"}}, "must be at most 1"),
+        (
+            {"system": "madqn", "system_config": {"samples_per_insert": "linear:1:9"}},
+            "cannot follow a schedule",
+        ),
         (
             {"system_config": {"entropy_cost": "cosine:1:0"}, "max_steps": None, "max_seconds": 9},
             "no end",

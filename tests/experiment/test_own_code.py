@@ -15,7 +15,7 @@ from toys import Clock, Ticker, TickerConfig
 
 from mava_like import Experiment, NodeError, UsageError, load_policy, settings, train
 from mava_like.cli.experiment_flags import read_experiment
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.policies.export import export_policy
 from mava_like.runs import arrays
 from mava_like.runs.saved_values import as_json, is_savable

@@ -12,7 +12,7 @@ from mava_like import Experiment, UsageError, build_program, train
 from mava_like.compute import pieces
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.stacks import FrameStack, find_stacks
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.replay import saved
 from mava_like.runs.checkpoints import CheckpointFolder
 

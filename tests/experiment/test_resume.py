@@ -10,7 +10,7 @@ from support import records, status, toy_experiment
 
 from mava_like import Experiment, UsageError, build_program, launch, load_policy, train
 from mava_like.cli.experiment_flags import read_experiment
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.report.folders import find_runs
 from mava_like.runs import history
 from mava_like.runs.checkpoints import CheckpointFolder

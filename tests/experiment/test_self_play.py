@@ -10,7 +10,7 @@ from test_teams import GAME
 
 import mava_like
 from mava_like import Experiment, UsageError
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.report.comparison import compare
 from mava_like.runs.checkpoints import CheckpointFolder
 

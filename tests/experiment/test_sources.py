@@ -16,7 +16,8 @@ import mava_like
 from mava_like import Experiment, UsageError
 from mava_like.cli.experiment_flags import read_experiment
 from mava_like.cli.policies import evaluate
-from mava_like.experiment.plan import as_saved, make_plan, versions_of
+from mava_like.experiment.plan import as_saved
+from mava_like.experiment.planning import make_plan, versions_of
 from mava_like.experiment.resume import find_start
 from mava_like.experiment.sources import PinnedExperiment
 from mava_like.host import references

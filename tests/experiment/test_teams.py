@@ -9,7 +9,7 @@ import games
 import numpy as np
 import onnxruntime
 import pytest
-from jax_toys import BatchedSquad, Squad
+from jax_toys import BatchedSquad, Duel, Squad
 from support import FIXTURES, TOYS, records, status
 
 import mava_like
@@ -49,20 +49,23 @@ def ticks(checkpoint, name):
     return checkpoint.read("state")[f"{name}/ticks"].item()
 
 
-def test_two_kinds_of_learner_keep_their_own_pace_and_resume_from_one_point(launcher, tmp_path):
-    teams = {"red": team("red_*"), "blue": team(["blue_0"], **REPLAYING)}
+@pytest.mark.parametrize("executors", [0, 1])
+def test_two_kinds_of_learner_keep_their_own_pace_and_resume_from_one_point(executors, tmp_path):
+    env, red, blue = (GAME, "red_*", "blue_0") if executors else (Duel, "player_0", "player_1")
+    teams = {"red": team(red), "blue": team([blue], **REPLAYING)}
     settings = {
         "checkpoint_seconds": 0,
         "keep_checkpoints": 99,
         "checkpoint_replay": True,
         "log_interval": 1,
     }
-    settings |= {"snapshot_interval": 300, "eval_interval": 300, "num_executors": 1}
-    mava_like.train(contest(tmp_path, teams, launcher=launcher, max_steps=600, **settings))
-    result = mava_like.train(Experiment.from_run(tmp_path, max_steps=1200, launcher="inline"))
+    settings |= {"snapshot_interval": 300, "eval_interval": 300, "num_executors": executors}
+    mava_like.train(contest(tmp_path, teams, env, max_steps=1200, **settings))
+    result = mava_like.train(Experiment.from_run(tmp_path, max_steps=2400))
 
     counts, folder = status(tmp_path)["counts"], CheckpointFolder(tmp_path / "checkpoints")
-    assert {"trainer/red", "trainer/blue", "replay/red", "replay/blue"} < set(result.nodes)
+    own = {"trainer/red", "trainer/blue", "replay/red", "replay/blue"} if executors else {"trainer"}
+    assert {name for name in result.nodes if name.startswith(("trainer", "replay"))} == own
     assert counts["trainer_steps"] == counts["trainer_steps/red"] + counts["trainer_steps/blue"]
     for name in teams:
         steps = [r["trainer_steps"] for r in records(tmp_path, "trainer") if r["team"] == name]
@@ -169,6 +172,21 @@ def test_turn_based_batched_and_compiled_environments_take_teams(env, inference,
     assert {f"team/{name}" for name in teams} < set(records(tmp_path, "evaluator")[-1])
 
 
+def test_a_team_learns_beside_a_fixed_one_and_meets_opponents_in_the_compiled_loop(tmp_path):
+    teams = {"us": team("player_1", "ppo", **PPO), "them": fixed("player_0", "random")}
+    first = mava_like.train(contest(tmp_path / "first", teams, Duel, log_interval=1))
+    teams = {"a": team("player_0", **REPLAYING), "b": team("player_1")}
+    settings = {"opponents": "latest,past,random", "max_steps": 3000, "executor_log_interval": 1000}
+    second = mava_like.train(contest(tmp_path / "second", teams, Duel, **settings))
+    assert not any(name.startswith("executor") for name in [*first.nodes, *second.nodes])
+    assert {record["team"] for record in records(tmp_path / "first", "trainer")} == {"us"}
+    # A team's return counts only where the team itself played.
+    record = records(tmp_path / "second", "executor")[-1]
+    assert record["team/a"] == -record["team/b"] != 0 and 0.3 < record["win_rate/past"] < 0.7
+    played = [mava_like.load_policy(tmp_path / "second", team=name).evaluate(4) for name in teams]
+    assert [each.mean_return for each in played] == [record["team/a"], record["team/b"]]
+
+
 @pytest.mark.parametrize(
     ("teams", "settings", "message"),
     [
@@ -193,10 +211,13 @@ def test_turn_based_batched_and_compiled_environments_take_teams(env, inference,
             {},
             r"function of \(observation, info\)",
         ),
-        ({"a": team("*")}, {"opponents": "random"}, "cannot go together"),
+        (
+            {"a": team("red_*"), "b": fixed("blue_*", "random")},
+            {"opponents": "past"},
+            "needs a learner on each side",
+        ),
         ({"a": team("*")}, {"system_config": {"discount": 1}}, "--discount would have no effect"),
         ({"a": team("*")}, {"best_by": "team/b"}, "Did you mean team/a"),
-        ({"a": team("*")}, {"env": Squad, "num_executors": 0}, "cannot seat"),
     ],
 )
 def test_a_mistake_is_refused_by_name(teams, settings, message, tmp_path):

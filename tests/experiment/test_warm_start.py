@@ -4,7 +4,7 @@ from support import released_run
 
 import mava_like
 from mava_like import Experiment, UsageError
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.experiment.warm_start import warm_start
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.systems import BUILT_IN

@@ -24,7 +24,7 @@ from mava_like import (
 from mava_like.graph import runtime
 from mava_like.launchers import choose_launcher, guardian, is_installed
 from mava_like.launchers.ray import _connected
-from mava_like.nodes.variables import Variable
+from mava_like.nodes.variable import Variable
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -7,14 +7,13 @@ import pytest
 import tree
 from cases import Beacon, Gallery
 from gymnasium import spaces
-from support import collect
+from support import LonePlan, collect
 from toys import Shifts
 
 from mava_like import Experiment
 from mava_like.compute.acting import unpacked
 from mava_like.compute.learner import Learner, named_arrays
 from mava_like.envs.team import AgentSpaces, Team
-from mava_like.experiment.plan import make_plan
 from mava_like.learning import networks
 from mava_like.learning.built_in_encoders import attention, cnn, impala
 from mava_like.learning.encoders import encode, encode_state
@@ -35,7 +34,7 @@ def widest_input(plan):
 def test_no_dense_layer_takes_raw_pixels(system):
     env, kwargs = (Beacon, {"continuous": True}) if system in CONTINUOUS else (Gallery, {})
     config = {"hidden_sizes": [8], "recurrent_size": 8} if system.endswith("ppo") else {}
-    plan = make_plan(Experiment(system, env, kwargs, config, launcher="inline"))
+    plan = LonePlan(Experiment(system, env, kwargs, config, launcher="inline"))
     # A centralised critic has its own agent's embedding and both agents', of 288 numbers each.
     assert widest_input(plan) < (PIXELS + 288 if system in ("maddpg", "mad4pg") else PIXELS)
 
@@ -128,7 +127,7 @@ def test_every_system_begins_with_the_users_encoder_on_unscaled_values(name):
     reads_state = name in ("mappo", "qmix", "happo", "masac")
     choices = {"encoder": papers.flat, "state_encoder": papers.flat if reads_state else "auto"}
     kwargs = {"continuous": name in CONTINUOUS}
-    plan = make_plan(
+    plan = LonePlan(
         Experiment(
             name, Shifts, kwargs, {"learning_rate": "linear:1:0"}, launcher="inline", **choices
         )

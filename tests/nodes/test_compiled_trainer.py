@@ -12,7 +12,7 @@ from toys import Clock
 import mava_like
 from mava_like import Experiment, NodeError, UsageError, train
 from mava_like.envs.adapters import open_environment
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.nodes import compiled_trainer
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.metrics import read_records
@@ -176,7 +176,7 @@ def test_nan_ends_the_run_by_name_and_is_not_saved(tmp_path):
     ("settings", "message"),
     [
         ({"env": Clock, "num_executors": 0}, "written in JAX"),
-        ({"env": Walk, "inference": "central"}, "central"),
+        ({"env": Walk, "inference": "central", "num_executors": 0}, "central"),
     ],
 )
 def test_what_cannot_work_is_refused(settings, message, tmp_path):

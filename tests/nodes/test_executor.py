@@ -2,11 +2,10 @@ import dataclasses
 
 import jax
 import pytest
-from support import lone_executor, records, toy_experiment
+from support import LonePlan, lone_executor, records, toy_experiment
 
 import mava_like
 from mava_like import Experiment, UsageError
-from mava_like.experiment.plan import make_plan
 from mava_like.replay.service import Replay
 
 
@@ -31,7 +30,7 @@ def test_many_executors_count_several_blocks_at_once_and_the_rest_when_they_clos
     num_executors, counted_blocks, tmp_path
 ):
     settings = {"system_config": {"kind": "uniform"}, "env_kwargs": {"lengths": [1000]}}
-    plan = make_plan(toy_experiment(tmp_path, **settings))
+    plan = LonePlan(toy_experiment(tmp_path, **settings))
     replay = Replay(dataclasses.replace(plan.table, samples_per_insert=None))
     state = plan.system.init(jax.random.key(0))
     executor, counted = lone_executor(plan, state, replay, 4, num_executors=num_executors), []

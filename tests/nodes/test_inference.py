@@ -10,11 +10,10 @@ from toys import Shifts
 
 import mava_like
 from mava_like import VariableClient, VariableSource
-from mava_like.compute.acting import blank_carry, decide
 from mava_like.graph import runtime
 from mava_like.nodes.inference import Inference
-from mava_like.nodes.variables import Variable
-from mava_like.rollout.query import ActorState, pack_context
+from mava_like.nodes.variable import Variable
+from mava_like.rollout.query import LONE, Query, pack_context
 
 
 @pytest.mark.parametrize("name", ["appo", "r2d2"])
@@ -22,11 +21,11 @@ def test_queries_answered_in_one_batch_get_their_own_answers(name):
     plan, state, _ = collect(name, Shifts, 1, system_config={"recurrent": True}, central=True)
     system, source = plan.system, VariableSource()
     source.publish(Variable(system.policy(state), 3))
-    envs, queries = plan.rollouts.environment.make_batch(2), []
+    envs, queries = plan.environment.make_batch(2), []
     for index in range(4):
-        carry = jax.tree.map(lambda x, index=index: x + index / 4, blank_carry(system, 2))
-        numbers, seen = pack_context({}, index, 4), envs.reset(index).observation
-        queries.append(ActorState(carry, index).query(seen, np.array([True, False]), numbers))
+        carry = jax.tree.map(lambda x, index=index: x + index / 4, plan.policy.blank_carry(2))
+        numbers, seen = pack_context({}, [LONE], index, 4), envs.reset(index).observation
+        queries.append(Query(carry, seen, np.array([True, False]), np.uint32([index, 1]), numbers))
 
     class Patient(runtime.NodeRuntime):
         def hold_call(self, ready, seconds):
@@ -40,13 +39,13 @@ def test_queries_answered_in_one_batch_get_their_own_answers(name):
             node.call_lock.notify_all()
             return answer
 
-    inference = Inference(system, lambda: VariableClient(source), num_splits=8)
+    inference = Inference(plan.policy, lambda: VariableClient(source), num_splits=8)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(call, queries))
     assert node.status["queries_per_batch"] == 4
-    alone = jax.jit(functools.partial(decide, system, False))
+    alone = jax.jit(functools.partial(plan.policy.decide, False))
     for query, (decision, version) in zip(queries, answers, strict=True):
-        assert version == 3
+        assert version == {LONE: 3}
         jax.tree.map(
             functools.partial(assert_allclose, atol=1e-5),
             decision,

@@ -11,7 +11,7 @@ import mava_like
 from mava_like import Experiment, UsageError
 from mava_like.cli.policies import export
 from mava_like.envs.team import AgentSpaces, Team
-from mava_like.experiment.plan import make_plan
+from mava_like.experiment.planning import make_plan
 from mava_like.policies.encoder_choice import check_rows_are_independent, with_encoders
 
 SPACES = AgentSpaces(spaces.Box(0, 1, (5,)), spaces.Discrete(2))

@@ -5,8 +5,6 @@ import pytest
 from support import collect
 from toys import Relay, Ticker
 
-from mava_like.compute.evaluation import EvaluationLoop
-
 # For each agent: the numbers of its moves, and the rewards from each move up to its next.
 MOVES = {"a": [1, 4, 5, 7], "b": [2, 6], "c": [3]}
 REWARDS = {"a": [1 + 2 + 3, 4, 5 + 6, 7], "b": [2 + 3 + 4 + 5, 6 + 7], "c": [3]}
@@ -43,6 +41,6 @@ def test_rewards_between_turns_go_to_the_last_move(kind, truncate):
 
 def test_each_agents_return_is_reported():
     plan, state, _ = collect(Ticker, Relay, 1)
-    played = EvaluationLoop(plan.system, plan.rollouts.environment, 2).play(state, {}, 3, 0)
+    played = plan.evaluate(state, 3)
     assert played.agent_returns == {"a": 28, "b": 28, "c": 6}
     assert played.steps == 21

@@ -106,7 +106,7 @@ def test_no_transition_spans_two_episodes_in_any_autoreset_mode(mode, kind, trun
 
 def test_the_batched_cartpole_is_used_and_its_resets_are_no_steps():
     plan, _, batch = collect(Ticker, "CartPole-v1", 64, num_envs=4)
-    assert type(plan.rollouts.environment.make_batch(2)._env).__name__ == "CartPoleVectorEnv"
+    assert type(plan.environment.make_batch(2)._env).__name__ == "CartPoleVectorEnv"
     ended = batch.valid[:, :-1] & (batch.discount["agent"][:, :-1, 0] == 0)
     assert ended.any()
     np.testing.assert_array_equal(~batch.valid[:, 1:], ended)

@@ -10,7 +10,8 @@ from support import FIXTURES, records, status
 
 import mava_like
 from mava_like import Experiment, UsageError
-from mava_like.experiment.plan import as_saved, make_plan
+from mava_like.experiment.plan import as_saved
+from mava_like.experiment.planning import make_plan
 from mava_like.replay.saved import blocks_of
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.formats import LATER_SETTINGS

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 from cases import Beacon
 from pettingzoo.classic.tictactoe.tictactoe import raw_env as TicTacToe
-from support import FIXTURES, records
+from support import FIXTURES, LonePlan, records
 
 from mava_like import Experiment, train
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.tasks import _TeamGame
-from mava_like.experiment.plan import make_plan
 from mava_like.learning.normalizers import Moments
 from mava_like.settings import with_defaults
 from mava_like.systems import BUILT_IN, build_system, find_system
@@ -127,7 +126,7 @@ def test_a_released_program_goes_on_with_the_defaults_that_its_run_began_with(tm
 
     def entropy_cost(run_dir, **given):
         experiment = Experiment("ppo", "CartPole-v1", run_dir=run_dir, system_config=given)
-        return make_plan(experiment).system.config.entropy_cost
+        return LonePlan(experiment).system.config.entropy_cost
 
     assert entropy_cost(run_dir) == saved["entropy_cost"] != entropy_cost(tmp_path / "new")
     assert entropy_cost(run_dir, entropy_cost=0.5) == 0.5
@@ -139,7 +138,7 @@ def test_a_run_of_format_3_keeps_the_discount_that_its_time_limit_gave_it(tmp_pa
     saved["system_config"]["discount"] = 0.92
     (run_dir / "config.json").write_text(json.dumps(saved))
     experiment = Experiment("madqn", saved["env"], saved["env_kwargs"], run_dir=run_dir)
-    config = make_plan(experiment).system.config
+    config = LonePlan(experiment).system.config
     assert (config.discount, config.importance_exponent) == (0.92, 0.4)
 
 
@@ -156,4 +155,4 @@ def test_each_team_of_a_run_of_format_3_keeps_its_discount(tmp_path):
     saved["teams"]["hunters"]["config"]["discount"] = 0.92
     saved |= {"format_version": 3, "first_format": 3}
     (tmp_path / "config.json").write_text(json.dumps(saved))
-    assert make_plan(experiment).experiment.teams["hunters"]["config"]["discount"] == 0.92
+    assert LonePlan(experiment).experiment.teams["hunters"]["config"]["discount"] == 0.92

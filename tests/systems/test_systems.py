@@ -7,15 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import collect, records
+from support import Actor, LonePlan, collect, records
 from toys import Constant, Shifts
 
 import mava_like
 from mava_like import Experiment, UsageError
-from mava_like.compute.acting import Actor
-from mava_like.compute.evaluation import EvaluationLoop
+from mava_like.compute.context import unpack_context
 from mava_like.compute.learner import Learner, named_arrays
-from mava_like.experiment.plan import make_plan
 from mava_like.learning import teams
 from mava_like.learning.networks import at_time, remembered
 from mava_like.rollout.query import pack_context
@@ -56,7 +54,7 @@ CASES = {
     "dmpo": (REPLAY | {"critic_sizes": [8]}, True),
 }
 COUNTS = {"executor_steps": 100, "trainer_steps": 0}
-CONTEXT = Context(*pack_context(COUNTS), evaluation=False)
+CONTEXT = unpack_context(pack_context(COUNTS), evaluation=False)
 
 
 @functools.cache
@@ -88,9 +86,7 @@ def test_on_a_changing_team_with_masks(name):
     """`Shifts` itself rejects illegal actions, and actions for the absent."""
     plan, state, batch = experience(name)
     system = plan.system
-    played = EvaluationLoop(system, plan.rollouts.environment, 2).play(
-        system.policy(state), COUNTS, 4, 0
-    )
+    played = plan.evaluate(system.policy(state), 4, COUNTS)
     assert played.agent_returns == {"early": 2, "cut": 3, "late": 2, "odd": 6}
 
     learner = one_device(name)
@@ -153,12 +149,12 @@ def test_two_devices_give_the_same_update(name):
 def test_recurrent_state_does_not_outlive_its_episode(name):
     plan, state, batch = experience(name)
     system, carries = plan.system, []
-    actor = Actor(system, 2, 0, evaluation=True)
+    actor = Actor(system, 2, evaluation=True)
     for earlier in (3, 9):
         for sequence in (earlier, 0):
             for step in range(2, 5):
                 seen = jax.tree.map(lambda x: x[[sequence] * 2, step], batch.observation)  # noqa: B023
-                actor.act(system.policy(state), seen, np.full(2, step == 2), pack_context({}))
+                actor.act(system.policy(state), seen, np.full(2, step == 2))
             carries.append(np.concatenate([x.ravel() for x in jax.tree.leaves(actor.carry)]))
     assert (carries[0] != carries[2]).any()
     np.testing.assert_array_equal(carries[1], carries[3])
@@ -228,7 +224,7 @@ def test_an_illegal_action_is_no_target():
 
 def test_epsilon_follows_the_global_count_or_the_executor():
     def epsilon(name, *numbers):
-        system = make_plan(Experiment(system=name, env="CartPole-v1")).system
+        system = LonePlan(Experiment(system=name, env="CartPole-v1")).system
         return system.epsilon(Context(*np.float32(numbers), evaluation=False))
 
     assert epsilon("madqn", 25_000, 0, 0, 1) == pytest.approx(0.525)
@@ -263,13 +259,13 @@ def test_dial_gradients_cross_agents_only_through_messages(messages):
 def test_flashsac_holds_its_noise_for_zeta_distributed_times():
     plan, state, _ = experience("flashsac")
     system = plan.system
-    actor, noises = Actor(system, 500, 0, evaluation=False), []
+    actor, noises = Actor(system, 500, evaluation=False), []
     seen = {
         name: jax.tree.map(lambda x: np.repeat(x, 500, 0), teams.blank_observation(g))
         for name, g in system.spec.groups.items()
     }
     for step in range(19):
-        actor.act(system.policy(state), seen, np.full(500, step == 0), pack_context({}))
+        actor.act(system.policy(state), seen, np.full(500, step == 0))
         noises.append(actor.carry["early"][0][..., 0])
     held = np.argmax(np.array(noises) != noises[0], axis=0)
     assert held.max() <= 16
@@ -324,4 +320,4 @@ def test_a_time_limit_is_not_the_end(name, tmp_path):
 )
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):
-        make_plan(Experiment(**{"env": "CartPole-v1"} | settings))
+        LonePlan(Experiment(**{"env": "CartPole-v1"} | settings))

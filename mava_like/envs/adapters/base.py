@@ -15,21 +15,10 @@ from mava_like.envs.episodes import Scoring
 from mava_like.envs.infos import InfoKey, InfoReader
 from mava_like.envs.step import EnvBatch
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, Team
-from mava_like.settings import Schedule
+from mava_like.schedules import Schedule
 
 Factory = Callable[..., Any]  # A batched environment's takes `num_envs`.
 Spaces = tuple[dict[Any, AgentSpaces], Any]  # Each agent's, and the global state's or None.
-
-
-@dataclasses.dataclass(frozen=True)
-class Contest:
-    """Who plays, where not all agents are one learner's."""
-
-    teams: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
-    opponents: tuple[str, ...] = ()  # The labels that win rates are recorded under.
-    focus: str | None = None  # The team whose return is the `mean_return`.
-    # Puts the other players into a batch of environments.
-    wrap: Callable[[EnvBatch], EnvBatch] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +32,6 @@ class Adapter(abc.ABC):
     team: Team
     info_keys: tuple[InfoKey, ...] = ()
     curriculum: Curriculum | None = None
-    contest: Contest | None = None
     api: ClassVar[str]  # As `check` names it.
     wrapper: ClassVar[Any] = None  # Converts each environment to the API of a parent class.
     is_traceable: ClassVar[bool] = False  # It is written in JAX, and can be compiled.
@@ -51,32 +39,14 @@ class Adapter(abc.ABC):
 
     @property
     def scoring(self) -> Scoring:
-        contest = self.contest or Contest()
-        return Scoring(
-            self.team.spec.agents, self.info_keys, contest.teams, contest.opponents, contest.focus
-        )
-
-    @property
-    def is_compiled(self) -> bool:
-        """A contest is stepped from Python, where players of any kind can take part."""
-        return self.is_traceable and self.contest is None
-
-    def with_contest(self, **changes: Any) -> "Adapter":
-        return dataclasses.replace(
-            self, contest=dataclasses.replace(self.contest or Contest(), **changes)
-        )
-
-    def open_batch(self, num_envs: int, with_state: bool = False) -> EnvBatch:
-        """`make_batch`, with the contest's other players in it."""
-        envs = self.make_batch(num_envs, with_state)
-        return self.contest.wrap(envs) if self.contest and self.contest.wrap else envs
+        return Scoring(self.team.spec.agents, self.info_keys)
 
     def info_reader(self) -> InfoReader:
         return InfoReader(self.info_keys, list(self.team.agent_spaces))
 
-    def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> "Adapter":
+    def following(self, schedules: Mapping[str, Schedule]) -> "Adapter":
         """Returns this environment with attributes that follow the schedules."""
-        curriculum = Curriculum.of(env := self.make(num_envs=1), schedules, max_steps)
+        curriculum = Curriculum.of(env := self.make(num_envs=1), schedules)
         conform.close(env)
         make = functools.partial(self.scheduled, self.make, curriculum)
         return dataclasses.replace(self, make=make, curriculum=curriculum)

@@ -18,7 +18,7 @@ from mava_like.envs.team import AgentSpaces
 from mava_like.envs.traced import SteppedFromPython, TracedEnvs, TracedEnvsIn64Bits
 from mava_like.envs.traced_spaces import measured
 from mava_like.errors import UsageError, listing, users_line
-from mava_like.settings import Schedule
+from mava_like.schedules import Schedule
 
 
 class _MadeOnce:
@@ -84,9 +84,9 @@ class TraceableAdapter(Adapter):
     def random_returns(self) -> Iterator[np.ndarray]:
         return self.make.side_by_side.returns()
 
-    def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> Adapter:
+    def following(self, schedules: Mapping[str, Schedule]) -> Adapter:
         env = self.make()
-        curriculum = Curriculum.of(env, schedules, max_steps)
+        curriculum = Curriculum.of(env, schedules)
         values = curriculum.at(np.float32(0), np)
 
         def play(key: Any, state: Any, actions: Any, *each: Any) -> Any:
