@@ -6,16 +6,18 @@ Each seed runs under the next of --launchers. Connect Four needs the extra [pgx]
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from absl import app, flags
 
 import mava_like
+from mava_like.runs.metrics import read_records
 
 _SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "A run for each.")
 _LAUNCHERS = flags.DEFINE_list("launchers", ["inline", "launchpad", "ray"], "Taken in turn.")
-_ONLY = flags.DEFINE_list("only", ["scripted", "learning", "pool"], "The contests to run.")
+_ONLY = flags.DEFINE_list("only", ["scripted", "learning", "pool", "untuned", "speed"], "The contests to run.")
 _SCRIPTED_STEPS = flags.DEFINE_integer(
     "scripted_steps", 200_000, "On simple_tag, against the script."
 )
@@ -129,10 +131,35 @@ def _pool(**settings: Any) -> tuple[str, bool]:
     )
 
 
+def _untuned(**settings: Any) -> tuple[str, bool]:
+    settings |= {"opponents": "latest:0.3,past:0.5,random:0.2", "max_steps": 400_000}
+    mava_like.train(mava_like.Experiment("ppo", "pgx/tic_tac_toe", num_executors=0, **settings))
+    won = np.mean(np.greater(mava_like.load_policy(settings["run_dir"]).evaluate(_GAMES).returns, 0))
+    return f"{won:.1%} of games of tic-tac-toe won against random", won >= 0.85
+
+
+def _speed(run_dir: str, **settings: Any) -> tuple[str, bool]:
+    """Compares the rates from when the pool is full. It needs an idle machine."""
+    rates = []
+    for opponents in None, "latest:0.3,past:0.7":
+        own = {"opponents": opponents, "pool_size": 20, "run_dir": f"{run_dir}/{len(rates)}"}
+        mava_like.train(
+            mava_like.Experiment("ppo", "pgx/connect_four", max_steps=600_000, **own, **settings)
+        )
+        records = (x for x in read_records(Path(own["run_dir"])) if x["source"] == "executor")
+        first, *_, last = (x for x in records if x["executor_steps"] > 100_000)
+        steps, seconds = (last[name] - first[name] for name in ("executor_steps", "seconds"))
+        rates.append(steps / seconds)
+    text = f"{rates[1]:,.0f} steps/s with a pool of 20, and {rates[0]:,.0f} in plain self-play"
+    return text, rates[1] >= 0.8 * rates[0]
+
+
 _CONTESTS: dict[str, Callable[..., tuple[str, bool]]] = {
     "scripted": _scripted,
     "learning": _learning,
     "pool": _pool,
+    "untuned": _untuned,
+    "speed": _speed,
 }
 
 

@@ -37,6 +37,14 @@ _ROWS = {
         "executor_steps",
         f"--system=mappo --env=jaxmarl/MPE_simple_spread_v3 {_WIDE}",
     ),
+    "`ppo`, Pgx's Connect Four, compiled, 4,096 environments: steps/s": (
+        "executor_steps",
+        f"--system=ppo --env=pgx/connect_four {_WIDE}",
+    ),
+    "`ppo`, Pgx's Connect Four, compiled, with a pool of 20 past selves: steps/s": (
+        "executor_steps",
+        f"--system=ppo --env=pgx/connect_four {_WIDE} --opponents=latest:0.3,past:0.7 --pool_size=20",
+    ),
     "`sac` 256x256, gymnax's Pendulum, compiled: updates/s": (
         "trainer_steps",
         f"{_SAC} --env=gymnax/Pendulum-v1 {_INLINE}",
