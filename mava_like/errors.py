@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mava_like.host.console import as_text, printing_to
+from mava_like.host.console import escape_controls, printing_to
 
 # What installs a module that an environment misses, where its own message would not say.
 _PROVIDERS = {
@@ -29,7 +29,7 @@ class _ShownAsText(Exception):
     """A message quotes users' text, and reaches a console through a script's traceback too."""
 
     def __str__(self) -> str:
-        return as_text(super().__str__())
+        return escape_controls(super().__str__())
 
 
 class UsageError(_ShownAsText, ValueError):
@@ -61,7 +61,7 @@ class NodeError(RuntimeError):
         self.details = details
 
     def __str__(self) -> str:
-        return as_text(f"Node '{self.node}' failed:\n{self.details.rstrip()}")
+        return escape_controls(f"Node '{self.node}' failed:\n{self.details.rstrip()}")
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from mava_like.cli import flags
-from mava_like.host.console import printing_to
+from mava_like.host.console import aligned, printing_to
 from mava_like.report.style import number, printable
 from mava_like.report.tournament import Matrix
 from mava_like.settings import setting
@@ -53,7 +53,7 @@ def _text(matrix: Matrix) -> str:
         lines.append(
             f"{title} of the row {meets} the column, over {matrix.episodes} episodes each."
         )
-        lines += [*_aligned(_rows(matrix, name)), ""]
+        lines += [*aligned(_rows(matrix, name), left=1), ""]
     return "\n".join([*lines, printable(matrix.finding)])
 
 
@@ -67,8 +67,3 @@ def _rows(matrix: Matrix, table: str) -> list[list[str]]:
         cells = ["-" if other == place else f"{rate:.2f}" for other, rate in enumerate(rates)]
         rows.append([names[place], f"{matrix.rating[place]:.0f}", *cells])
     return rows
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]

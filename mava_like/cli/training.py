@@ -26,6 +26,6 @@ def train(arguments: Sequence[str]) -> int:
 
 def graph(arguments: Sequence[str]) -> int:
     experiment, (given,) = read_experiment(arguments, more=[_GraphFlags])
-    as_text = settings.build(_GraphFlags, given).format == "text"
-    print((render.as_text if as_text else render.as_mermaid)(build_program(experiment)))
+    is_table = settings.build(_GraphFlags, given).format == "text"
+    print((render.as_table if is_table else render.as_mermaid)(build_program(experiment)))
     return 0

@@ -25,14 +25,15 @@ class WithoutResets:
     """A copy of an environment, for one traced step.
 
     Args:
-        as_reset: Turns what a step returns into the form of what a reset returns.
+        reset_part: The part of a step's answer that has the form of a reset's, or None for all of it.
 
     Attributes:
         skipped: The layers whose reset was called after their step, and so was skipped.
     """
 
-    def __init__(self, env: Any, as_reset: Callable[[Any], Any]) -> None:
-        self._as_reset, self._is_plain, self.skipped = as_reset, has_plain_step(env), list[Any]()
+    def __init__(self, env: Any, reset_part: slice | None) -> None:
+        self._reset_part, self._is_plain = reset_part, has_plain_step(env)
+        self.skipped = list[Any]()
         self.env = wrappers.rebuilt(env, self._change)
 
     @property
@@ -58,7 +59,7 @@ class WithoutResets:
                 if not answers:
                     return reset(*args, **kwargs)
                 self.skipped.append(layer)
-                return self._as_reset(answers[0])
+                return answers[0][self._reset_part] if self._reset_part else answers[0]
 
             return skipped_reset
 

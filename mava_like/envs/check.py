@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 import time
 import traceback
 from typing import Any
@@ -16,7 +15,7 @@ from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.episodes import EpisodeTracker
 from mava_like.envs.random_play import opposed_agents, random_steps
-from mava_like.envs.spaces import bound_warnings, leaves
+from mava_like.envs.spaces import bound_warnings, field_name, leaves
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault, FatalError
 
@@ -60,7 +59,7 @@ def agents_with_masks(environment: Adapter) -> set[str]:
     """Plays for a moment, since a mask in `info` is declared nowhere."""
     findings = Findings()
     watched = dataclasses.replace(environment, team=_WatchingTeam(environment.team, findings))
-    collections.deque(itertools.islice(random_steps(watched, 1, _SECONDS / 5), _STEPS), 0)
+    collections.deque(random_steps(watched, 1, _SECONDS / 5, _STEPS), 0)
     return findings.masked_agents
 
 
@@ -129,10 +128,8 @@ class _WatchingTeam(Team):
             self._findings.masked_agents.add(str(agent))
         for path, space in leaves(self.agent_spaces[agent].observation) if xp is np else ():
             if isinstance(space, spaces.Box):
-                value, field = raw, "observation" + "".join(f"[{key!r}]" for key in path)
-                for key in path:
-                    value = conform.entry(value, key, field)
-                value = conform.rows(value, count, space.shape, field)
+                field = field_name("observation", path)
+                value = conform.rows(conform.at_path(raw, path, field), count, space.shape, field)
                 self._check_range(value, space, f"{field} of '{agent}'")
         return features, legal
 

@@ -36,6 +36,11 @@ def answer(value: Any, method: str) -> Any:
     raise EnvironmentFault(f"{method}() must return ({', '.join(parts)}), but it returned {came}.")
 
 
+def checked_reset(env: Any, seed: int | None) -> Any:
+    """Returns `(observation, info)`. It passes no options, since many environments take none."""
+    return answer(seeded_reset(env, seed), "reset")
+
+
 def seeded_reset(env: Any, seed: int | None) -> Any:
     try:
         return env.reset(seed=seed)
@@ -86,6 +91,12 @@ def entry(value: Any, key: Any, field: str) -> Any:
         raise EnvironmentFault(
             f"The {field} has no entry {key!r}, but its space has. {came}."
         ) from None
+
+
+def at_path(value: Any, path: tuple[Any, ...], field: str) -> Any:
+    for key in path:
+        value = entry(value, key, field)
+    return value
 
 
 def rows(value: Any, count: int, shape: tuple[int, ...], field: str, xp: Any = np) -> Any:

@@ -5,6 +5,7 @@ it, and the environment's code is compiled on its own with the switch on.
 """
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -46,19 +47,13 @@ def contained(name: str, is_in_jax: Callable[[], bool]) -> Iterator[None]:
             switch(False)
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
 class _Halves:
     """A 64-bit array as pairs of 32-bit integers, which survive where the switch is off."""
 
-    def __init__(self, halves: Any, dtype: Any) -> None:
-        self.halves, self.dtype = halves, dtype
-
-    def tree_flatten(self) -> tuple[tuple[Any], Any]:
-        return (self.halves,), self.dtype
-
-    @classmethod
-    def tree_unflatten(cls, dtype: Any, children: tuple[Any]) -> "_Halves":
-        return cls(*children, dtype)
+    halves: Any
+    dtype: Any = dataclasses.field(metadata={"static": True})
 
 
 def packed(nest: Nest) -> Nest:

@@ -20,6 +20,7 @@ from mava_like.batch import Array, Nest
 from mava_like.envs import conform, dataflow, wrappers
 from mava_like.envs.auto_resets import WithoutResets, has_plain_step
 from mava_like.envs.conventions import Conventions
+from mava_like.envs.spaces import map_space
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.envs.traced_spaces import measured
 from mava_like.errors import EnvironmentFault, users_line
@@ -67,6 +68,8 @@ class FunctionalEnv(abc.ABC):
 
     agents: tuple[Any, ...] = (SINGLE_AGENT,)
     time_limit_names: ClassVar[tuple[str, ...]] = ()  # The attributes that may hold a time limit.
+    # The part of what the API's `step` returns that its `reset` returns too. By default, all of it.
+    reset_part: ClassVar[slice | None] = None
 
     def __init__(self, env: Any, conventions: Conventions) -> None:
         self._env = env
@@ -84,11 +87,6 @@ class FunctionalEnv(abc.ABC):
 
     def declared_observation_space(self, agent: Any) -> spaces.Space[Any] | None:
         return None
-
-    @staticmethod
-    def as_reset(answer: Any) -> Any:
-        """From what the API's `step` returns to the form of what its `reset` returns."""
-        return answer
 
     def explained(
         self, outcome: Outcome, state: Nest, find_time_limit: Callable[[], Outcome]
@@ -110,6 +108,10 @@ class FunctionalEnv(abc.ABC):
     def is_wrapped(self) -> bool:
         return sum(wrappers.defines(layer, "step") for layer in wrappers.layers(self._env)) > 1
 
+    @property
+    def has_plain_step(self) -> bool:
+        return has_plain_step(self._env)
+
     @functools.cached_property
     def action_spaces(self) -> dict[Any, spaces.Space[Any]]:
         with jax.ensure_compile_time_eval():  # Some compute their bounds with JAX.
@@ -117,7 +119,7 @@ class FunctionalEnv(abc.ABC):
 
     @property
     def action_shapes(self) -> Actions:
-        return {agent: _shape_of(space) for agent, space in self.action_spaces.items()}
+        return {agent: map_space(_shape_of, space) for agent, space in self.action_spaces.items()}
 
     def observation_space(self, agent: Any) -> spaces.Space[Any]:
         return measured(self.shapes[1].observations[agent], self.declared_observation_space(agent))
@@ -202,7 +204,7 @@ class FunctionalEnv(abc.ABC):
             own_state, own_view, outcome = self.own_step(*arguments)
             state, view = _choose(outcome.last, (state, view), (own_state, own_view))
         trusts_final = jnp.bool_(False)
-        if outcome.final and not has_plain_step(self._env) and _are_alike(outcome.final, view):
+        if outcome.final and not self.has_plain_step and _are_alike(outcome.final, view):
             is_sure = (steps > 1) | (not copy.skipped)
             trusts_final = before.trusts_final & jnp.where(
                 outcome.last, is_sure, are_equal(outcome.final, view)
@@ -213,7 +215,7 @@ class FunctionalEnv(abc.ABC):
         return State(state, trusts_final), view, outcome._replace(final=None)
 
     def without_resets(self) -> tuple["FunctionalEnv", WithoutResets]:
-        unreset, copy = wrappers.shallow_copy(self), WithoutResets(self._env, self.as_reset)
+        unreset, copy = wrappers.shallow_copy(self), WithoutResets(self._env, self.reset_part)
         unreset._env = copy.env
         return unreset, copy
 
@@ -321,11 +323,7 @@ def _choose(condition: Array, chosen: Nest, other: Nest) -> Nest:
     return jax.tree.map(lambda a, b: jnp.where(condition, a.reshape(b.shape), b), chosen, other)
 
 
-def _shape_of(space: Any) -> Nest:
-    if isinstance(space, spaces.Dict):
-        return {key: _shape_of(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_shape_of, space))
+def _shape_of(space: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
 
 

@@ -58,14 +58,21 @@ class ImageSpace:
             return value.astype(xp.uint8, copy=False).reshape(count, -1)
         return (value / float(self.box.high.max())).astype(xp.float32).reshape(count, -1)
 
-    def _check_range(self, value: np.ndarray, field: str) -> None:
-        low, high = value.min(), value.max()
-        # As bytes, a picture that was scaled to 0..1 would be black.
-        if high > 1:
+    def check_brightness(self, value: np.ndarray, field: str) -> None:
+        """Refuses a picture that is scaled to 0..1 but declares bytes, as which it would be black."""
+        if (high := value.max()) > 1:
             self._dim_frames = -math.inf
         elif value.dtype.kind == "f":
             self._dim_frames += bool(np.any(value % 1))
-        if self._dim_frames > _MAX_DIM_FRAMES or not 0 <= low <= high < 256:
+        if self._dim_frames > _MAX_DIM_FRAMES:
+            raise EnvironmentFault(
+                f"The {field} holds fractions from 0 to {high:.3g}, but its space has uint8 from 0 "
+                "to 255. Declare floats from 0 to 1, or multiply it by 255."
+            )
+
+    def _check_range(self, value: np.ndarray, field: str) -> None:
+        self.check_brightness(value, field)
+        if not 0 <= (low := value.min()) <= (high := value.max()) < 256:
             raise EnvironmentFault(
                 f"The {field} is {value.dtype} from {low:.3g} to {high:.3g}, "
                 "but its space has uint8 from 0 to 255."

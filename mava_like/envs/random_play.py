@@ -2,18 +2,24 @@
 
 import contextlib
 import itertools
+import logging
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from mava_like.batch import Action, Observations, TeamSpec
 from mava_like.envs.episodes import EpisodeTracker
+from mava_like.envs.spaces import highest
 from mava_like.envs.step import Step, check_finite
 from mava_like.host.clock import awake_seconds
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The package of adapters imports this module when it loads.
     from mava_like.envs.adapters.base import Adapter
+
+_LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 PROBE_COPIES = 4  # Probes that agree on it share one compilation of an environment in JAX.
 MAX_PROBE_SECONDS = 15.0  # Only a slow environment reaches it before the counts.
@@ -27,22 +33,20 @@ def random_actions(
     for name, (_, legal, present) in observation.items():
         group = spec.groups[name]
         scores = np.where(legal, random.random(legal.shape), -1)
-        parts = np.split(scores, np.cumsum(group.discrete_sizes, dtype=int), axis=-1)[:-1]
-        choices = np.array([part.argmax(axis=-1) for part in parts], np.int32)
-        discrete = np.moveaxis(choices.reshape(-1, *present.shape), 0, -1)
+        discrete = highest(scores, group.discrete_sizes)
         continuous = random.uniform(-1, 1, (*present.shape, group.continuous_size))
         actions[name] = Action(discrete, continuous.astype(np.float32))
     return actions
 
 
 def random_steps(
-    environment: "Adapter", num_envs: int, seconds: float
+    environment: "Adapter", num_envs: int, seconds: float, max_steps: int | None = None
 ) -> Generator[Step, None, None]:
     """Plays for a while, not counting the first step, which may have to be compiled."""
     spec, random = environment.team.spec, np.random.default_rng(0)
     with contextlib.closing(environment.open_batch(num_envs, with_state=True)) as envs:
         observed = envs.reset(0)
-        for count in itertools.count():
+        for count in itertools.islice(itertools.count(), max_steps):
             step = envs.step(random_actions(spec, observed.observation, random))
             check_finite(step, spec)
             if count == 0:
@@ -53,18 +57,26 @@ def random_steps(
                 return
 
 
+def until_failure(play: Iterator[T]) -> Iterator[T]:
+    """For a probe that can do without an answer. The checks before a run, or the run, report the error."""
+    try:
+        yield from play
+    except Exception as error:
+        _LOG.debug("Random play failed: %r", error)
+
+
 def random_returns(environment: "Adapter") -> Iterator[np.ndarray]:
+    """Plays at random for a while, and yields the `[episodes, agents]` returns so far."""
     scoring, tracker = environment.scoring, None
     returns = np.zeros((0, len(scoring.agents)))
     # Random play seldom decides a game such as chess, and one move is less work than a team's step.
     limit = _MAX_MOVES if environment.team.spec.turn_based else _MAX_STEPS
-    with contextlib.closing(random_steps(environment, PROBE_COPIES, MAX_PROBE_SECONDS)) as steps:
-        for step in itertools.islice(steps, limit):
-            tracker = tracker or EpisodeTracker(scoring, len(step.valid))
-            tracker.add(step)
-            if step.last.any():
-                returns = np.concatenate([returns, scoring.agent_returns(tracker.take())])
-                yield returns
+    for step in random_steps(environment, PROBE_COPIES, MAX_PROBE_SECONDS, limit):
+        tracker = tracker or EpisodeTracker(scoring, len(step.valid))
+        tracker.add(step)
+        if step.last.any():
+            returns = np.concatenate([returns, scoring.agent_returns(tracker.take())])
+            yield returns
 
 
 def opposed_agents(spec: TeamSpec, steps: list[np.ndarray]) -> tuple[str, str] | None:

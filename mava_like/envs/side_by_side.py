@@ -15,7 +15,7 @@ from mava_like.batch import Action, Array, Nest
 from mava_like.envs import conform, double_precision
 from mava_like.envs.functional import KEY, FunctionalEnv, State, View, are_equal
 from mava_like.envs.random_play import MAX_PROBE_SECONDS
-from mava_like.envs.spaces import MASK_KEY, ActionCodec
+from mava_like.envs.spaces import MASK_KEY, ActionCodec, highest
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault
 from mava_like.host.clock import awake_seconds
@@ -70,7 +70,7 @@ class SideBySide:
         return "time limit"
 
     def returns(self) -> Iterator[np.ndarray]:
-        """As `Adapter.random_returns`, of the copies that have the environment's own time limit."""
+        """As `random_play.random_returns`, of the copies that have the environment's own time limit."""
         own = slice(len(_SHORT_LIMITS) * bool(self._values), None)
         returns, has_ended = np.zeros(()), np.zeros((), bool)
         for block in self._blocks(MAX_PROBE_SECONDS):
@@ -125,12 +125,15 @@ class SideBySide:
     def _step(self, values: Nest, now: Nest, key: Array, draws: Array, steps: Array) -> Any:
         before, actions = now[0], self._random_actions(draws, now[1])
         state, view, outcome = self._env.pure_step(key, values, before, actions, steps)
+        env, arguments = self._env.with_values(values), (key, before.own, actions)
         try:
-            own_state, own_view, own = self._env.with_values(values).own_step(
-                key, before.own, actions
-            )
-        except TypeError:  # Its own reset within a step needs the step's types. The run's does not.
-            return (state, view), outcome, {}
+            own_state, own_view, own = env.own_step(*arguments)
+        except TypeError:
+            # A suite's own `step` cannot choose between a reset and a step of different types. That
+            # choice is all it adds to `step_env`, whereas a wrapper that fails could add anything.
+            if not env.has_plain_step:
+                raise
+            own_state, own_view, own = env.without_resets()[0].own_step(*arguments)
         goes_on = ~own.last
         differs = {
             "reward": ~_are_close(outcome.reward, own.reward),
@@ -146,7 +149,8 @@ class SideBySide:
             scores, continuous = jnp.split(draw, [sum(codec.discrete_sizes)])
             if (mask := _mask_of(view, agent)) is not None and codec.discrete_sizes:
                 scores = jnp.where(codec.read_mask(mask, 1, jnp)[0], scores, -1)
-            actions[agent] = codec.decode(Action(codec.highest(scores, jnp), 2 * continuous - 1))
+            discrete = highest(scores, codec.discrete_sizes, jnp)
+            actions[agent] = codec.decode(Action(discrete, 2 * continuous - 1))
         return actions
 
     def _require_last_observations(self, played: _Block) -> None:

@@ -3,9 +3,8 @@
 `xp` is `numpy`, or `jax.numpy` inside a traced function such as an export.
 """
 
-import functools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +37,37 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
             f"--env: the space {space} is not supported. Use Gymnasium's Box, Discrete, "
             "MultiDiscrete or MultiBinary, alone or inside a Dict or Tuple."
         )
+
+
+def map_space(function: Callable[[Any], Any], space: Any) -> Nest:
+    """Returns dicts and tuples that nest as the space does, with the function of each leaf in them."""
+    return _map_with_path(lambda path, leaf: function(leaf), space)
+
+
+def _map_with_path(function: Callable[..., Any], space: Any, path: tuple[Any, ...] = ()) -> Nest:
+    if isinstance(space, spaces.Dict):
+        return {key: _map_with_path(function, part, (*path, key)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_map_with_path(function, part, (*path, i)) for i, part in enumerate(space))
+    return function(path, space)
+
+
+def field_name(name: str, path: tuple[Any, ...]) -> str:
+    return name + "".join(f"[{key!r}]" for key in path)
+
+
+def box_like(shape: tuple[int, ...], dtype: Any) -> spaces.Box:
+    """The space of an array that declares none. Bytes with several axes are taken for pixels."""
+    if dtype == np.uint8 and len(shape) > 1:
+        return spaces.Box(0, 255, shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, shape)
+
+
+def highest(scores: Any, discrete_sizes: tuple[int, ...], xp: Any = np) -> Any:
+    """Returns each discrete part's choice with the highest score. Of a mask, the first legal one."""
+    parts = xp.split(scores, np.cumsum(discrete_sizes, dtype=int), axis=-1)[:-1]
+    choices = [part.argmax(axis=-1, keepdims=True) for part in parts]
+    return xp.concatenate([scores[..., :0], *choices], axis=-1).astype(np.int32)
 
 
 def _choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +112,7 @@ class ObservationCodec:
         for path, leaf in leaves(space):
             if path[:1] == (MASK_KEY,):
                 continue
-            field = name + "".join(f"[{key!r}]" for key in path)
+            field = field_name(name, path)
             may_be_image = finds_images and field not in codes
             image = ImageSpace.of(leaf, self._pixels, conventions) if may_be_image else None
             one_hot = None
@@ -101,12 +131,15 @@ class ObservationCodec:
         self._name, self.size = name, self._pixels + floats
         self.images = tuple(part.image.image for part in self._leaves if part.image)
         self.as_bytes = bool(self.images) and all(p.is_bytes for p in self._leaves if p.image)
-        self.parts = _nested(space, (), dict(_places(self._leaves)))
+        places = dict(_places(self._leaves))
+        self.parts = _map_with_path(lambda path, _: places.get(path), space)
+        if self.has_mask:
+            del self.parts[MASK_KEY]
 
-    def divided_by_255(self) -> dict[str, bool]:
-        """Returns the fields that are, each with whether it is an image that is kept as bytes."""
+    def divided_by_255(self) -> dict[str, ImageSpace | None]:
+        """Returns the fields that are divided, each with its image if that is kept as bytes."""
         scaled = (x for x in self._leaves if x.is_bytes or (x.image and x.space.high.max() == 255))
-        return {leaf.field: bool(leaf.image and leaf.is_bytes) for leaf in scaled}
+        return {leaf.field: leaf.image if leaf.is_bytes else None for leaf in scaled}
 
     def spans(self) -> dict[str, slice]:
         """Where each field lies among the features, if those are floats."""
@@ -122,9 +155,7 @@ class ObservationCodec:
         """Returns `count` observations, or one, as an array like `zeros(count)`."""
         blocks = []
         for part in self._leaves:
-            value = observation
-            for key in part.path:
-                value = conform.entry(value, key, self._name)
+            value = conform.at_path(observation, part.path, self._name)
             if part.image:
                 blocks.append(part.image.pixels(value, count, self.as_bytes, part.field, xp))
                 continue
@@ -146,15 +177,6 @@ def _places(in_order: list[_Leaf]) -> Iterator[tuple[tuple[Any, ...], Part]]:
         is_folded = bool(leaf.image and len(shape) == 4 and not leaf.image.image.channels_first)
         yield leaf.path, Part(begin, shape, is_folded)
         begin += math.prod(shape)
-
-
-def _nested(space: Any, path: tuple[Any, ...], by_path: Mapping[tuple[Any, ...], Part]) -> Nest:
-    if isinstance(space, spaces.Dict):
-        keys = [key for key in space.spaces if (*path, key) != (MASK_KEY,)]
-        return {key: _nested(space[key], (*path, key), by_path) for key in keys}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_nested(part, (*path, index), by_path) for index, part in enumerate(space))
-    return by_path[path]
 
 
 def _floats(part: _Leaf, value: Any, count: int, xp: Any) -> Any:
@@ -191,22 +213,16 @@ class ActionCodec:
 
     def decode(self, action: Action) -> Any:
         """Returns members of the space, with the action's leading dimensions on each array."""
-        return self._assemble(self._space, (), action)
+        return _map_with_path(lambda path, _: self._decoders[path](action), self._space)
 
     def encode(self, action: Any) -> Action:
         """Undoes `decode`, for one action."""
-        discrete, continuous = (
-            np.zeros(len(self.discrete_sizes), np.int32),
-            np.zeros(self.continuous_size, np.float32),
-        )
+        discrete = np.zeros(len(self.discrete_sizes), np.int32)
+        continuous = np.zeros(self.continuous_size, np.float32)
         for path, leaf in leaves(self._space):
-            value = functools.reduce(
-                lambda part, key: conform.entry(part, key, "action"), path, action
-            )
-            value = conform.rows(value, 1, leaf.shape, "action").ravel()
-            self._decoders[path].undo(
-                value, continuous if isinstance(leaf, spaces.Box) else discrete
-            )
+            value = conform.rows(conform.at_path(action, path, "action"), 1, leaf.shape, "action")
+            into = continuous if isinstance(leaf, spaces.Box) else discrete
+            self._decoders[path].undo(value.ravel(), into)
         return Action(discrete, continuous)
 
     def read_mask(self, mask: Any, count: int, xp: Any = np) -> Any:
@@ -221,18 +237,10 @@ class ActionCodec:
         so_far = xp.cumsum(legal, axis=1)
         return legal | (self._is_first_of_part & (so_far[:, self._last_of_part] == so_far))
 
-    def highest(self, scores: Any, xp: Any = np) -> Any:
-        """Returns each discrete part's choice with the highest score. Of a mask, the first legal one."""
-        parts = xp.split(scores, np.cumsum(self.discrete_sizes, dtype=int), axis=-1)[:-1]
-        choices = [part.argmax(axis=-1, keepdims=True) for part in parts]
-        return xp.concatenate([scores[..., :0], *choices], axis=-1).astype(np.int32)
-
-    def _assemble(self, space: Any, path: tuple[Any, ...], action: Action) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {key: self._assemble(part, (*path, key), action) for key, part in space.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(self._assemble(part, (*path, i), action) for i, part in enumerate(space))
-        return self._decoders[path](action)
+    def first_legal(self, mask: Any, count: int) -> Any:
+        """Returns `count` members of the space: the first legal choices, and the middle of each Box."""
+        discrete = highest(self.read_mask(mask, count), self.discrete_sizes)
+        return self.decode(Action(discrete, np.zeros((count, self.continuous_size))))
 
 
 def _joined(mask: Any, count: int, width: int, xp: Any) -> Any:
@@ -320,6 +328,5 @@ class _BoxDecoder:
     def undo(self, values: np.ndarray, into: np.ndarray) -> None:
         if not np.isfinite(values).all():
             raise EnvironmentFault(f"The action {values} holds NaN or infinity.")
-        into[self._span] = (values - self._middle.ravel()) / np.where(
-            self._half, self._half, 1
-        ).ravel()
+        half = np.where(self._half, self._half, 1)
+        into[self._span] = (values - self._middle.ravel()) / half.ravel()

@@ -1,21 +1,18 @@
 """Finds stacks of frames in observations. No space says that it is one, so this looks at some play."""
 
-import contextlib
 import itertools
-import logging
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import tree
 
-from mava_like.batch import Array, Part
+from mava_like.batch import Array
 from mava_like.envs.adapters.base import Adapter
-from mava_like.envs.random_play import random_steps
+from mava_like.envs.random_play import random_steps, until_failure
 from mava_like.envs.spaces import ObservationCodec
 from mava_like.envs.step import TeamObservation
-
-_LOG = logging.getLogger(__name__)
 
 _MAX_FRAMES = 16
 _MIN_FRAME_BYTES = 256  # Sharing a smaller one would cost more time than its memory is worth.
@@ -52,19 +49,16 @@ def find_stacks(environment: Adapter) -> tuple[FrameStack, ...]:
     if team.spec.turn_based or not left:  # There, a stream skips the other agents' turns.
         return ()
     changed = set()
-    try:
-        with contextlib.closing(random_steps(environment, 1, _PROBE_SECONDS)) as steps:
-            for before, step in itertools.pairwise(itertools.islice(steps, _PROBE_STEPS)):
-                for stack in list(left) if step.valid[0] and not step.first[0] else ():
-                    old, new = _frames_of_present(stack, before.observed, step.observed)
-                    if not np.array_equal(old[..., 1:, :], new[..., :-1, :]):
-                        left.remove(stack)
-                    elif not np.array_equal(old, new):
-                        changed.add(stack)
-                if not left:
-                    break
-    except Exception as error:  # The run meets it too, and then reports it with its node.
-        _LOG.debug("Random play failed: %r", error)
+    steps = until_failure(random_steps(environment, 1, _PROBE_SECONDS, _PROBE_STEPS))
+    for before, step in itertools.pairwise(steps):
+        for stack in list(left) if step.valid[0] and not step.first[0] else ():
+            old, new = _frames_of_present(stack, before.observed, step.observed)
+            if not np.array_equal(old[..., 1:, :], new[..., :-1, :]):
+                left.remove(stack)
+            elif not np.array_equal(old, new):
+                changed.add(stack)
+        if not left:
+            break
     # Of several ways to read one array, the first has the most frames.
     return tuple({(x.group, x.begin): x for x in reversed(left) if x in changed}.values())
 
@@ -84,7 +78,7 @@ def _candidates(group: str | None, codec: ObservationCodec) -> Iterator[FrameSta
     """Frames may lie along an array's first axis or its last."""
     shapes: dict[int, tuple[int, ...]] = {image.begin: image.shape for image in codec.images}
     if not codec.as_bytes:
-        shapes = {part.begin: part.shape for part in _parts(codec.parts)} | shapes
+        shapes = {part.begin: part.shape for part in tree.flatten(codec.parts)} | shapes
     for begin, shape in shapes.items():
         size = math.prod(shape)
         for frames in range(_MAX_FRAMES, 1, -1) if len(shape) > 1 else ():
@@ -94,11 +88,3 @@ def _candidates(group: str | None, codec: ObservationCodec) -> Iterator[FrameSta
                 yield FrameStack(group, begin, 1, frames, size // frames)
             if shape[-1] % frames == 0:
                 yield FrameStack(group, begin, size // shape[-1], frames, shape[-1] // frames)
-
-
-def _parts(nest: Any) -> Iterator[Part]:
-    if isinstance(nest, Part):
-        yield nest
-        return
-    for each in nest.values() if isinstance(nest, dict) else nest:
-        yield from _parts(each)

@@ -11,7 +11,7 @@ import tree
 from mava_like.batch import Action, GroupSpec, Observation, Observations, TeamSpec
 from mava_like.envs import conform
 from mava_like.envs.conventions import Conventions
-from mava_like.envs.spaces import MASK_KEY, ActionCodec, ObservationCodec
+from mava_like.envs.spaces import MASK_KEY, ActionCodec, ObservationCodec, highest
 from mava_like.envs.step import TeamObservation
 from mava_like.errors import EnvironmentFault, UsageError, listing, suggestion
 
@@ -171,7 +171,7 @@ class Team:
             given = [masks[agent] for agent in members]
             if (known := next((mask for mask in given if mask is not None), None)) is not None:
                 legal = [xp.ones_like(known) if mask is None else mask for mask in given]
-                allowed[name] = self.actions[name].highest(xp.stack(legal, axis=1), xp)
+                allowed[name] = highest(xp.stack(legal, 1), self.actions[name].discrete_sizes, xp)
         return allowed
 
     def with_allowed(

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Nest
+from mava_like.envs.spaces import box_like
 from mava_like.errors import EnvironmentFault
 
 
@@ -29,9 +30,7 @@ def measured(shapes: Nest, declared: Any = None) -> spaces.Space[Any]:
         )
     if declared is not None and declared.shape == shapes.shape:
         return declared
-    if shapes.dtype == np.uint8 and len(shapes.shape) > 1:
-        return spaces.Box(0, 255, shapes.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, shapes.shape)
+    return box_like(shapes.shape, shapes.dtype)
 
 
 def from_gymnax_space(space: Any) -> spaces.Space[Any]:

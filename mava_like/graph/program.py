@@ -72,6 +72,7 @@ class Node:
         return self.constructor(*self.args, **self.kwargs)
 
 
+@dataclasses.dataclass(eq=False)
 class Program:
     """A graph of nodes. Nothing is constructed until a launcher takes it.
 
@@ -86,24 +87,16 @@ class Program:
         log_dir: Gets each node's output. Without it, output goes to the console.
     """
 
-    def __init__(
-        self,
-        name: str = "program",
-        *,
-        launcher: str = "auto",
-        ray_address: str | None = None,
-        max_seconds: float | None = None,
-        max_restarts: int = 3,
-        stall_seconds: float = 120.0,
-        log_dir: str | Path | None = None,
-    ) -> None:
-        self.name = name
-        self.launcher = launcher
-        self.ray_address = ray_address
-        self.max_seconds = max_seconds
-        self.max_restarts = max_restarts
-        self.stall_seconds = stall_seconds
-        self.log_dir = log_dir
+    name: str = "program"
+    _: dataclasses.KW_ONLY
+    launcher: str = "auto"
+    ray_address: str | None = None
+    max_seconds: float | None = None
+    max_restarts: int = 3
+    stall_seconds: float = 120.0
+    log_dir: str | Path | None = None
+
+    def __post_init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.observers: list[Observer] = []
         self.outcome: LaunchResult | None = None  # Set when there is no work left to launch.

@@ -1,17 +1,16 @@
 """A program as text or as a Mermaid diagram."""
 
 from mava_like.graph.program import Node, Program
+from mava_like.host.console import aligned
 
 
-def as_text(program: Program) -> str:
+def as_table(program: Program) -> str:
     rows = [("node", "class", "device", "calls")]
     rows += [
         (name, _kind(program.nodes[name]), program.nodes[name].options.device, ", ".join(callees))
         for name, callees in program.check().items()
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([program.name, *lines])
+    return "\n".join([program.name, *aligned(rows, left=4)])
 
 
 def as_mermaid(program: Program) -> str:

@@ -31,6 +31,21 @@ def append_to(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def tail(path: Path, max_bytes: int, offset: int = 0) -> str:
+    """Returns the end of a log, from `offset` at the earliest, or nothing if it cannot be read."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(max(offset, path.stat().st_size - max_bytes))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def redirect_output(path: Path) -> None:
+    """Adds all that this process writes to standard output and standard error to a log."""
+    with path.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+
+
 class _Log(AppendFile):
     def write(self, data: Any, /) -> int:
         with contextlib.suppress(OSError):

@@ -6,21 +6,21 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 # What a terminal would obey, what reorders the text around it, and bytes of a path that are no UTF-8.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def as_text(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spells out control characters, as a user's path or name may hold. Lines and tabs stay."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def shell_word(text: str) -> str:
     """Quotes a word of a command, so that the command still works when copied from the console."""
-    if as_text(text) == text:
+    if escape_controls(text) == text:
         return shlex.quote(text)
     spelled = os.fsencode(text).decode("latin-1").encode("unicode_escape").decode()
     return "$'" + spelled.replace("'", r"\'") + "'"
@@ -30,7 +30,7 @@ def show(text: str) -> None:
     """Never fails: a run must outlive its terminal, a closed pipe, and a log on a full disk."""
     with contextlib.suppress(OSError):
         # Looked up each time, because the live display redirects it.
-        print(as_text(text), end="", file=sys.stderr, flush=True)
+        print(escape_controls(text), end="", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -45,13 +45,13 @@ def printing_to(stream: Any) -> Iterator[None]:
 
 
 class TextOnly:
-    """A stream that passes what is written through `as_text`."""
+    """A stream that passes what is written through `escape_controls`."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        self._stream.write(as_text(text))
+        self._stream.write(escape_controls(text))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -63,6 +63,36 @@ def figure(value: float, decimals: int = 1) -> str:
     if 0 < abs(value) < 0.1 or abs(value) >= 1e15:
         return f"{value:#.3g}"
     return f"{value:.{max(decimals, 3 if abs(value) < 1 else 2 if abs(value) < 10 else 1)}f}"
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """Returns a table's lines. The first `left` columns are flush left, and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{'<' if place < left else '>'}{width}" for place, width in enumerate(widths)]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+class LiveView:
+    """Draws over its last picture on a terminal. It never fails, since the terminal may close."""
+
+    def __init__(self) -> None:
+        from rich.console import Console  # Nodes import this module, and have no use for rich.
+        from rich.live import Live
+
+        self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
+
+    def draw(self, picture: Any) -> None:
+        with contextlib.suppress(OSError):
+            self._live.start()
+            self._live.update(picture, refresh=True)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._live.stop()
 
 
 def drop_unwritten() -> None:

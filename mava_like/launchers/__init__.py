@@ -6,9 +6,7 @@ import importlib.util
 import logging
 import signal
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -18,13 +16,10 @@ from mava_like.graph.runtime import Stopped
 from mava_like.graph.status import LaunchResult, Observer
 from mava_like.host import gpus
 from mava_like.host.console import show_log_messages
-from mava_like.launchers import sigterm
+from mava_like.launchers import signals
 from mava_like.launchers.supervisor import Backend, Supervisor
 
 _LOG = logging.getLogger(__name__)
-
-# `timeout` and similar wrappers deliver one signal twice: to the process, and to its group.
-_ECHO_SECONDS = 0.25
 
 # For each launcher, in the order that `auto` tries them: what it imports, and how to get that.
 _REQUIREMENTS = {
@@ -79,7 +74,7 @@ def launch(program: Program, launcher: str | None = None) -> LaunchResult:
         return module.open_backend(program, is_cancelled=lambda: supervisor.signal is not None)
 
     supervisor = Supervisor(program, launcher)
-    with _stop_on_signals(supervisor), contextlib.suppress(_SecondSignal):
+    with signals.handling(supervisor.note_signal, _end_at_once), contextlib.suppress(_SecondSignal):
         supervise(program, supervisor, open_backend)
     return supervisor.status(ended=True)
 
@@ -121,30 +116,5 @@ class _SecondSignal(BaseException):
     pass
 
 
-@contextlib.contextmanager
-def _stop_on_signals(supervisor: Supervisor) -> Iterator[None]:
-    numbers, first_signal_time = [signal.SIGINT, signal.SIGTERM], 0.0
-    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under `nohup`.
-        numbers.append(signal.SIGHUP)
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-
-    def handle(number: int, frame: object) -> None:
-        nonlocal first_signal_time
-        if supervisor.signal is None:
-            supervisor.signal, first_signal_time = number, time.monotonic()
-        # A terminal that closes sends SIGHUP through the shell and again through the kernel.
-        if number == signal.SIGHUP or time.monotonic() - first_signal_time < _ECHO_SECONDS:
-            return
-        for each in numbers:  # A third signal must not interrupt the clean-up.
-            signal.signal(each, signal.SIG_IGN)
-        raise _SecondSignal
-
-    before = {number: signal.signal(number, handle) for number in numbers}
-    sigterm.keep_handler_from_forks(bool(numbers))
-    try:
-        yield
-    finally:
-        sigterm.keep_handler_from_forks(False)
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _end_at_once() -> None:
+    raise _SecondSignal

@@ -20,10 +20,10 @@ import greenlet
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
 from mava_like.host.appending import append_to
-from mava_like.host.console import as_text
+from mava_like.host.console import escape_controls
 from mava_like.launchers import guardian
 from mava_like.launchers.process_variables import with_variables
-from mava_like.launchers.runner import NodeRunner, Phase, Report
+from mava_like.launchers.runner import NodeReport, NodeRunner, Phase
 from mava_like.launchers.supervisor import seconds_to_close
 from mava_like.launchers.turn_limit import limit_turns
 
@@ -87,7 +87,7 @@ class _InlineWorker:
             with with_variables(self.env), runtime.process_default(self.runner.runtime):
                 self._greenlet.switch()
 
-    def report(self) -> Report:
+    def report(self) -> NodeReport:
         report = self.runner.report()
         # As a node in its step, it would be ended unclosed if the others' turns took long.
         if self._runtime.stopping and self._runtime.is_between_steps:
@@ -166,7 +166,7 @@ class _NodeLogs(logging.Handler):
         name = runtime.current().name
         if name in self._program.nodes and (path := self._program.log_path(name)):
             with contextlib.suppress(OSError):
-                append_to(path, f"{as_text(self.format(record))}\n".encode())
+                append_to(path, f"{escape_controls(self.format(record))}\n".encode())
 
 
 @contextlib.contextmanager

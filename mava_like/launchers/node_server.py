@@ -26,9 +26,9 @@ from mava_like.host.appending import print_to_log
 from mava_like.host.clock import awake_seconds
 from mava_like.host.console import show
 from mava_like.host.heap import HeapTrimmer
-from mava_like.launchers.parcels import Parcel, Parcels
+from mava_like.launchers.broadcasts import Broadcasts, SharedValue
 from mava_like.launchers.process_variables import LOGS_TO_FILE
-from mava_like.launchers.runner import NodeRunner, Phase, Report
+from mava_like.launchers.runner import NodeReport, NodeRunner, Phase
 from mava_like.launchers.supervisor import MIN_START_SECONDS
 
 _LOG = logging.getLogger(__name__)
@@ -63,11 +63,11 @@ class Reply:
     value: Any = None
     error: BaseException | None = None
     trace: str = ""
-    parcel: Parcel | None = None  # In place of the value.
+    shared: SharedValue | None = None  # In place of the value.
 
     def unwrap(self, node: str, seconds: float) -> Any:
         if self.error is None:
-            return self.parcel.open(seconds) if self.parcel else self.value
+            return self.shared.open(seconds) if self.shared else self.value
         raise self.error from RemoteTraceback(f"in node '{node}':\n{self.trace}")
 
 
@@ -79,7 +79,7 @@ class RemoteTraceback(Exception):
 class News:
     """What a node's process tells the launcher when asked."""
 
-    report: Report
+    report: NodeReport
     messages: list[tuple[int, str]]  # Log levels and texts, for the console.
     output: bytes  # More of the node's log, if the launcher cannot read that file itself.
 
@@ -92,13 +92,13 @@ class NodeServer:
         assignment: Assignment,
         incarnation: int,
         transport: runtime.Transport,
-        make_parcel: Callable[[Any], Parcel],
+        share: Callable[[Any], SharedValue],
         log_to_send: Path | None = None,
     ) -> None:
         if os.environ.get(LOGS_TO_FILE):
             print_to_log()
         self._log_to_send = log_to_send
-        self._parcels, self._heap = Parcels(make_parcel), HeapTrimmer()
+        self._broadcasts, self._heap = Broadcasts(share), HeapTrimmer()
         # Longer than the supervisor needs to find a dead node, so that it and not its caller is blamed.
         call_seconds = 2 * max(assignment.stall_seconds, MIN_START_SECONDS)
         self.runtime = runtime.NodeRuntime(assignment.name, incarnation, transport, call_seconds)
@@ -118,7 +118,8 @@ class NodeServer:
         try:
             self.runner.constructed.wait(runtime.LONG_POLL_SECONDS)
             value = self.runner.call(call)
-            return Reply(parcel=parcel) if (parcel := self._parcels.of(value)) else Reply(value)
+            shared = self._broadcasts.reference_to(value)
+            return Reply(shared=shared) if shared else Reply(value)
         except (Exception, runtime.Stopped) as error:
             return Reply(error=_travelling(error), trace=traceback.format_exc())
 

@@ -31,9 +31,8 @@ def process_environment(options: NodeOptions, has_gpu: bool) -> dict[str, str]:
         env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     if options.num_devices > 1:
         env["JAX_NUM_CPU_DEVICES"] = str(options.num_devices)
-    if (
-        options.threads == 1 and options.num_devices == 1
-    ):  # Handing a call to a thread only costs time.
+    # On one thread, handing a call to another only costs time.
+    if options.threads == 1 and options.num_devices == 1:
         env["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
     if options.threads:
         # PJRT_NPROC sizes the thread pools of JAX's CPU client.

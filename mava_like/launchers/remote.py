@@ -11,17 +11,17 @@ import socket
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from mava_like.errors import CallError
 from mava_like.graph import runtime
 from mava_like.graph.program import Node, Program
-from mava_like.host.appending import append_to
+from mava_like.host.appending import append_to, tail
 from mava_like.host.clock import awake_seconds
 from mava_like.host.console import show
 from mava_like.launchers.node_server import SHOW_STACKS, News
-from mava_like.launchers.runner import Failure, Phase, Report
+from mava_like.launchers.runner import Failure, NodeReport, Phase
 
 _LOG = logging.getLogger(__name__)
 
@@ -53,13 +53,13 @@ class RemoteWorker:
         self._log_start = self._log_size()
         self._has_dumped = False
         self._wake = wake
-        self._report = Report()
+        self._report = NodeReport()
         self._order: runtime.StopOrder | None = None
         self._ended = False
         self.threads: list[threading.Thread] = []
         self._in_background(self._watch)
 
-    def report(self) -> Report:
+    def report(self) -> NodeReport:
         report = self._report
         if report.phase in (Phase.CLOSED, Phase.FAILED):
             return report
@@ -98,7 +98,7 @@ class RemoteWorker:
                 continue
             except Exception:
                 details = f"Its report could not travel:\n{traceback.format_exc()}"
-                news = News(Report(Phase.FAILED, failure=Failure(details, fatal=True)), [], b"")
+                news = News(NodeReport(Phase.FAILED, failure=Failure(details, fatal=True)), [], b"")
             for level, text in news.messages:
                 _LOG.log(level, "%s: %s", self._name, text)
             log_bytes += len(news.output)
@@ -133,12 +133,7 @@ class RemoteWorker:
         return self._log_path.stat().st_size if self._log_path and self._log_path.exists() else 0
 
     def _log_tail(self, offset: int) -> str:
-        if self._log_path is None:
-            return ""
-        with contextlib.suppress(OSError), self._log_path.open("rb") as file:
-            file.seek(max(offset, self._log_size() - 2**14))
-            return file.read().decode(errors="replace")
-        return ""
+        return tail(self._log_path, 2**14, offset) if self._log_path else ""
 
 
 class RemoteBackend:
@@ -159,20 +154,12 @@ class RemoteBackend:
         self._wake.wait(0.1)
         self._wake.clear()
 
+    def close(self) -> None:
+        """Leaves no request under way.
 
-@contextlib.contextmanager
-def remote_backend(
-    program: Program, start: Callable[[Node, int], NodeProcess]
-) -> Iterator[RemoteBackend]:
-    """Leaves no request under way.
-
-    One that returned from courier while Python exits would abort the process, and one made after
-    Ray's shutdown would start Ray again.
-    """
-    backend = RemoteBackend(program, start)
-    try:
-        yield backend
-    finally:
-        for worker in backend.workers:
+        One that returned from courier while Python exits would abort the process, and one made after
+        Ray's shutdown would start Ray again.
+        """
+        for worker in self.workers:
             for thread in worker.threads:
                 thread.join(2 * _ANSWER_SECONDS)

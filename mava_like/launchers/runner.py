@@ -44,7 +44,7 @@ class Failure:
 
 
 @dataclasses.dataclass(frozen=True)
-class Report:
+class NodeReport:
     """What the supervisor knows about one node."""
 
     phase: Phase = Phase.STARTING
@@ -67,7 +67,7 @@ class NodeRunner:
         self.constructed = threading.Event()
         self._load = load
         self._instance: Any = None
-        self._report = Report(host=socket.gethostname(), pid=os.getpid())
+        self._report = NodeReport(host=socket.gethostname(), pid=os.getpid())
 
     def run(self) -> None:
         """Lives the node's whole life. A failure goes into the report and is not raised."""
@@ -104,7 +104,7 @@ class NodeRunner:
         names = [name for name in dir(kind) if name[0] != "_" and name not in _LIFECYCLE_METHODS]
         return [name for name in names if callable(getattr(kind, name))]
 
-    def report(self) -> Report:
+    def report(self) -> NodeReport:
         runtime, phase = self.runtime, self._report.phase
         if runtime.compiling and phase in (Phase.STEPPING, Phase.CLOSING):
             phase = Phase.COMPILING

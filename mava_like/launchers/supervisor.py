@@ -11,7 +11,8 @@ from mava_like.graph.program import Node, NodeOptions, Program
 from mava_like.graph.runtime import StopOrder
 from mava_like.graph.status import LaunchResult, NodeStatus
 from mava_like.host.clock import awake_seconds
-from mava_like.launchers.runner import Failure, Phase, Report
+from mava_like.host.console import last_line
+from mava_like.launchers.runner import Failure, NodeReport, Phase
 
 _LOG = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def seconds_to_close(options: NodeOptions) -> float:
 class Worker(Protocol):
     """One life of one node."""
 
-    def report(self) -> Report: ...
+    def report(self) -> NodeReport: ...
 
     def send(self, order: StopOrder) -> None: ...
 
@@ -54,7 +55,7 @@ class _Slot:
     node: Node
     stops_after: set[str]
     worker: Worker | None = None
-    report: Report = dataclasses.field(default_factory=Report)
+    report: NodeReport = dataclasses.field(default_factory=NodeReport)
     incarnation: int = -1
     restarts: int = 0
     order: StopOrder | None = None
@@ -93,6 +94,9 @@ class Supervisor:
         finally:
             for slot in self._slots.values():
                 self._end(slot)
+
+    def note_signal(self, number: int) -> None:
+        self.signal = number
 
     def status(self, ended: bool) -> LaunchResult:
         state: Any = "finished" if ended else "running"
@@ -133,7 +137,7 @@ class Supervisor:
 
     def _start(self, backend: Backend, slot: _Slot) -> None:
         slot.incarnation += 1
-        slot.report, slot.order, slot.patience_from = Report(), None, 0.0
+        slot.report, slot.order, slot.patience_from = NodeReport(), None, 0.0
         slot.worker = backend.start(slot.node.under(self._launcher), slot.incarnation)
 
     def _end(self, slot: _Slot) -> None:
@@ -151,7 +155,7 @@ class Supervisor:
         if failure:
             self._handle_failure(backend, slot, failure)
 
-    def _stall(self, report: Report) -> Failure | None:
+    def _stall(self, report: NodeReport) -> Failure | None:
         limit = self._program.stall_seconds
         if report.phase in (Phase.STARTING, Phase.COMPILING):
             limit = max(limit, MIN_START_SECONDS)
@@ -165,7 +169,7 @@ class Supervisor:
         is_harmless = not failure.fatal or (self.signal and policy == "node")
         if self._urgent and (self.error or is_harmless):
             # The cause of the stop is known, and this is probably its consequence.
-            _LOG.warning("'%s' failed while stopping: %s", name, _last_line(failure.details))
+            _LOG.warning("'%s' failed while stopping: %s", name, last_line(failure.details))
             return
         if failure.fatal or policy == "never" or slot.restarts >= self._program.max_restarts:
             self.error = NodeError(name, failure.details)
@@ -228,7 +232,3 @@ def _stop_order(program: Program, edges: dict[str, list[str]]) -> dict[str, set[
             if middle in earlier:
                 earlier |= before[middle]
     return {name: {n for n in earlier if name not in before[n]} for name, earlier in before.items()}
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rsplit("\n", 1)[-1]

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 from jax import export
 
 from mava_like.batch import Array, Nest, Observation
 from mava_like.compute.acting import blank_carry, decide
+from mava_like.envs.spaces import map_space
 from mava_like.policies.export_checks import check_acts_alone_as_in_a_batch
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import Query, pack_context
@@ -68,11 +68,7 @@ def act_once(
 
 
 def blank_of(space: Any) -> Nest:
-    if isinstance(space, spaces.Dict):
-        return {key: blank_of(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(blank_of, space))
-    return np.zeros(space.shape, space.dtype)
+    return map_space(lambda leaf: np.zeros(leaf.shape, leaf.dtype), space)
 
 
 def with_text_keys(nest: Nest) -> Nest:

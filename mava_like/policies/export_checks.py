@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from mava_like.batch import Nest
 from mava_like.compute.acting import blank_carry, decide
+from mava_like.envs.spaces import map_space
 from mava_like.errors import UsageError
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import Query, pack_context
@@ -62,20 +63,13 @@ def rows_differ(found: np.ndarray, expected: np.ndarray, typical: np.ndarray) ->
 def random_observations(agent_spaces: Mapping[Any, Any], random: np.random.Generator) -> Nest:
     """Returns a raw observation for each agent."""
 
-    drawn = {}
-    for agent, each in agent_spaces.items():
-        each.observation.seed(int(random.integers(2**30)))
-        drawn[agent] = _moderate(each.observation.sample(), each.observation, random)
-    return drawn
+    def sample(space: Any) -> Any:
+        space.seed(int(random.integers(2**30)))
+        drawn = space.sample()
+        if not isinstance(space, spaces.Box):
+            return drawn
+        # Wide bounds usually stand for none, and a policy has never met such values.
+        small = np.clip(random.normal(size=space.shape), space.low, space.high)
+        return np.where(abs(drawn.astype(float)) > 1e3, small, drawn).astype(space.dtype)
 
-
-def _moderate(sample: Nest, space: Any, random: np.random.Generator) -> Nest:
-    """A Box's wide bounds usually stand for none, and a policy has never met such values."""
-    if isinstance(space, spaces.Dict):
-        return {key: _moderate(sample[key], part, random) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_moderate(*pair, random) for pair in zip(sample, space, strict=True))
-    if not isinstance(space, spaces.Box):
-        return sample
-    small = np.clip(random.normal(size=space.shape), space.low, space.high)
-    return np.where(abs(sample.astype(float)) > 1e3, small, sample).astype(space.dtype)
+    return {agent: map_space(sample, each.observation) for agent, each in agent_spaces.items()}

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import tree
+from jax.flatten_util import ravel_pytree
 
 from mava_like.batch import Array, Nest, Observation
 from mava_like.compute.acting import blank_carry
@@ -70,7 +71,8 @@ class _FlatPolicy:
             self._structure["present"] = environment.join(dict.fromkeys(agents, np.ones((), bool)))
         self._carry = jax.tree.leaves(blank_carry(policy.system, 1))
         if _has_memory(policy):  # Its first entry says whether the episode has begun.
-            self._structure[_MEMORY] = np.zeros(1 + sum(x.size for x in self._carry), np.float32)
+            memory, self._unravel = ravel_pytree((np.float32(0), self._carry))
+            self._structure[_MEMORY] = np.zeros(len(memory), np.float32)
         self.blanks = _named(self._structure)
 
     def __call__(self, inputs: dict[str, Array]) -> dict[str, Array]:
@@ -90,19 +92,11 @@ class _FlatPolicy:
                 features, anything if legal is None else legal, is_present
             )
         if _MEMORY not in given:
-            return _named(
-                {"action": act_once(self._policy, observed, self._carry, jnp.array(False))[0]}
-            )
-        started, *parts = jnp.split(
-            given[_MEMORY], np.cumsum([1, *(x.size for x in self._carry)])[:-1]
-        )
-        carry = [
-            x.reshape(like.shape).astype(like.dtype)
-            for x, like in zip(parts, self._carry, strict=True)
-        ]
-        actions, carry = act_once(self._policy, observed, carry, started[0] > 0)
-        memory = jnp.concatenate([jnp.ones(1), *(x.ravel().astype(jnp.float32) for x in carry)])
-        return _named({"action": actions, _NEXT_MEMORY: memory})
+            actions, _ = act_once(self._policy, observed, self._carry, jnp.array(False))
+            return _named({"action": actions})
+        started, carry = self._unravel(given[_MEMORY])
+        actions, carry = act_once(self._policy, observed, carry, started > 0)
+        return _named({"action": actions, _NEXT_MEMORY: ravel_pytree((np.float32(1), carry))[0]})
 
     def random_inputs(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         """For one environment."""
@@ -141,11 +135,8 @@ def _check(session: Any, flat: _FlatPolicy) -> None:
     random, expect = np.random.default_rng(0), jax.jit(jax.vmap(flat))
     names, differing = [each.name for each in session.get_outputs()], []
     wanted = [each.name for each in session.get_inputs()]
-    memory = {
-        n: np.zeros((CHECKED_ENVS, *x.shape), x.dtype)
-        for n, x in flat.blanks.items()
-        if n == _MEMORY
-    }
+    blank = flat.blanks.get(_MEMORY)
+    memory = {} if blank is None else {_MEMORY: np.tile(blank, (CHECKED_ENVS, 1))}
     for _ in range(CHECKED_STEPS):
         rows = [flat.random_inputs(random) for _ in range(CHECKED_ENVS)]
         inputs = {name: np.stack([row[name] for row in rows]) for name in flat.blanks} | memory

@@ -67,7 +67,7 @@ class Standing:
 
 
 @dataclasses.dataclass(frozen=True)
-class Contender:
+class Overall:
     """A method over all tasks, with its normalised scores on each. Higher is always better."""
 
     method: str
@@ -124,7 +124,7 @@ class Comparison:
         return curves.band(trends, against, limit)
 
     @functools.cached_property
-    def contenders(self) -> list[Contender]:
+    def overall(self) -> list[Overall]:
         """The methods that have scores on every task that has any, best first."""
         by_method = collections.defaultdict(list)
         tasks = [standings for task in self.tasks if (standings := self.scored_on(task))]
@@ -134,22 +134,22 @@ class Comparison:
             for each in standings:
                 by_method[each.group.method].append(statistics.normalised(each.scores, worst, best))
         complete = {method: own for method, own in by_method.items() if len(own) == len(tasks)}
-        found = [Contender(m, own, statistics.pooled_iqm(own)) for m, own in complete.items()]
-        return sorted(found, key=lambda contender: -contender.iqm.value)
+        found = [Overall(m, own, statistics.pooled_iqm(own)) for m, own in complete.items()]
+        return sorted(found, key=lambda entry: -entry.iqm.value)
 
     @property
     def has_several_tasks(self) -> bool:
         """Whether there is something to say over tasks."""
-        return len(self.contenders) > 1 and len(self.contenders[0].scores) > 1
+        return len(self.overall) > 1 and len(self.overall[0].scores) > 1
 
     @functools.cached_property
     def improvements(self) -> dict[str, Estimate]:
         """The probability that the leading method improves on each other one."""
         return {
             other.method: statistics.probability_of_improvement(
-                self.contenders[0].scores, other.scores, len(self.contenders) - 1
+                self.overall[0].scores, other.scores, len(self.overall) - 1
             )
-            for other in self.contenders[1:]
+            for other in self.overall[1:]
         }
 
     def _standing(self, group: Group) -> Standing:

@@ -10,8 +10,8 @@ import numpy as np
 
 from mava_like.report import statistics
 from mava_like.report.records import Columns, read_streams
-from mava_like.report.writing import AXES
 
+AXES = "steps", "seconds"
 OUTLINE_POINTS, TREND_POINTS = 600, 120
 THROUGHPUT = "run", "steps_per_second"
 _NO_METRICS = "seconds", "executor_steps", "final", "eval_step"

@@ -49,13 +49,10 @@ class _Row(NamedTuple):
     scores: Sequence[float] = ()
 
 
+@matplotlib.style.context(["default", _STYLE])
 def save(compared: Comparison, path: Path, figure: str, against: str) -> None:
-    with matplotlib.style.context(["default", _STYLE]):
-        if figure == "curves":
-            _save(_curves(compared, against), path)
-        else:
-            draw = {"scores": _scores, "profile": _profile, "improvement": _improvement}[figure]
-            _save(draw(compared), path)
+    others = {"scores": _scores, "profile": _profile, "improvement": _improvement}
+    _save(_curves(compared, against) if figure == "curves" else others[figure](compared), path)
 
 
 def _curves(compared: Comparison, against: str) -> Figure:
@@ -106,7 +103,7 @@ def _scores(compared: Comparison) -> Figure:
     if compared.has_several_tasks:
         rows = [
             _Row(c.method, c.iqm, _style_of(compared, c.method), list(np.concatenate(c.scores)))
-            for c in compared.contenders
+            for c in compared.overall
         ]
         return _intervals(compared, rows, "Normalised score (IQM)")
     rows = [
@@ -122,19 +119,19 @@ def _scores(compared: Comparison) -> Figure:
 
 
 def _profile(compared: Comparison) -> Figure:
-    _require_rivals(compared, "profile")
-    methods = [each.method for each in compared.contenders]
+    _require_two_methods(compared, "profile")
+    methods = [each.method for each in compared.overall]
     figure = _figure_with_legend(compared, methods, 2.1, "Shaded: 95% interval.")
     axes = figure.add_subplot(xlabel="Normalised score", ylabel="Share of runs above it")
-    for each in compared.contenders:
+    for each in compared.overall:
         _draw_band(axes, THRESHOLDS, each.profile, _style_of(compared, each.method))
     return figure
 
 
 def _improvement(compared: Comparison) -> Figure:
-    _require_rivals(compared, "improvement")
+    _require_two_methods(compared, "improvement")
     rows = [_Row(m, each, _style_of(compared, m)) for m, each in compared.improvements.items()]
-    label = f"Probability that {compared.contenders[0].method} does better"
+    label = f"Probability that {compared.overall[0].method} does better"
     figure = _intervals(compared, rows, label)
     figure.axes[0].axvline(0.5, color="grey", linewidth=0.8)
     figure.axes[0].set_xlim(-0.03, 1.03)
@@ -177,8 +174,8 @@ def save_tournament(matrix: Matrix, path: Path) -> None:
         _save(figure, path)
 
 
-def _require_rivals(compared: Comparison, figure: str) -> None:
-    if len(compared.contenders) < 2:
+def _require_two_methods(compared: Comparison, figure: str) -> None:
+    if len(compared.overall) < 2:
         raise UsageError(f"--figure={figure} needs two methods with finished runs on every task.")
 
 

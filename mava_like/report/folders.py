@@ -106,7 +106,7 @@ def _defaults() -> dict[str, Any]:
 
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
     own = {name: value for name, value in config.items() if name not in _INCIDENTAL}
-    # A run from before a setting existed worked as its default does.
+    # A setting that the config leaves out has its default.
     settings = _defaults() | own | config["system_config"]
     for change in config["changes"]:  # A run that changed on its way is not like one that did not.
         for name, values in change["settings"].items():
@@ -137,7 +137,7 @@ def _unite_seeds(entries: dict[Run, Entry]) -> None:
     """Gives the seeds of one combination the same settings, wherever they ran and even if they did not."""
     combinations = collections.defaultdict(list)
     for run, entry in entries.items():
-        combinations[run.path.parent, entry.stage, as_text(entry.settings)].append(run)
+        combinations[run.path.parent, entry.stage, json_text(entry.settings)].append(run)
     by_system = {run.settings["system"]: run.settings for run in entries if run.settings}
     by_game = {_game_of(run.settings): run.settings for run in entries if run.settings}
     for members in combinations.values():
@@ -145,7 +145,7 @@ def _unite_seeds(entries: dict[Run, Entry]) -> None:
         mixed = {
             name: "mixed"
             for name in (*FREE_SETTINGS, *DERIVED)
-            if name != "max_steps" and len({as_text(each.get(name)) for each in begun}) > 1
+            if name != "max_steps" and len({json_text(each.get(name)) for each in begun}) > 1
         }
         if not begun:  # The system's defaults are in its code, so a run of the same lends them.
             chosen = {name.removeprefix(_OF_SYSTEM): v for name, v in entry.settings.items()}
@@ -161,10 +161,11 @@ def _unite_seeds(entries: dict[Run, Entry]) -> None:
 
 def _game_of(settings: dict[str, Any]) -> str:
     """What decides how a run is evaluated and ranked by default."""
-    return as_text([settings["env"], settings["opponents"], sorted(settings["teams"])])
+    return json_text([settings["env"], settings["opponents"], sorted(settings["teams"])])
 
 
-def as_text(value: Any) -> str:
+def json_text(value: Any) -> str:
+    """Equal values give equal text, so it serves as a key too. A string stays as it is."""
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
@@ -172,4 +173,4 @@ def as_text(value: Any) -> str:
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
     names = dict.fromkeys(name for run in runs for name in run.settings)
-    return [n for n in names if len({as_text(run.settings.get(n)) for run in runs}) > 1]
+    return [n for n in names if len({json_text(run.settings.get(n)) for run in runs}) > 1]

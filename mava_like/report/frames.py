@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from mava_like.report.folders import Run, as_text, differing_settings, find_runs
+from mava_like.report.folders import Run, differing_settings, find_runs, json_text
 from mava_like.report.writing import Sources, as_paths
 from mava_like.runs.metrics import METRICS_FILE, read_records
 
@@ -26,7 +26,7 @@ def _frame(run: Run, names: list[str]) -> pd.DataFrame:
     own = {"run": run.name, "seed": run.seed, "state": run.state}
     # Lists and dicts become text, so that rows can be grouped by them.
     settings = {
-        f"config/{name}": as_text(value) if isinstance(value, list | dict) else value
+        f"config/{name}": json_text(value) if isinstance(value, list | dict) else value
         for name in names
         if (value := run.settings.get(name)) is not None
     }

@@ -9,7 +9,7 @@ from typing import Any
 
 from mava_like.envs.infos import parse_info_keys
 from mava_like.host.references import names_a_file
-from mava_like.report.folders import Run, as_text, differing_settings
+from mava_like.report.folders import Run, differing_settings, json_text
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,11 +26,11 @@ class Group:
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
-    alike = _split(runs, lambda run: as_text(run.settings))
+    alike = _split(runs, lambda run: json_text(run.settings))
     firsts = [members[0] for members in alike]
     conditions = _conditions(firsts)
     # Scores can be compared only where this agrees.
-    task_of = {run: as_text([run.settings["env"], conditions[run]]) for run in firsts}.__getitem__
+    task_of = {run: json_text([run.settings["env"], conditions[run]]) for run in firsts}.__getitem__
     tasks = _labels(
         firsts, "env", lambda runs: _differences({run: conditions[run] for run in runs}), task_of
     )
@@ -43,9 +43,11 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
 def _conditions(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:
     """For each run, all that gives a score its meaning, besides the environment's name."""
     conditions = {}
-    for members in _split(runs, lambda run: as_text(run.settings["env"])):
+    for members in _split(runs, lambda run: json_text(run.settings["env"])):
         meanings = {run: _meanings_of_fields(run) for run in members}
-        seen = {(field, as_text(each)) for own in meanings.values() for field, each in own.items()}
+        seen = {
+            (field, json_text(each)) for own in meanings.values() for field, each in own.items()
+        }
         counts = collections.Counter(field for field, _ in seen)
         for run in members:
             # A field that only some of the runs record leaves the others' scores comparable.
@@ -78,10 +80,10 @@ def _method_details(
     task_of: Callable[[Run], str], runs: Sequence[Run]
 ) -> dict[Run, dict[str, Any]]:
     """The settings that set one system's runs apart, without those that only follow from them."""
-    rivals = _split(runs, task_of)
-    names = list(dict.fromkeys(name for each in rivals for name in differing_settings(each)))
+    by_task = _split(runs, task_of)
+    names = list(dict.fromkeys(name for each in by_task for name in differing_settings(each)))
     given = [name for name in names if any(name in run.given for run in runs)]
-    if len({as_text([task_of(r), *map(r.settings.get, given)]) for r in runs}) == len(runs):
+    if len({json_text([task_of(r), *map(r.settings.get, given)]) for r in runs}) == len(runs):
         names = given
     return _differences(
         {run: {n: v for n, v in run.settings.items() if n in names} for run in runs}
@@ -92,7 +94,7 @@ def _differences(values: dict[Run, dict[str, Any]]) -> dict[Run, dict[str, Any]]
     """Keeps the entries that differ. Of JSON objects, such as the teams, only the parts that do."""
     flat = {run: _flattened(own) for run, own in values.items()}
     names = dict.fromkeys(name for own in flat.values() for name in own)
-    differing = [n for n in names if len({as_text(own.get(n)) for own in flat.values()}) > 1]
+    differing = [n for n in names if len({json_text(own.get(n)) for own in flat.values()}) > 1]
     return {run: {n: own[n] for n in differing if n in own} for run, own in flat.items()}
 
 
@@ -113,9 +115,9 @@ def _labels(
 ) -> dict[Run, str]:
     """Labels each run by a setting and its details: briefly, unless two would then read alike."""
     details: dict[Run, dict[str, Any]] = {}
-    for members in _split(runs, lambda run: as_text(run.settings[setting])):
+    for members in _split(runs, lambda run: json_text(run.settings[setting])):
         details |= details_of(members)
-    for spell in _brief, as_text, repr:
+    for spell in _brief, json_text, repr:
         labels = {
             run: ", ".join(
                 [
@@ -149,7 +151,7 @@ def _brief(value: Any) -> str:
     if isinstance(value, list) and value and all(isinstance(each, str) for each in value):
         return " and ".join(map(_brief, value))
     is_path = isinstance(value, str) and (names_a_file(value) or value.startswith("/"))
-    return Path(value).name if is_path else as_text(value)
+    return Path(value).name if is_path else json_text(value)
 
 
 def _split(runs: Sequence[Run], key: Callable[[Run], str]) -> list[list[Run]]:

@@ -10,7 +10,7 @@ import jinja2
 
 from mava_like.report import diagram, page_data, statistics, style, verdict
 from mava_like.report.comparison import Comparison
-from mava_like.report.folders import Run, as_text, differing_settings
+from mava_like.report.folders import Run, differing_settings, json_text
 from mava_like.report.tournament import Matrix, heat_map
 
 _TEMPLATES = jinja2.Environment(
@@ -24,7 +24,7 @@ _TEMPLATES.filters |= {
     "number": style.number,
     "interval": style.interval,
     "listed": style.listed,
-    "text": as_text,
+    "text": json_text,
 }
 
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from mava_like.report import curves
 from mava_like.report.comparison import THRESHOLDS, Comparison
-from mava_like.report.curves import Key
+from mava_like.report.curves import AXES, Key
 from mava_like.report.groups import Group
 from mava_like.report.statistics import Estimate
 from mava_like.report.style import style
-from mava_like.report.writing import AXES
 
 # As base64 these take 8 MB. With Plotly's 5 MB and the tables, that keeps a page under 15 MB.
 _MAX_NUMBERS = 1_500_000
@@ -42,7 +41,7 @@ def collect(compared: Comparison) -> dict[str, Any]:
             "bands": [_bands(compared, group, key, share) for group in compared.groups],
         }
 
-    contenders = compared.contenders if compared.has_several_tasks else []
+    overall = compared.overall if compared.has_several_tasks else []
     return {
         "tasks": compared.tasks,
         "methods": [{"name": m, **style(i)._asdict()} for i, m in enumerate(compared.methods)],
@@ -59,7 +58,7 @@ def collect(compared: Comparison) -> dict[str, Any]:
         "ranked_by": keys.index(compared.metric.key) if compared.metric.key in keys else 0,
         "profiles": [
             {"method": compared.methods.index(c.method), "band": _band(THRESHOLDS, c.profile)}
-            for c in contenders
+            for c in overall
         ],
     }
 

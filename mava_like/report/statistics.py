@@ -105,21 +105,21 @@ def win_rate(share: float, games: int, picked_from: int = 1) -> Estimate:
     return Estimate(share, _least_rate(share, games, tail), 1 - _least_rate(1 - share, games, tail))
 
 
-def is_ahead(first: Tasks, rivals: Sequence[Tasks]) -> bool:
-    """Whether chance does not explain the lead of `first` over any of its rivals.
+def is_ahead(first: Tasks, others: Sequence[Tasks]) -> bool:
+    """Whether chance does not explain the lead of `first` over any other method.
 
-    The interval of a lead decides. Where there is none, runs of `first` must beat the rival's so
+    The interval of a lead decides. Where there is none, runs of `first` must beat the other's so
     often that an even match would do so at most once in 32 times.
     """
 
-    def beats(rival: Tasks) -> bool:
-        lead = iqm_difference(first, rival, len(rivals))
+    def beats(other: Tasks) -> bool:
+        lead = iqm_difference(first, other, len(others))
         if lead.low is not None:
             return lead.low > 0 and not is_tie(lead)
-        least = _least_rate(_pairs_won(first, rival), _separate_pairs(first, rival), _CHANCE)
+        least = _least_rate(_pairs_won(first, other), _separate_pairs(first, other), _CHANCE)
         return lead.value > 0 and least > 0.5
 
-    return all(map(beats, rivals))
+    return all(map(beats, others))
 
 
 def is_tie(lead: Estimate) -> bool:

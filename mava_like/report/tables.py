@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.report.comparison import Comparison, Standing
-from mava_like.report.folders import as_text, differing_settings
+from mava_like.report.folders import differing_settings, json_text
 from mava_like.report.statistics import MIN_RUNS
 from mava_like.report.tournament import Matrix
 from mava_like.runs.csv_sink import as_cell
@@ -23,7 +23,7 @@ def save_ranking(compared: Comparison, path: Path) -> None:
 
     def cells(standing: Standing, names: Sequence[str]) -> list[Any]:
         values = map(standing.group.settings.get, names)
-        return [as_text(v) if isinstance(v, dict | list | bool) else v for v in values]
+        return [json_text(v) if isinstance(v, dict | list | bool) else v for v in values]
 
     rows = [
         [*cells(standing, leading), *own.values(), *cells(standing, shared)]
@@ -48,7 +48,7 @@ def _results(compared: Comparison, standing: Standing) -> dict[str, Any]:
         "unfinished": sum(standing.left_out.values()) - failed,
         "note": "; ".join(notes),
         "metric": compared.metric.field,
-        "scores": as_text(sorted(standing.scores.tolist())),
+        "scores": json_text(sorted(standing.scores.tolist())),
     }
 
 

@@ -24,14 +24,14 @@ def findings(compared: Comparison) -> list[str]:
 
 
 def _over_tasks(compared: Comparison) -> str:
-    first, second, *_ = compared.contenders
+    first, second, *_ = compared.overall
     scores = (
         f"{first.method} has a normalised score of {number(first.iqm.value)}, "
         f"and {second.method} of {number(second.iqm.value)}"
     )
-    contest = _contest({each.method: each.scores for each in compared.contenders}, scores)
+    winner = _winner({each.method: each.scores for each in compared.overall}, scores)
     return (
-        f"Over {len(first.scores)} tasks, {contest} The probability that a run of {first.method} "
+        f"Over {len(first.scores)} tasks, {winner} The probability that a run of {first.method} "
         f"beats one of {second.method} is {with_interval(compared.improvements[second.method])}."
     )
 
@@ -49,7 +49,7 @@ def _on_task(compared: Comparison, task: str) -> str | None:
         return f"On {task}, {ends}{direction}."
     scores = f"{ends}, and {others[0].group.method} with {_score(others[0], False)}{direction}"
     by_method = {each.group.method: [metric.sign * each.scores] for each in standings}
-    return f"On {task}, {_contest(by_method, scores)}"
+    return f"On {task}, {_winner(by_method, scores)}"
 
 
 def _score(standing: Standing, is_alone: bool) -> str:
@@ -60,17 +60,17 @@ def _score(standing: Standing, is_alone: bool) -> str:
     return with_interval(standing.iqm) if is_alone else number(standing.iqm.value)
 
 
-def _contest(by_method: Mapping[str, Tasks], scores: str) -> str:
+def _winner(by_method: Mapping[str, Tasks], scores: str) -> str:
     """Takes the methods with the best first, and the words on the scores of the first two."""
     (name, first), (runner_up, second), *_ = by_method.items()
-    rivals = list(by_method.values())[1:]
-    lead = statistics.iqm_difference(first, second, len(rivals))
+    others = list(by_method.values())[1:]
+    lead = statistics.iqm_difference(first, second, len(others))
     if statistics.is_tie(lead):
         return f"there is no winner: {scores}. They tie."
-    if not statistics.is_ahead(first, rivals):
+    if not statistics.is_ahead(first, others):
         doubt = "may be chance"
-        if len(rivals) > 1 and statistics.is_ahead(first, [second]):
-            doubt = f"does not set it apart from all {len(rivals)} other methods"
+        if len(others) > 1 and statistics.is_ahead(first, [second]):
+            doubt = f"does not set it apart from all {len(others)} other methods"
         return f"there is no clear winner: {scores}. The gap of {with_interval(lead)} {doubt}."
     text = f"{name} wins: {scores}. It leads {runner_up} by {with_interval(lead)}."
     if lead.low is None:
@@ -93,15 +93,15 @@ def cautions(compared: Comparison) -> list[str]:
             f"Too few seeds for an interval in {few} of {len(sizes)} combinations: "
             f"that takes {MIN_RUNS} finished runs."
         )
-    if compared.has_several_tasks and any(each.iqm.low is None for each in compared.contenders):
-        tasks = len(compared.contenders[0].scores)
+    if compared.has_several_tasks and any(each.iqm.low is None for each in compared.overall):
+        tasks = len(compared.overall[0].scores)
         notes.append(
             f"An interval over {tasks} tasks takes {statistics.runs_needed(tasks)} finished runs on each."
         )
     if repeated := [g for g in compared.groups if len({r.seed for r in g.runs}) < len(g.runs)]:
         names = "; ".join(f"{group.method} on {group.task}" for group in repeated)
         notes.append(f"Some runs share a seed, so they may not be independent: {names}.")
-    complete = {contender.method for contender in compared.contenders}
+    complete = {entry.method for entry in compared.overall}
     if compared.has_several_tasks and (
         partial := [m for m in compared.methods if m not in complete]
     ):

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mava_like.errors import UsageError, suggestion
+from mava_like.report.curves import AXES
 from mava_like.runs.outputs import refuse_suffixes, replacing
 from mava_like.runs.study import BEST_FLAGS, JOURNAL, STUDY
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 FIGURES = "curves", "scores", "profile", "improvement"
-AXES = "steps", "seconds"
 _IMAGES = ".pdf", ".svg", ".png"
 _OTHER_FORMATS = ".jpg .jpeg .gif .webp .eps .tif .tiff .json .md .tex .tsv .xlsx"
 

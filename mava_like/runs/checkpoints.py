@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import logging
@@ -18,6 +17,7 @@ import numpy as np
 
 from mava_like.errors import FatalError, UsageError, listing, suggestion
 from mava_like.runs.arrays import Arrays, from_bytes, to_bytes
+from mava_like.runs.whole_files import write_durably
 
 _LOG = logging.getLogger(__name__)
 
@@ -222,7 +222,7 @@ class CheckpointFolder:
                 checksums[part] = _write_part(partial, part, arrays)
             content = {"info": info, "checksums": checksums}
             manifest = json.dumps({**content, "sha256": _digest(content)}, indent=1)
-            _write_durably(partial / _MANIFEST, manifest.encode())
+            write_durably(partial / _MANIFEST, manifest.encode())
             _sync_folder(partial)
             self._remove([entry] if entry.exists() else [])
             partial.rename(entry)
@@ -240,11 +240,6 @@ def split_reference(reference: str) -> tuple[str, str]:
     run_dir, colon, name = reference.rpartition(":")
     is_whole = not colon or "/" in name or Path(reference).expanduser().is_dir()
     return (reference, "latest") if is_whole else (run_dir, name)
-
-
-def absolute_run(reference: str) -> str:
-    run_dir, name = split_reference(reference)
-    return str(Path(run_dir).expanduser().resolve()) + ("" if name == "latest" else f":{name}")
 
 
 def _open(path: Path) -> Checkpoint:
@@ -296,15 +291,8 @@ def _write_part(entry: Path, part: str, arrays: Arrays) -> str:
     """Returns its checksum."""
     data = to_bytes(arrays)
     mode = _PRIVATE_MODE if part.startswith(_PRIVATE_PARTS) else _USUAL_MODE
-    _write_durably(_part_path(entry, part), data, mode)
+    write_durably(_part_path(entry, part), data, mode)
     return hashlib.sha256(data).hexdigest()
-
-
-def _write_durably(path: Path, data: bytes, mode: int = _USUAL_MODE) -> None:
-    with open(path, "wb", opener=functools.partial(os.open, mode=mode)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _sync_folder(path: Path) -> None:

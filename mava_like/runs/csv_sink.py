@@ -15,6 +15,7 @@ from mava_like.graph import runtime
 from mava_like.host.appending import append_to
 from mava_like.runs.metrics import as_stored, newest_records, read_records
 from mava_like.runs.tail import lines_backwards
+from mava_like.runs.whole_files import writing_whole
 
 _LOG = logging.getLogger(__name__)
 
@@ -107,10 +108,8 @@ def _line(record: _Record, columns: Sequence[str]) -> bytes:
 
 def _replace(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     path.parent.mkdir(exist_ok=True)
-    temporary = path.with_name(f".{path.name}.tmp")
-    try:
-        with temporary.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(itertools.chain([columns] if columns else [], rows))
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with (
+        writing_whole(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8") as file,
+    ):
+        csv.writer(file).writerows(itertools.chain([columns] if columns else [], rows))

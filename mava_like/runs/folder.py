@@ -22,8 +22,8 @@ from mava_like.runs.sources import Source
 from mava_like.runs.whole_files import (
     read_json_or_spare,
     temporary_of,
-    write_whole,
     write_with_spare,
+    writing_whole,
 )
 
 _LOG = logging.getLogger(__name__)
@@ -151,7 +151,8 @@ class RunFolder:
             "nodes": nodes,
         }
         try:
-            write_whole(self._path / _STATUS, _as_bytes(content), durable=False)
+            with writing_whole(self._path / _STATUS) as temporary:
+                temporary.write_bytes(_as_bytes(content))
         except OSError as error:
             if not self._warned:
                 _LOG.warning("Could not write %s: %s", _STATUS, error)

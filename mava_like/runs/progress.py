@@ -1,7 +1,6 @@
 """Shows a run's progress: a live line on a terminal, plain lines elsewhere."""
 
 import collections
-import contextlib
 import datetime
 import logging
 import shlex
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mava_like.graph.status import LaunchResult
-from mava_like.host.console import as_text, figure, shell_word
+from mava_like.host.console import LiveView, escape_controls, figure, shell_word
 from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.events import RunStarted, TargetReached
 from mava_like.runs.folder import counts_of
@@ -30,7 +29,7 @@ class Progress:
         self._run_dir, self._run, self._bottleneck = run_dir, started, bottleneck
         self._history = collections.deque[tuple[float, float]](maxlen=_RATE_WINDOW)
         self._next_plain_line = 0.0
-        self._live: Any = None
+        self._live: LiveView | None = None
 
     def start(self, launcher: str) -> None:
         run = self._run
@@ -46,29 +45,24 @@ class Progress:
             lines.append(f"Resuming from the checkpoint at {run.resumed_at_step:,} steps.")
         _LOG.info("%s\nLauncher: %s. Run folder: %s", "\n".join(lines), launcher, self._run_dir)
         if sys.stderr.isatty():
-            from rich.console import Console
-            from rich.live import Live
-
-            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
-            self._live.start()
+            self._live = LiveView()
 
     def update(self, status: LaunchResult) -> None:
         if not counts_of(status).get("executor_steps"):
             if self._live:
-                self._draw(f"{_clock(status.seconds)}  starting")
+                self._live.draw(f"{_clock(status.seconds)}  starting")
             return
         self._bottleneck.update(status)
         self._history.append((status.seconds, counts_of(status)["executor_steps"]))
         if self._live:
-            self._draw(self._bar_and_line(status))
+            self._live.draw(self._bar_and_line(status))
         elif status.seconds >= self._next_plain_line:
             self._next_plain_line = status.seconds + _PLAIN_LINE_SECONDS
             _LOG.info("%s", self._line(status))
 
     def finish(self, status: LaunchResult) -> None:
         if self._live:
-            with contextlib.suppress(OSError):
-                self._live.stop()
+            self._live.close()
         if status.state == "failed":
             return
         counts = counts_of(status)
@@ -89,10 +83,6 @@ class Progress:
             lines.append(advice)
         lines += _next_commands(self._run_dir, self._run, status)
         _LOG.info("%s", "\n".join(lines))
-
-    def _draw(self, picture: Any) -> None:
-        with contextlib.suppress(OSError):  # The terminal may have closed.
-            self._live.update(picture, refresh=True)
 
     def _rate(self) -> float:
         (began, before), (now, steps) = self._history[0], self._history[-1]
@@ -134,7 +124,9 @@ class Progress:
 
         left = self._seconds_left()
         total = None if left is None else status.seconds + left
-        line = Text(as_text(self._line(status)))  # In a plain string, rich would obey brackets.
+        line = Text(
+            escape_controls(self._line(status))
+        )  # In a plain string, rich would obey brackets.
         return Group(line, ProgressBar(total, status.seconds, width=60))
 
 

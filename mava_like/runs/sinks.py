@@ -1,7 +1,6 @@
 """Further places for a run's records, by the names that `--sinks` takes."""
 
 import functools
-import hashlib
 import netrc
 import os
 import secrets
@@ -53,21 +52,10 @@ def _wandb_id(run_dir: Path) -> str:
     kept = path.read_text().strip() if path.exists() else ""
     # W&B cannot set records aside, so a run that starts again from zero becomes a new one there.
     is_resumed = CheckpointFolder(run_dir / "checkpoints").can_resume()
-    earlier = (kept or _earlier_wandb_id(run_dir)) if is_resumed else None
-    run_id = os.environ.get("WANDB_RUN_ID") or earlier or secrets.token_hex(8)
+    run_id = os.environ.get("WANDB_RUN_ID") or (is_resumed and kept) or secrets.token_hex(8)
     if run_id != kept:
         path.write_text(run_id + "\n")
     return run_id
-
-
-def _earlier_wandb_id(run_dir: Path) -> str | None:
-    """Version 0.1 kept no id, and used a hash of the path. W&B names its own files after the id."""
-    if not (run_dir / "wandb").is_dir():
-        return None
-    logs = run_dir.glob("wandb/*run-*-*/run-*.wandb")
-    if newest := max(logs, key=lambda log: log.parent.name.removeprefix("offline-"), default=None):
-        return newest.stem.removeprefix("run-")
-    return hashlib.sha256(bytes(run_dir)).hexdigest()[:16]
 
 
 _BY_NAME = {"csv": CsvSink, "wandb": WandbSink}

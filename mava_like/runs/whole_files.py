@@ -1,9 +1,11 @@
 """Small files that a run or a study cannot do without."""
 
+import contextlib
 import functools
 import json
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +16,28 @@ def temporary_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.tmp")
 
 
-def write_whole(path: Path, data: bytes, durable: bool = True) -> None:
-    """A kill or a full disk leaves the old file or the new one. If `durable`, so does a power cut."""
+@contextlib.contextmanager
+def writing_whole(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. A kill or a full disk leaves the old file or the new one."""
     temporary = temporary_of(path)
     try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        yield temporary
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A power cut, too, leaves the old file or the new one."""
+    with writing_whole(path) as temporary:
+        write_durably(temporary, data)
+
+
+def write_durably(path: Path, data: bytes, mode: int = 0o666) -> None:
+    with open(path, "wb", opener=functools.partial(os.open, mode=mode)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def write_with_spare(path: Path, data: bytes) -> None:

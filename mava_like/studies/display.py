@@ -1,18 +1,17 @@
 """Shows a sweep's progress: one live table on a terminal, and plain lines elsewhere."""
 
 import collections
-import contextlib
 import logging
 import math
+import shutil
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from rich.console import Console
-from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from mava_like.host.console import LiveView, aligned, last_line
 from mava_like.report.style import number, printable
 from mava_like.runs.folder import read_status
 from mava_like.studies.jobs import RUNNING, WAITING, Job
@@ -28,42 +27,36 @@ class Display:
 
     def __init__(self, field: str) -> None:
         self._headings = "Run", "State", "Steps", printable(field)
-        self._live: Live | None = None
-        self._is_terminal = sys.stderr.isatty()
-        self._shown_at = -math.inf if self._is_terminal else time.monotonic()
+        self._live = LiveView() if sys.stderr.isatty() else None
+        self._shown_at = -math.inf if self._live else time.monotonic()
         self._has_said_stopping = False
 
     def note(self, job: Job) -> None:
         """Tells that a run has started or ended."""
         if job.error:
-            _LOG.info("%s failed: %s", job.name, _last_line(job.error))
-        elif not self._is_terminal:
+            _LOG.info("%s failed: %s", job.name, printable(last_line(job.error)))
+        elif not self._live:
             _LOG.info("%s %s.", job.name, "started" if job.state == RUNNING else job.state)
 
     def update(self, jobs: Collection[Job], is_stopping: bool) -> None:
         if is_stopping and not self._has_said_stopping:
             self._has_said_stopping = True
             _LOG.info("Stopping, once each run has written its checkpoint.")
-        period = _LIVE_SECONDS if self._is_terminal else _PLAIN_SECONDS
+        period = _LIVE_SECONDS if self._live else _PLAIN_SECONDS
         if time.monotonic() - self._shown_at < period:
             return
         self._shown_at = time.monotonic()
-        if not self._is_terminal:
-            _LOG.info("%s", self._as_text([job for job in jobs if job.state == RUNNING], jobs))
-            return
-        with contextlib.suppress(OSError):  # The terminal may have closed.
-            if self._live is None:
-                self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
-                self._live.start()
-            self._live.update(self._as_table(jobs, self._live.console.height - 4), refresh=True)
+        if self._live:
+            self._live.draw(self._as_table(jobs, shutil.get_terminal_size().lines - 4))
+        else:
+            self._log_table([job for job in jobs if job.state == RUNNING], jobs)
 
     def finish(self, jobs: Collection[Job]) -> None:
         if self._live:
-            with contextlib.suppress(OSError):
-                self._live.stop()
-        _LOG.info("%s", self._as_text(list(jobs), jobs))
+            self._live.close()
+        self._log_table(jobs, jobs)
         for job in (job for job in jobs if job.error):
-            _LOG.info("%s failed: %s", job.name, _last_line(job.error or ""))
+            self.note(job)
 
     def _as_table(self, jobs: Collection[Job], height: int) -> Table:
         urgency = {state: place for place, state in enumerate(_FIRST_SHOWN)}
@@ -76,23 +69,17 @@ class Display:
             table.add_row(*map(Text, _row(job)), style="red" if job.error else None)
         return table
 
-    def _as_text(self, shown: Sequence[Job], jobs: Collection[Job]) -> str:
-        rows = [self._headings, *map(_row, shown)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, _tally(jobs)])
+    def _log_table(self, shown: Collection[Job], jobs: Collection[Job]) -> None:
+        lines = aligned([self._headings, *map(_row, shown)], left=2)
+        _LOG.info("%s", "\n".join([*lines, _tally(jobs)]))
 
 
 def _row(job: Job) -> tuple[str, str, str, str]:
     steps = read_status(job.run_dir)["counts"].get("executor_steps", 0)
     of = f" of {job.experiment.max_steps:,}" if job.experiment.max_steps and not job.is_over else ""
-    return job.name, job.state, f"{steps:,.0f}{of}", number(job.evaluations.latest_score())
+    return job.name, job.state, f"{steps:,.0f}{of}", number(job.latest_score())
 
 
 def _tally(jobs: Collection[Job]) -> str:
     states = collections.Counter(job.state for job in jobs)
     return "Runs: " + ", ".join(f"{count} {state}" for state, count in states.items()) + "."
-
-
-def _last_line(error: str) -> str:
-    return printable(error.strip().rpartition("\n")[2])

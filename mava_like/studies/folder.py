@@ -114,7 +114,7 @@ class StudyFolder:
         # A search's trials must stay comparable, so its space and its seeds are fixed too.
         for name in ("search", "seeds") if earlier.options.get("search") else ("search",):
             before[name], now[name] = earlier.options.get(name), options.get(name)
-        if space := earlier.options.get("search"):  # An older study spelled its choices as text.
+        if space := earlier.options.get("search"):  # One choice may have several spellings.
             before["search"] = saved_values(space)
         changes = [
             f"--{name.removeprefix(OF_SYSTEM)} was {_shown(before, name)} and is now {_shown(now, name)}"

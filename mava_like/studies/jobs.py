@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import cloudpickle
 
@@ -16,14 +19,23 @@ from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
 from mava_like.graph.program import NodeOptions
 from mava_like.host import interpreter
+from mava_like.host.appending import tail
 from mava_like.launchers.process_variables import process_environment
 from mava_like.runs.folder import read_status
+from mava_like.runs.metrics import newest_records
 from mava_like.studies import worker
 from mava_like.studies.capacity import Place, with_launcher
-from mava_like.studies.watching import Evaluations
 
 WAITING, RUNNING = "waiting", "running"
 _TAIL_BYTES = 4000
+
+
+class EvaluatorRecord(NamedTuple):
+    """`score` is None if the record has no such number."""
+
+    steps: float
+    seconds: float
+    score: float | None
 
 
 def pickled(experiment: Experiment) -> bytes:
@@ -41,7 +53,7 @@ class Job:
             with_launcher(experiment), run_dir=str(run_dir), seed=seed
         )
         self.run_dir, self.name = run_dir, run_dir.name
-        self.evaluations = Evaluations(run_dir, field)
+        self._field = field
         self.state = WAITING
         self.error: str | None = None
         self._is_told_to_stop = False
@@ -49,6 +61,20 @@ class Job:
     @property
     def is_over(self) -> bool:
         return self.state not in (WAITING, RUNNING)
+
+    def evaluations(self) -> Iterator[EvaluatorRecord]:
+        """Yields those so far, the newest first. It reads only as far back as it is asked to."""
+        with contextlib.suppress(FileNotFoundError):
+            for record in newest_records(self.run_dir, '"evaluator"'):
+                if record["source"] == "evaluator":
+                    score = record.get(self._field)
+                    score = (
+                        score if isinstance(score, int | float) and math.isfinite(score) else None
+                    )
+                    yield EvaluatorRecord(record["executor_steps"], record["seconds"], score)
+
+    def latest_score(self) -> float | None:
+        return next((each.score for each in self.evaluations()), None)
 
     def start(self, place: Place) -> None:
         threads = place.cores if self.experiment.launcher == "inline" else None
@@ -101,11 +127,8 @@ class Job:
         return True
 
     def _cause(self, code: int) -> str:
-        output = os.pread(self._first_output.fileno(), 2**20, 0)
-        with contextlib.suppress(OSError), (self.run_dir / worker.LOG).open("rb") as log:
-            size = log.seek(0, os.SEEK_END)
-            output = os.pread(log.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0)) + output
-        text = output[-_TAIL_BYTES:].decode(errors="replace").strip()
+        first_output = os.pread(self._first_output.fileno(), 2**20, 0).decode(errors="replace")
+        text = (tail(self.run_dir / worker.LOG, _TAIL_BYTES) + first_output)[-_TAIL_BYTES:].strip()
         if code < 0:
             return f"{text}\nIts process was ended by a signal: {signal.strsignal(-code)}.".strip()
         return text if code == 1 and text else f"{text}\nIts process exited with {code}.".strip()

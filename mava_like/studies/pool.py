@@ -4,13 +4,12 @@ import collections
 import contextlib
 import errno
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
+from mava_like.launchers import signals
 from mava_like.report.comparison import Metric
 from mava_like.runs.study import state_of
 from mava_like.studies.capacity import Place
@@ -20,11 +19,10 @@ from mava_like.studies.jobs import WAITING, Job
 from mava_like.studies.sources import SameSources
 
 _POLL_SECONDS = 0.1
-_ECHO_SECONDS = 0.25  # `timeout` delivers one signal twice: to the process, and to its group.
 _NO_ROOM = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
 
 
-class Pool:
+class JobPool:
     """Starts the runs that are added to it, in that order. A failure ends only its own run.
 
     Args:
@@ -43,7 +41,7 @@ class Pool:
         self._waiting = collections.deque[Job]()
         self._running: dict[Job, Place] = {}
         self._display = Display(metric.field)
-        self._signal_time, self._is_impatient = 0.0, False
+        self._is_impatient = False
         self.jobs: dict[str, Job] = {}
         self.signal: int | None = None
 
@@ -106,26 +104,19 @@ class Pool:
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Hears signals and shows progress meanwhile, and leaves no run behind."""
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # Not under `nohup`.
-            numbers.append(signal.SIGHUP)
-        if threading.current_thread() is not threading.main_thread():
-            numbers = []
-        before = {number: signal.signal(number, self._on_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            for job in self._running:
-                job.kill()
-            self._display.finish(self.jobs.values())
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        with signals.handling(self._on_signal, self._on_second_signal):
+            try:
+                yield
+            finally:
+                for job in self._running:
+                    job.kill()
+                self._display.finish(self.jobs.values())
 
-    def _on_signal(self, number: int, frame: object) -> None:
-        if self.signal is None:
-            self.signal, self._signal_time = number, time.monotonic()
-        elif number != signal.SIGHUP and time.monotonic() - self._signal_time > _ECHO_SECONDS:
-            self._is_impatient = True
+    def _on_signal(self, number: int) -> None:
+        self.signal = number
+
+    def _on_second_signal(self) -> None:
+        self._is_impatient = True
 
     def _start(self, job: Job) -> None:
         try:

@@ -1,6 +1,7 @@
 """An Optuna search. Its trials are runs of the pool, and its finalists are run again on fresh seeds."""
 
 import dataclasses
+import itertools
 import json
 import logging
 import os
@@ -22,8 +23,8 @@ from mava_like.runs.whole_files import write_whole
 from mava_like.studies.combinations import Values, describe, with_values
 from mava_like.studies.flag_file import as_flag_file
 from mava_like.studies.folder import StudyFolder
-from mava_like.studies.jobs import Job
-from mava_like.studies.pool import Pool
+from mava_like.studies.jobs import EvaluatorRecord, Job
+from mava_like.studies.pool import JobPool
 from mava_like.studies.space import Space
 
 _LOG = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class Search:
     def __init__(
         self,
         folder: StudyFolder,
-        pool: Pool,
+        pool: JobPool,
         experiment: Experiment,
         space: Space,
         seeds: Sequence[int],
@@ -206,12 +207,16 @@ class Search:
         settings = job.experiment
         by_time = settings.max_seconds if not settings.max_steps else None
         length = by_time or settings.max_steps or DEFAULT_MAX_STEPS
-        scored = [each for each in job.evaluations.read() if each.score is not None]
-        parts = [_PARTS * (each.seconds if by_time else each.steps) / length for each in scored]
-        for part in range(before + 1, min(int(max(parts, default=0)), _PARTS - 1) + 1):
-            first_after = next(e for e, at in zip(scored, parts, strict=True) if at >= part)
-            trial.optuna.report(first_after.score, part)
-            trial.reported_parts = part
+
+        def parts_done(each: EvaluatorRecord) -> int:
+            return min(int(_PARTS * (each.seconds if by_time else each.steps) / length), _PARTS - 1)
+
+        scored = (each for each in job.evaluations() if each.score is not None)
+        new = list(itertools.takewhile(lambda each: parts_done(each) > before, scored))
+        for each in reversed(new):  # Each part gets the first score from then on.
+            for part in range(trial.reported_parts + 1, parts_done(each) + 1):
+                trial.optuna.report(each.score, part)
+                trial.reported_parts = part
         return trial.reported_parts > before
 
 
@@ -232,6 +237,6 @@ def _keep_whole_records(journal: Path) -> None:
 
 def _final_scores(jobs: Sequence[Job]) -> list[float] | None:
     """None unless every run has one: the mean of the survivors would flatter settings that crash."""
-    scores = [job.evaluations.latest_score() for job in jobs if job.state == "finished"]
+    scores = [job.latest_score() for job in jobs if job.state == "finished"]
     found = [score for score in scores if score is not None]
     return found if len(found) == len(jobs) else None

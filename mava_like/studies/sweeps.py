@@ -22,14 +22,14 @@ from mava_like.studies.combinations import MAX_RUNS, Values
 from mava_like.studies.flag_file import as_flag_file
 from mava_like.studies.folder import StudyFolder
 from mava_like.studies.jobs import pickled
-from mava_like.studies.pool import Pool
+from mava_like.studies.pool import JobPool
 from mava_like.studies.search import Search
 from mava_like.studies.sources import SameSources
 
 _LOG = logging.getLogger(__name__)
 
 Checked = list[tuple[Values, Experiment]]
-Outcome = tuple[Pool, Values | None]  # With the values that a search has confirmed.
+Outcome = tuple[JobPool, Values | None]  # With the values that a search has confirmed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,7 +203,7 @@ def _base(experiment: Experiment, every: Checked) -> Experiment:
     return combinations.with_values(experiment, {"system": every[0][1].system})
 
 
-def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions) -> Pool:
+def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions) -> JobPool:
     places, configs = [], folder.configs()
     best_by = {config["best_by"] for config in configs}
     sources = SameSources(configs, options.mix_sources)
@@ -214,10 +214,10 @@ def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions) -> P
             sources.pinned(experiment)
         places = capacity.find_places(needs, options.parallel, due[0][1])
         _LOG.info("Training %d at a time, in %s", len(places), folder.path)
-    return Pool(folder, places, Metric.shared_by(best_by), sources)
+    return JobPool(folder, places, Metric.shared_by(best_by), sources)
 
 
-def _result(path: Path, pool: Pool, best: Values | None, is_complete: bool) -> SweepResult:
+def _result(path: Path, pool: JobPool, best: Values | None, is_complete: bool) -> SweepResult:
     runs = {job.run_dir: job.state for job in pool.jobs.values()}
     is_complete &= {"failed", "stopped"}.isdisjoint(runs.values()) and not pool.obstacle
     return SweepResult(path, runs, best, 128 + pool.signal if pool.signal else int(not is_complete))

@@ -12,7 +12,7 @@ from typing import Any
 
 from mava_like.errors import FatalError, NodeError, UsageError, environment_trace
 from mava_like.graph.status import LaunchResult
-from mava_like.host.appending import print_to_log
+from mava_like.host.appending import print_to_log, redirect_output
 
 LOG = Path("logs", "launcher.log")
 _WRITERS = "metrics", "checkpointer"  # These nodes stay where the study's folder is.
@@ -26,9 +26,7 @@ class _OutputToRunFolder:
 
     def start(self, launcher: str) -> None:
         self._path.parent.mkdir(exist_ok=True)
-        with self._path.open("ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        redirect_output(self._path)
         print_to_log()
 
     def update(self, status: LaunchResult) -> None:

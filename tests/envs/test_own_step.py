@@ -352,6 +352,24 @@ def test_a_difference_that_cannot_be_honoured_is_refused(env, message):
         build_program(Experiment("ppo", env, launcher="inline"))
 
 
+class BrokenAutoReset(Restarting):
+    """Its name has it left out of a run, so only the comparison calls its `step`."""
+
+    error = TypeError
+
+    def step(self, state, action):
+        raise self.error("it broke")
+
+
+@pytest.mark.parametrize("error", [TypeError, KeyError])
+def test_an_own_step_that_fails_is_no_match(error):
+    wrapper = type("BrokenAutoReset", (BrokenAutoReset,), {"error": error})
+    with pytest.raises(
+        UsageError, match=rf"not be compared .*own_step.py, line .*{error.__name__}"
+    ):
+        build_program(Experiment("ppo", lambda: wrapper(Cart()), launcher="inline"))
+
+
 def test_check_reports_a_difference_too():
     (error,) = examine(open_environment(lambda: Restarting(Cart()))).errors
     assert "resets by itself" in error
@@ -362,8 +380,8 @@ class Pair:
 
     agents = ("a", "b")
 
-    def __init__(self, wins_at=99):
-        self.max_steps, self.wins_at = 4, wins_at
+    def __init__(self, wins_at=99, max_steps=4):
+        self.max_steps, self.wins_at = max_steps, wins_at
 
     def action_space(self, agent):
         return SimpleNamespace(n=3)
@@ -394,6 +412,18 @@ def test_an_absent_agent_sends_an_allowed_action_and_may_return():
     assert [step.acted[1] for step in steps] == [True, False, True, True]
     assert [step.reward[1] for step in steps] == [1, 2, 1, 1]
     assert steps[-1].seen == [4, 4] and steps[-1].discount == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["max_cycles", "episode_length"])
+def test_a_teams_time_limit_may_have_the_name_of_any_api(name):
+    class Renamed(Pair):
+        def __init__(self):
+            setattr(self, name, 3)
+
+        def step_env(self, key, state, actions):
+            return Pair(max_steps=getattr(self, name)).step_env(key, state, actions)
+
+    assert episode(Renamed)[-1].discount == [1, 1]
 
 
 def test_a_team_that_wins_on_the_step_of_the_time_limit_does_not_bootstrap():

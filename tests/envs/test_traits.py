@@ -13,6 +13,7 @@ from toys import Relay
 
 from mava_like import Experiment, UsageError, build_program, load_policy, train
 from mava_like.envs.adapters import open_environment
+from mava_like.errors import EnvironmentFault
 
 
 class Tiles(gymnasium.Env):
@@ -74,6 +75,15 @@ def test_a_picture_of_fractions_that_declares_bytes_is_refused_in_jax_too():
         UsageError, match=r"holds fractions from 0 to 0\.\d+, but its space has uint8"
     ):
         open_environment(Dim)
+
+
+def test_a_run_that_skips_the_probe_refuses_such_a_picture_too_but_not_a_short_fade():
+    team = open_environment(Tiles, {"shape": (16, 16, 3)}, codes=()).team
+    dim = np.full((16, 16, 3), 0.5)
+    for _ in range(32):
+        team.encode("agent", dim, None, 1)
+    with pytest.raises(EnvironmentFault, match=r"holds fractions from 0 to 0\.5"):
+        team.encode("agent", dim, None, 1)
 
 
 class WinOrLose(Duel):

@@ -20,7 +20,7 @@ def test_handles_are_edges_wherever_they_are_in_the_arguments():
 def test_nothing_is_constructed_before_launch():
     program = Program()
     program.add("bomb", lambda: 1 / 0)
-    assert "bomb" in render.as_text(program)
+    assert "bomb" in render.as_table(program)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_mirrored_methods_have_no_lead_whatever_their_seeds_and_crashes(runs, me
     write_group(runs, [50] * crashes, system="first", env="B", state="failed")
     write_group(runs, bad, system="second", env="A")
     write_group(runs, good, system="second", env="B")
-    assert [each.iqm.value for each in compare([runs]).contenders] == pytest.approx([0.5, 0.5])
+    assert [each.iqm.value for each in compare([runs]).overall] == pytest.approx([0.5, 0.5])
     ranking(runs)
     assert "Over 2 tasks, there is no winner" in messages.text
 
@@ -124,7 +124,7 @@ def test_methods_are_compared_over_tasks_whatever_defaults_each_task_has(runs, m
     write_group(runs, [2], env_kwargs={"size": 1}, system="sac")
     compared = compare([runs], "mean_return")
     assert compared.tasks == ["Task, size=1", "Task, size=2"]
-    scores = {each.method: [list(s) for s in each.scores] for each in compared.contenders}
+    scores = {each.method: [list(s) for s in each.scores] for each in compared.overall}
     assert scores["ppo, rate=0.2"] == [[0.5, 0.75, 1], [0.5, 0.25, 0]] and len(scores) == 2
     assert [each.value for each in compared.improvements.values()] == [0.5]  # Each wins a task.
     assert "Share of runs" in svg_text(runs, figure="profile")

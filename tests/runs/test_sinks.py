@@ -1,5 +1,4 @@
 import csv
-import hashlib
 import shutil
 
 import pytest
@@ -62,19 +61,12 @@ def test_a_run_that_starts_again_from_zero_gets_a_new_wandb_id(tmp_path):
     assert _wandb_id(tmp_path) != _wandb_id(tmp_path)
 
 
-def test_a_released_run_whose_wandb_files_were_cleaned_keeps_the_hash_of_its_path(tmp_path):
-    (tmp_path / "wandb").mkdir()
-    (tmp_path / "checkpoints" / "000001").mkdir(parents=True)
-    assert _wandb_id(tmp_path) == hashlib.sha256(bytes(tmp_path)).hexdigest()[:16]
-
-
 _WANDB_SCRIPT = """
 import pathlib, sys
 from mava_like.runs.sinks import find_sink
 make = find_sink('wandb', pathlib.Path('run').absolute())
 for _ in range(int(sys.argv[1])):
     make().close()
-    pathlib.Path('run/wandb_id').unlink()  # As the released version left the folder.
 """
 
 

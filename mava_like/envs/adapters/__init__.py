@@ -71,7 +71,10 @@ def open_environment(
             + install_hint(error)
         ) from error
     team = Team(agents, state_space, net_keys, shared_weights, turn_based, conventions, time_limit)
-    codes = small_codes(adapter(make, team)) if codes is None else tuple(codes)
+    try:
+        codes = small_codes(adapter(make, team)) if codes is None else tuple(codes)
+    except EnvironmentFault as fault:
+        raise UsageError(f"--env: {fault}") from None
     zero_sum = is_zero_sum(adapter(make, team)) if zero_sum is None else zero_sum
     return adapter(make, team.with_traits(Traits(zero_sum, codes)))
 

@@ -126,7 +126,7 @@ def _repeats(make: Factory, team: Team, frames: list[_Frame]) -> bool:
 def _play(env: Any, team: Team, vary_after_last: bool = False) -> Iterator[_Frame]:
     count = env.num_envs
     random, other_random = np.random.default_rng(0), np.random.default_rng(1)
-    raw, info = conform.answer(conform.seeded_reset(env, 0), "reset")
+    raw, info = conform.checked_reset(env, 0)
     info, reward, ended = conform.mapping(info, "info"), np.zeros((count, 1)), np.zeros(count, bool)
     done = np.zeros((count, len(team.agent_spaces)), bool)
     while True:

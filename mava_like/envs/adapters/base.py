@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mava_like.envs import conform, random_play
+from mava_like.envs import conform
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.curriculum import Curriculum, ScheduledEnv
 from mava_like.envs.episodes import Scoring
@@ -112,9 +112,9 @@ class Adapter(abc.ABC):
         """
         return []
 
-    def random_returns(self) -> Iterator[np.ndarray]:
-        """Plays at random for a while, and yields the `[episodes, agents]` returns so far."""
-        return random_play.random_returns(self)
+    def own_random_returns(self) -> Iterator[np.ndarray] | None:
+        """Stands in for `random_play.random_returns`, where an API has a quicker way."""
+        return None
 
     def split(self, observation: Any) -> dict[Any, Any]:
         """From the environment's own form of an observation to a dict by agent."""

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
-from mava_like.envs import wrappers
+from mava_like.envs import time_limits, wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
@@ -15,7 +15,7 @@ from mava_like.errors import EnvironmentFault
 
 
 class _FromBrax(FunctionalEnv):
-    time_limit_names = ("episode_length",)
+    time_limit_names = (time_limits.BRAX,)
 
     def __init__(self, env: Any, conventions: Conventions) -> None:
         if getattr(env, "batch_size", None):

@@ -37,19 +37,13 @@ class _FromDmEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         timestep = self.env.step(_as_specified(self._action_spec, action))
         reward = 0.0 if timestep.reward is None else timestep.reward
-        discount = (
-            1.0 if timestep.discount is None else conform.number(timestep.discount, "discount")
-        )
+        given = timestep.discount
+        discount = 1.0 if given is None else conform.number(given, "discount")
         if not 0 <= discount <= 1:
             raise EnvironmentFault(f"The discount is {discount}, but it must lie from 0 to 1.")
         is_last, info = bool(timestep.last()), {} if discount == 1 else {DISCOUNT_KEY: discount}
-        return (
-            timestep.observation,
-            reward,
-            is_last and not discount,
-            is_last and discount > 0,
-            info,
-        )
+        terminated, truncated = is_last and not discount, is_last and discount > 0
+        return timestep.observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
         physics = getattr(self.env, "physics", None)
@@ -111,8 +105,5 @@ def _action_leaf(spec: Any) -> spaces.Space[Any]:
 
 def _as_specified(spec: Any, action: Any) -> Any:
     """An environment may validate an action against its spec, types included."""
-    if isinstance(spec, Mapping):
-        return {key: _as_specified(part, action[key]) for key, part in spec.items()}
-    if isinstance(spec, tuple | list):
-        return tree.unflatten_as(spec, tree.flatten(list(map(_as_specified, spec, action))))
-    return np.asarray(action, spec.dtype)[()]
+    pairs = zip(tree.flatten(spec), tree.flatten(action), strict=True)
+    return tree.unflatten_as(spec, [np.asarray(x, leaf.dtype)[()] for leaf, x in pairs])

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from mava_like.envs import conform, wrappers
 from mava_like.envs.conventions import Conventions
+from mava_like.envs.spaces import box_like
 from mava_like.errors import EnvironmentFault
 
 
@@ -39,9 +40,7 @@ def state_space(env: Any, conventions: Conventions) -> Any:
         return declared
     if declared is not None and declared.shape == array.shape:
         return declared
-    if array.dtype == np.uint8 and array.ndim > 1:
-        return spaces.Box(0, 255, array.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, array.shape)
+    return box_like(array.shape, array.dtype)
 
 
 def batched_state_space(env: Any) -> Any:
@@ -49,6 +48,4 @@ def batched_state_space(env: Any) -> Any:
     if not has_state(env):
         return None
     state = conform.numbers(state_of(env), "global state")
-    if state.dtype == np.uint8 and state.ndim > 2:
-        return spaces.Box(0, 255, state.shape[1:], np.uint8)
-    return spaces.Box(-np.inf, np.inf, state.shape[1:])
+    return box_like(state.shape[1:], state.dtype)

@@ -6,9 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
-from mava_like.envs import wrappers
+from mava_like.envs import time_limits, wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter, own_method
-from mava_like.envs.auto_resets import has_plain_step
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.team import SINGLE_AGENT
@@ -19,21 +18,17 @@ _HAS_TWO_FLAGS = "_has_two_flags"  # Marks the info of a step that tells its two
 
 
 class _FromGymnax(FunctionalEnv):
-    time_limit_names = ("max_steps_in_episode",)
+    time_limit_names = (time_limits.GYMNAX,)
+    reset_part = slice(2)
 
     def __init__(self, made: Any, conventions: Conventions) -> None:
         self._env, self._params = made if isinstance(made, tuple) else (made, made.default_params)
-        self._has_plain_step = has_plain_step(self._env)
 
     def action_space(self, agent: str) -> Any:
         return action_space_of(self._env.action_space(self._params))
 
     def declared_observation_space(self, agent: str) -> Any:
         return from_gymnax_space(self._env.observation_space(self._params))
-
-    @staticmethod
-    def as_reset(answer: Any) -> Any:
-        return answer[:2]
 
     def reset(self, key: Array) -> tuple[Nest, View]:
         observation, state = own_method(self._env, "reset")(key, self._params)
@@ -45,7 +40,7 @@ class _FromGymnax(FunctionalEnv):
             answer = own_method(self._env, "step")(*arguments)
         except TypeError:
             # The `step` of version 0.0.9 only adds a reset, and fails on a dict as the observation.
-            if not self._has_plain_step or hasattr(self._env, "is_truncated"):
+            if not self.has_plain_step or hasattr(self._env, "is_truncated"):
                 raise
             answer = self._env.step_env(*arguments)
         if len(answer) not in (5, 6):
@@ -56,10 +51,8 @@ class _FromGymnax(FunctionalEnv):
         has_clock = hasattr(self._env, "is_truncated") and hasattr(state, "time")
         if has_clock and not wrappers.defines(self._env, "step"):
             truncated = truncated or [self._env.is_truncated(state, self._params)]
-        is_cut, info = (
-            jnp.logical_and(truncated[0] if truncated else False, jnp.logical_not(done)),
-            info or {},
-        )
+        is_cut = jnp.logical_and(truncated[0] if truncated else False, jnp.logical_not(done))
+        info = info or {}
         final = _view(info["final_observation"]) if "final_observation" in info else None
         info = {_HAS_TWO_FLAGS: True, **info} if len(answer) == 6 else info
         outcome = Outcome(reward, done, jnp.logical_or(done, is_cut), is_cut, info, final=final)

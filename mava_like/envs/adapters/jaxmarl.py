@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
-from mava_like.envs import conform, wrappers
+from mava_like.envs import conform, time_limits, wrappers
 from mava_like.envs.adapters.traceable import ByName, own_method
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import KEY, Actions, FunctionalEnv, Outcome, View, cut_at
@@ -22,13 +22,8 @@ _ALL = "__all__"
 class _FromJaxMarl(FunctionalEnv):
     """Values are dicts by agent, or else tuples or arrays in the order of the agents."""
 
-    time_limit_names = (
-        "max_steps",
-        "max_episode_steps",
-        "max_steps_in_episode",
-        "time_limit",
-        "episode_length",
-    )
+    time_limit_names = time_limits.ALL_NAMES  # Its tasks follow no one convention.
+    reset_part = slice(2)
 
     def __init__(self, env: Any, conventions: Conventions) -> None:
         self._env, self._all_agents = env, tuple(env.agents)
@@ -45,10 +40,6 @@ class _FromJaxMarl(FunctionalEnv):
         with contextlib.suppress(TypeError):  # In early versions, some take no agent.
             return from_gymnax_space(self._env.observation_space(agent))
         return None
-
-    @staticmethod
-    def as_reset(answer: Any) -> Any:
-        return answer[:2]
 
     def reset(self, key: Array) -> tuple[Nest, View]:
         observation, state = self._env.reset(key)

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
-from mava_like.envs import conform, wrappers
+from mava_like.envs import conform, time_limits, wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import KEY, Actions, FunctionalEnv, Outcome, View
@@ -27,7 +27,7 @@ _OWN = "own_"  # Before a field's name, it is an agent's row of a field that all
 class _FromJumanji(FunctionalEnv):
     """An observation becomes a dict of its fields. In a team, an agent gets its row of some."""
 
-    time_limit_names = ("time_limit",)
+    time_limit_names = (time_limits.JUMANJI,)
 
     def __init__(self, env: Any, conventions: Conventions) -> None:
         self._env = env

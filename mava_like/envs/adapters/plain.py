@@ -50,7 +50,7 @@ class _Copies:
 
     def reset(self, seed: int) -> tuple[Rows, dict[str, Rows]]:
         self._ended = [False] * self.num_envs
-        answers = [_reset(env, seed + index) for index, env in enumerate(self._envs)]
+        answers = [conform.checked_reset(env, seed + index) for index, env in enumerate(self._envs)]
         observations, infos = map(Rows, zip(*answers, strict=True))
         return observations, _entries_in_use(infos)
 
@@ -58,7 +58,7 @@ class _Copies:
         answers = []
         for index, action in enumerate(iterate(self._actions, actions)):
             if self._ended[index]:
-                observation, info = _reset(self._envs[index], None)
+                observation, info = conform.checked_reset(self._envs[index], None)
                 reward, terminated, truncated = 0.0, False, False
             else:
                 answer = conform.answer(self._envs[index].step(action), "step")
@@ -76,10 +76,6 @@ class _Copies:
     def close(self) -> None:
         for env in self._envs:
             conform.close(env)
-
-
-def _reset(env: Any, seed: int | None) -> Any:
-    return conform.answer(conform.seeded_reset(env, seed), "reset")  # Many take no options.
 
 
 def _entries_in_use(infos: Rows) -> dict[str, Rows]:

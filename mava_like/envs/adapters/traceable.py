@@ -17,7 +17,7 @@ from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import AgentSpaces
 from mava_like.envs.traced import SteppedFromPython, TracedEnvs, TracedEnvsIn64Bits
 from mava_like.envs.traced_spaces import measured
-from mava_like.errors import UsageError, listing, users_line
+from mava_like.errors import EnvironmentFault, UsageError, listing, users_line
 from mava_like.settings import Schedule
 
 
@@ -55,10 +55,8 @@ class TraceableAdapter(Adapter):
     @classmethod
     def adapt(cls, make: Factory, env: Any, conventions: Conventions) -> tuple[Factory, Any]:
         wrapper = functools.partial(cls.wrapper, conventions=conventions)
-        env = wrapper(env)
-        return _MadeOnce(
-            functools.partial(wrapped, wrapper, make), double_precision.is_on(), env
-        ), env
+        env, make = wrapper(env), functools.partial(wrapped, wrapper, make)
+        return _MadeOnce(make, double_precision.is_on(), env), env
 
     @staticmethod
     def describe(env: FunctionalEnv, conventions: Conventions) -> Spaces:
@@ -78,11 +76,21 @@ class TraceableAdapter(Adapter):
         )
 
     def verify(self, seconds: float) -> list[str]:
-        self.make.side_by_side.verify(self.team, seconds)
+        try:
+            self.make.side_by_side.verify(self.team, seconds)
+        except (EnvironmentFault, UsageError):
+            raise
+        except (
+            Exception
+        ) as error:  # A run may never call the code that failed, and so never notice.
+            raise EnvironmentFault(
+                "The environment's own step() could not be compared with what a run would get."
+                f"{users_line(error)} {type(error).__name__}: {error}"
+            ) from error
         return []
 
-    def random_returns(self) -> Iterator[np.ndarray]:
-        return self.make.side_by_side.returns()
+    def own_random_returns(self) -> Iterator[np.ndarray]:
+        yield from self.make.side_by_side.returns()
 
     def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> Adapter:
         env = self.make()

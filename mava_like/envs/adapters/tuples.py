@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import tree
 from gymnasium import spaces
 
-from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters.global_state import state_of
 from mava_like.envs.adapters.parallel import ParallelAdapter
@@ -32,7 +32,7 @@ class _FromTuples:
 
     def reset(self, seed: int | None = None) -> tuple[Any, Any]:
         self.agents = self.possible_agents
-        observation, info = conform.answer(conform.seeded_reset(self._env, seed), "reset")
+        observation, info = conform.checked_reset(self._env, seed)
         return self._observations(observation), _split_info(self.agents, info)
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
@@ -43,10 +43,8 @@ class _FromTuples:
         reward = self._by_agent(conform.each(reward, count, "reward").tolist())
         terminated = self._by_agent(conform.flags(terminated, count, "flag `terminated`").tolist())
         truncated = self._by_agent(conform.flags(truncated, count, "flag `truncated`").tolist())
-        observation, infos = (
-            self._observations(observation),
-            _split_info(self.possible_agents, info),
-        )
+        observation = self._observations(observation)
+        infos = _split_info(self.possible_agents, info)
         infos |= {k: x for k, x in conform.mapping(info, "info").items() if k not in self.agents}
         self.agents = [a for a in self.agents if not terminated[a] and not truncated[a]]
         return observation, reward, terminated, truncated, infos
@@ -63,8 +61,7 @@ class _FromTuples:
         seen = conform.entry(observation, self.possible_agents.index(agent), "observation")
         holder = seen if isinstance(seen, Mapping) and MASK_KEY in seen else None
         mask = (holder or _split_info(self.possible_agents, info).get(agent, {})).get(MASK_KEY)
-        legal = codec.read_mask(conform.Rows([mask]), 1)[0]
-        return codec.decode(Action(codec.highest(legal), np.zeros(codec.continuous_size)))
+        return tree.map_structure(lambda x: x[0], codec.first_legal(conform.Rows([mask]), 1))
 
     def _observations(self, observation: Any) -> dict[str, Any]:
         places = range(len(self.possible_agents))
@@ -86,7 +83,7 @@ class TupleAdapter(ParallelAdapter):
         both = getattr(env, "observation_space", ()), getattr(env, "action_space", ())
         if not all(isinstance(x, spaces.Tuple) for x in both) or len(both[0]) != len(both[1]):
             return False
-        _, info = conform.answer(conform.seeded_reset(env, 0), "reset")
+        _, info = conform.checked_reset(env, 0)
         mask = conform.mapping(info, "info").get(MASK_KEY)
         if mask is not None:
             mask = tuple(conform.numbers(x, "action mask").astype(np.int8).ravel() for x in mask)

@@ -67,7 +67,7 @@ class VectorBatch:
 
     def reset(self, seed: int) -> TeamObservation:
         self._alive = np.ones_like(self._alive)
-        return self._observe(*conform.answer(conform.seeded_reset(self._env, seed), "reset"))
+        return self._observe(*conform.checked_reset(self._env, seed))
 
     def step(self, actions: dict[str, Action]) -> Step:
         if self._alive.shape[1] > 1 and np.any(

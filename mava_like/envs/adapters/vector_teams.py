@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Spaces
 from mava_like.envs.adapters.global_state import batched_state_space
@@ -14,7 +12,7 @@ from mava_like.envs.adapters.tuples import TupleAdapter
 from mava_like.envs.adapters.vector import VectorAdapter
 from mava_like.envs.adapters.vector_answers import of_each_agent
 from mava_like.envs.conventions import Conventions
-from mava_like.envs.spaces import ActionCodec
+from mava_like.envs.spaces import MASK_KEY, ActionCodec
 from mava_like.envs.team import AgentSpaces
 
 
@@ -29,31 +27,22 @@ class VectorTeamAdapter(VectorAdapter):
     def recognises(env: Any) -> bool:
         """One agent may have tuples for spaces too. Only a team has a reward for each entry."""
         both: Any = [getattr(env, f"single_{kind}_space", ()) for kind in ("observation", "action")]
-        if not all(isinstance(x, spaces.Tuple) for x in both) or not 1 < len(both[0]) == len(
-            both[1]
-        ):
+        if not all(isinstance(x, spaces.Tuple) for x in both):
             return False
-        _, info = conform.answer(conform.seeded_reset(env, 0), "reset")
-        if conform.mapping(info, "info").get("action_mask") is None:
-            actions = batch_space(both[1], env.num_envs).sample()
+        count, agents = env.num_envs, len(both[1])
+        if not 1 < len(both[0]) == agents:
+            return False
+        _, info = conform.checked_reset(env, 0)
+        if (masks := conform.mapping(info, "info").get(MASK_KEY)) is None:
+            actions = batch_space(both[1], count).sample()
         else:
-            actions = _first_legal(info["action_mask"], both[1], env.num_envs)
+            pairs = zip(both[1], of_each_agent(masks, count, agents, "action mask"), strict=True)
+            actions = tuple(ActionCodec(space).first_legal(mask, count) for space, mask in pairs)
         reward = conform.answer(env.step(actions), "step")[1]
-        return conform.numbers(reward, "reward").size == env.num_envs * len(both[1])
+        return conform.numbers(reward, "reward").size == count * agents
 
     @staticmethod
     def describe(env: Any, conventions: Conventions) -> Spaces:
         both = zip(env.single_observation_space, env.single_action_space, strict=True)
         agents = {f"agent_{index}": AgentSpaces(*each) for index, each in enumerate(both)}
         return agents, batched_state_space(env)
-
-
-def _first_legal(masks: Any, space: spaces.Tuple, count: int) -> tuple[Any, ...]:
-    actions = []
-    for own, mask in zip(
-        space, of_each_agent(masks, count, len(space), "action mask"), strict=True
-    ):
-        codec = ActionCodec(own)
-        discrete = codec.highest(codec.read_mask(mask, count))
-        actions.append(codec.decode(Action(discrete, np.zeros((count, codec.continuous_size)))))
-    return tuple(actions)

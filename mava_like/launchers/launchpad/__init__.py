@@ -25,7 +25,7 @@ from mava_like.launchers import guardian, supervise
 from mava_like.launchers.launchpad.courier_rpc import Connection
 from mava_like.launchers.launchpad.nodes import INCARNATION, build, lp
 from mava_like.launchers.process_variables import LOGS_TO_FILE, process_environment
-from mava_like.launchers.remote import RemoteBackend, remote_backend
+from mava_like.launchers.remote import RemoteBackend
 from mava_like.launchers.supervisor import Supervisor
 
 
@@ -76,7 +76,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
                 popen = interpreter.start(script, arguments, env, **streams)
             return _Process(popen, Connection(nodes[node.name].courier_address.resolve()))
 
-        with remote_backend(program, start) as backend:
+        with contextlib.closing(RemoteBackend(program, start)) as backend:
             yield backend
 
 
@@ -142,6 +142,6 @@ def _supervise_in_place(program: Program, addresses: Mapping[str, Any]) -> None:
     supervisor = Supervisor(program, "launchpad")
     threading.Thread(target=pass_on_stop, args=(lp.stop_event(),), daemon=True).start()
     try:
-        supervise(program, supervisor, lambda: remote_backend(program, attach))
+        supervise(program, supervisor, lambda: contextlib.closing(RemoteBackend(program, attach)))
     finally:
         lp.stop()

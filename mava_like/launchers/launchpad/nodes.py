@@ -10,7 +10,7 @@ from typing import Any
 
 from mava_like.graph.program import Node, Program
 from mava_like.host import private_sockets
-from mava_like.launchers import sigterm
+from mava_like.launchers import signals
 from mava_like.launchers.launchpad import courier_rpc
 from mava_like.launchers.launchpad.shared_file import SharedFile
 from mava_like.launchers.node_server import Assignment, NodeServer
@@ -47,7 +47,7 @@ class CourierNode(lp.CourierNode):
 
     def run(self) -> None:
         sys.path[:] = self._assignment.import_path  # Launchpad has added the current folder.
-        sigterm.keep_handler_from_forks()
+        signals.keep_handler_from_forks()
         addresses = {name: address.resolve() for name, address in self._peers.items()}
         incarnation = int(os.environ.get(INCARNATION, 0))
         node = NodeServer(

@@ -16,7 +16,7 @@ _ALIGNMENT = 64  # JAX uses an array that begins at such a multiple without copy
 
 
 class SharedFile:
-    """A `Parcel` in a file without a name, so that no way of ending a run leaves it behind."""
+    """A `SharedValue` in a file without a name, so that no way of ending a run leaves it behind."""
 
     def __init__(self, value: Any) -> None:
         buffers: list[pickle.PickleBuffer] = []

@@ -24,7 +24,7 @@ from mava_like.launchers.process_variables import (
     with_variables,
 )
 from mava_like.launchers.ray import head, internals, user_code
-from mava_like.launchers.remote import RemoteBackend, remote_backend
+from mava_like.launchers.remote import RemoteBackend
 
 
 class _Process:
@@ -94,7 +94,7 @@ def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator
             ).remote(Assignment.of(node, program), incarnation, prefix, site)
             return _Process(actor)
 
-        with remote_backend(program, start) as backend:
+        with contextlib.closing(RemoteBackend(program, start)) as backend:
             yield backend
 
 

@@ -17,8 +17,9 @@ from ray import exceptions
 from mava_like.errors import CallError
 from mava_like.graph.runtime import Call, NotReady, process_default
 from mava_like.host import gpus
+from mava_like.host.appending import redirect_output
 from mava_like.host.clock import awake_seconds
-from mava_like.launchers import sigterm
+from mava_like.launchers import signals
 from mava_like.launchers.node_server import Assignment, NodeServer
 from mava_like.launchers.process_variables import LOGS_TO_FILE
 from mava_like.launchers.ray import user_code
@@ -36,7 +37,7 @@ class Site:
 
 
 class _Stored:
-    """A `Parcel` in Ray's object store, which copies it to a machine when it is first read there."""
+    """A `SharedValue` in Ray's object store, which copies it to a machine when it is first read there."""
 
     def __init__(self, value: Any) -> None:
         self._reference = ray.put(value)
@@ -62,9 +63,7 @@ class NodeActor:
             assignment = dataclasses.replace(assignment, import_path=[str(folder)])
         writes_directly = at_driver and site.log_path is not None and site.log_path.exists()
         log_path = site.log_path if writes_directly and site.log_path else folder / "output.log"
-        with log_path.open("ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        redirect_output(log_path)
         sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, closefd=False) for fd in (1, 2))
         self._prefix = prefix
         self._peers: dict[str, Any] = {}
@@ -73,14 +72,14 @@ class NodeActor:
         )
         # Ray's own handler would exit at once, before the node's turn to stop.
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        sigterm.keep_handler_from_forks()
-        sigterm.unblock()
+        signals.keep_handler_from_forks()
+        signals.unblock_sigterm()
         if not at_driver and ray.get_gpu_ids():  # The launcher has looked only at its own machine.
             with process_default(self._server.runtime):
                 gpus.warn_of_missing_cuda()
 
     def request(self, method: str, *args: Any) -> Any:
-        sigterm.unblock()  # The node's code runs in these threads, and in ones that they start.
+        signals.unblock_sigterm()  # The node's code runs in these threads, and in ones that they start.
         return getattr(self._server, method)(*args)
 
     def _on_sigterm(self, number: int, frame: object) -> None:

@@ -20,8 +20,9 @@ from typing import Any
 from mava_like.errors import FatalError
 from mava_like.graph.runtime import Stopped
 from mava_like.host import interpreter
+from mava_like.host.appending import tail
 from mava_like.host.clock import awake_seconds
-from mava_like.launchers import guardian, sigterm
+from mava_like.launchers import guardian, signals
 from mava_like.launchers.ray import env_agent, internals
 
 _LOG = "head.log"
@@ -68,7 +69,7 @@ def start(mark: str, folder: Path) -> "subprocess.Popen[bytes]":
     }
     # Ray lets every user write to its temporary folder, so that must lie inside the private one.
     temp_dir = folder / "ray"
-    with (folder / _LOG).open("wb") as log, sigterm.blocked():
+    with (folder / _LOG).open("wb") as log, signals.sigterm_blocked():
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
         return interpreter.start(__file__, [str(temp_dir)], env, **streams)
 
@@ -85,8 +86,7 @@ def wait_for_address(
             ready = bool(select.select([output], [], [], 0.1)[0])
         line = output.readline() if ready else b""
     if not line:
-        log = (folder / _LOG).read_text(errors="replace")
-        raise FatalError(f"Ray did not start:\n{log[-4000:]}")
+        raise FatalError(f"Ray did not start:\n{tail(folder / _LOG, 4000)}")
     return line.decode().strip()
 
 
