@@ -7,7 +7,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from mava_like.launchers import is_installed
+from mava_like.launchers import choose_launcher, is_installed
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 # Many tests compile the same functions, each in new processes.
@@ -36,6 +36,18 @@ def launcher(request):
 @pytest.fixture(params=["launchpad", "ray"])
 def process_launcher(request):
     return _if_installed(request.param)
+
+
+@pytest.fixture
+def default_launcher():
+    """For what the launchers share, such as the supervisor, where it takes processes to show."""
+    return choose_launcher("auto")
+
+
+@pytest.fixture(params=["inline", "auto"])
+def inline_or_default_launcher(request):
+    """For what depends on whether nodes have processes, but not on what carries their calls."""
+    return choose_launcher(request.param)
 
 
 @pytest.fixture(params=["array", "reverb"], scope="session")

@@ -1,13 +1,14 @@
 """The manual's examples run."""
 
-import os
 import re
+import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from support import ROOT
+
+from mava_like.cli.main import _run_command
 
 EXAMPLES = {
     f"{page.stem}-{index}": code
@@ -22,15 +23,17 @@ def test_example(name, start, tmp_path):
     assert "Warning" not in start(script=tmp_path / "example.py").finish().err
 
 
-def test_the_walkthrough_ends_with_a_file_that_opens_the_right_doors(tmp_path):
+def test_the_walkthrough_ends_with_a_file_that_opens_the_right_doors(
+    tmp_path, monkeypatch, capsys, messages
+):
     page = (ROOT / "docs" / "walkthrough.md").read_text()
     for code, name in re.findall(r"```py\n(# (\S+)\n.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(code)
-    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    ran = subprocess.run(
-        ["sh", "-ec", commands], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert ran.returncode == 0 and "Warning" not in ran.stderr, ran.stderr
-    assert float(re.search(r"info/won: (.*)", ran.stdout)[1]) > 0.95
-    assert ran.stdout.endswith("[0 1]\n")
+    monkeypatch.chdir(tmp_path)
+    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("\\\n", "")
+    *ours, (python, script) = map(shlex.split, commands.splitlines())
+    for program, *arguments in ours:
+        assert (program, _run_command(arguments)) == ("mava-like", 0)
+    assert not [record for record in messages.records if record.levelname == "WARNING"]
+    assert float(re.search(r"info/won: (.*)", capsys.readouterr().out)[1]) > 0.95
+    assert (python, subprocess.check_output([sys.executable, script])) == ("python", b"[0 1]\n")

@@ -14,7 +14,7 @@ from support import ROOT, TOY_FLAGS, records, released_run, status
 
 import mava_like
 from mava_like import UsageError
-from mava_like.cli import training
+from mava_like.cli import policies, training
 from mava_like.cli.experiment_flags import read_experiment
 from mava_like.errors import HelpRequested
 from mava_like.experiment.plan import make_plan
@@ -23,7 +23,7 @@ from mava_like.systems import BUILT_IN, find_system
 
 
 def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
-    process_launcher, start, tmp_path
+    process_launcher, start, tmp_path, capsys, messages
 ):
     run_dir = tmp_path / "my run"
     command = start(
@@ -42,11 +42,8 @@ def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
     untrained = records(run_dir, "executor")[0]["mean_return"]
     assert records(run_dir, "evaluator")[-1]["mean_return"] > 3 * untrained
 
-    result = json.loads(
-        start("evaluate", "--run_dir", run_dir, "--checkpoint=best", "--episodes=3", "--json")
-        .finish()
-        .out
-    )
+    policies.evaluate(["--run_dir", str(run_dir), "--checkpoint=best", "--episodes=3", "--json"])
+    result = json.loads(capsys.readouterr().out)
     assert result.keys() == {
         "episodes",
         "mean_return",
@@ -58,10 +55,8 @@ def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
     assert result["episodes"] == 3 and result["mean_return"] > 100
 
     before = status(run_dir)["counts"]
-    resumed = start(
-        "train", f"--run_dir={run_dir}", "--launcher=inline", "--max_steps=36_000"
-    ).finish()
-    assert f"Resuming from the checkpoint at {before['executor_steps']:,} steps" in resumed.err
+    assert training.train([f"--run_dir={run_dir}", "--launcher=inline", "--max_steps=36_000"]) == 0
+    assert f"Resuming from the checkpoint at {before['executor_steps']:,} steps" in messages.text
     assert status(run_dir)["counts"]["trainer_steps"] > before["trainer_steps"]
 
 
@@ -193,10 +188,12 @@ def test_a_missing_extra_is_named_with_its_command(monkeypatch):
 
 def test_wrong_use_exits_with_2_and_no_traceback(start, tmp_path):
     assert (
-        start("train", "--system=PPO").finish(2).err
-        == "Error: --env is needed, for example --env=CartPole-v1.\n"
+        start("trian")
+        .finish(2)
+        .err.startswith("Error: There is no command 'trian'. Did you mean train?")
     )
-    assert "Did you mean train" in start("trian").finish(2).err
+    with pytest.raises(UsageError, match=r"^--env is needed, for example --env=CartPole-v1\.$"):
+        training.train(["--system=PPO"])
     assert "no Ray answers" in start("train", *TOY_FLAGS, "--ray_address=127.0.0.1:1").finish(2).err
 
 

@@ -66,7 +66,8 @@ class Faulty(gymnasium.Env):
         ("endless", 0, "add a time limit"),
     ],
 )
-def test_each_fault_is_named(fault, status, message, capsys):
+def test_each_fault_is_named(fault, status, message, capsys, monkeypatch):
+    monkeypatch.setattr("mava_like.envs.check._SECONDS", 1.0)  # An endless episode takes them all.
     assert check([f"--env={__file__}:Faulty", f'--env_kwargs={{"fault": "{fault}"}}']) == status
     assert message in capsys.readouterr().out
 

@@ -1,6 +1,8 @@
+import json
+
 import cloudpickle
 import pytest
-from support import TOYS, needs
+from support import TOYS, needs, released_run
 
 from mava_like import Experiment
 from mava_like.envs import names
@@ -8,6 +10,7 @@ from mava_like.envs.adapters import open_environment
 from mava_like.envs.random_play import random_steps
 from mava_like.envs.suites.vizdoom import Doom
 from mava_like.experiment.plan import make_plan
+from mava_like.runs.formats import migrated
 
 
 @pytest.mark.parametrize(
@@ -34,7 +37,9 @@ def test_a_file_named_like_another_module_still_travels(tmp_path):
 
 
 def test_a_class_that_format_1_named_is_found_in_its_new_place():
-    assert names.factory("mava_like.envs.doom:Doom", {}).func is Doom
+    config = json.loads((released_run("ppo") / "config.json").read_text())
+    env = migrated(config | {"env": "mava_like.envs.doom:Doom"})["env"]
+    assert names.factory(env, {}).func is Doom
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,14 @@ from mava_like.runs.checkpoints import CheckpointFolder
 
 
 @pytest.mark.slow
-def test_ctrl_c_saves_within_five_seconds_and_the_run_resumes(launcher, start, tmp_path):
+def test_ctrl_c_saves_within_five_seconds_and_the_run_resumes(
+    inline_or_default_launcher, start, tmp_path
+):
     run_dir = tmp_path / "run"
     flags = (
         f"--system={TOYS}:Ticker",
         f"--env={jax_toys.__file__}:Walk",
-        f"--launcher={launcher}",
+        f"--launcher={inline_or_default_launcher}",
         f"--run_dir={run_dir}",
     )
     command = start("train", *flags, "--max_steps=1e12", "--log_interval=100")

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import TOY_FLAGS, TOYS, eventually, records, status
+from support import TOY_FLAGS, TOYS, eventually, records, status, toy_experiment
 
+from mava_like import train
 from mava_like.runs import checkpoints
 from mava_like.runs.checkpoints import CheckpointFolder
 
@@ -168,7 +169,7 @@ def test_the_run_goes_on_from_its_checkpoint_when_the_trainer_or_a_service_dies(
 
 
 def test_weights_that_stop_coming_give_a_warning_then_count_as_a_stall(
-    process_launcher, start, tmp_path
+    default_launcher, start, tmp_path
 ):
     script = tmp_path / "script.py"
     script.write_text(
@@ -183,7 +184,7 @@ def test_weights_that_stop_coming_give_a_warning_then_count_as_a_stall(
         "    mava_like.launch(program)\n"
         "mava_like.run_script(main, num_executors=1, stall_seconds=5, max_restarts=0)\n"
     )
-    err = start(*TOY_FLAGS, f"--launcher={process_launcher}", script=script).finish(1).err
+    err = start(*TOY_FLAGS, f"--launcher={default_launcher}", script=script).finish(1).err
     assert err.index("Warning: executor/0: Fetching 'policy' failed") < err.index(
         "Node 'executor/0' failed"
     )
@@ -210,8 +211,7 @@ def _with_console(code):
     return [sys.executable, "-c", f"import fcntl, os, signal, sys, termios; {code}; {become}"]
 
 
-@pytest.mark.parametrize("nohup", [False, True])
-def test_a_terminal_that_closes(nohup, launcher, start, tmp_path):
+def run_in_a_terminal_that_closes(start, tmp_path, launcher, nohup):
     terminal, line = os.openpty()
     prefix = _with_console(
         f"os.dup2(os.open('{os.ttyname(line)}', os.O_RDWR), 2); "
@@ -224,21 +224,32 @@ def test_a_terminal_that_closes(nohup, launcher, start, tmp_path):
     run.wait_for_progress()
     os.close(line)
     os.close(terminal)
-    if nohup:
-        run.wait_for_progress()
-        run.stop(signal.SIGTERM)
-    else:
-        run.command.finish(129, seconds=5)
+    return run
+
+
+def test_a_terminal_that_closes_stops_the_run(launcher, start, tmp_path):
+    run = run_in_a_terminal_that_closes(start, tmp_path, launcher, nohup=False)
+    run.command.finish(129, seconds=5)
+    run.check_consistent()
+
+
+def test_under_nohup_the_run_outlives_its_terminal(process_launcher, start, tmp_path):
+    run = run_in_a_terminal_that_closes(start, tmp_path, process_launcher, nohup=True)
+    run.wait_for_progress()
+    run.stop(signal.SIGTERM)
     run.check_consistent()
 
 
 @pytest.mark.parametrize(
-    "code",
-    ["os.dup2(os.pipe()[1], 2)", "os.dup2(os.open('/dev/full', os.O_WRONLY), 2)"],
+    ("code", "launcher"),
+    [
+        ("os.dup2(os.pipe()[1], 2)", "inline"),
+        ("os.dup2(os.open('/dev/full', os.O_WRONLY), 2)", "auto"),
+    ],
     ids=["closed_pipe", "full_disk"],
 )
-def test_a_console_that_cannot_be_written_does_not_end_the_run(code, start, tmp_path):
-    run = Run(start, tmp_path, "auto", "--checkpoint_seconds=3600", prefix=_with_console(code))
+def test_a_console_that_cannot_be_written_does_not_end_the_run(code, launcher, start, tmp_path):
+    run = Run(start, tmp_path, launcher, "--checkpoint_seconds=3600", prefix=_with_console(code))
     run.wait_for_progress()
     run.survive((run.faults / "raise.once").touch)
     run.stop(signal.SIGINT)
@@ -281,7 +292,7 @@ def test_a_signal_does_not_wait_for_a_long_compilation(launcher, start, tmp_path
     assert status(tmp_path / "run")["counts"]["trainer_steps"] == 0
 
 
-def test_a_signal_while_executors_wait_for_replay(launcher, start, tmp_path):
+def test_a_signal_while_executors_wait_for_replay(inline_or_default_launcher, start, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import mava_like\n"
@@ -295,7 +306,9 @@ def test_a_signal_while_executors_wait_for_replay(launcher, start, tmp_path):
         "    return mava_like.launch(program)\n"
         "mava_like.run_script(main, num_executors=1, stall_seconds=3, run_dir='run')\n"
     )
-    command = start(*TOY_FLAGS, "--kind=uniform", f"--launcher={launcher}", script=script)
+    command = start(
+        *TOY_FLAGS, "--kind=uniform", f"--launcher={inline_or_default_launcher}", script=script
+    )
     command.wait_for(lambda: status(tmp_path / "run")["counts"].get("executor_steps", 0) > 100)
     time.sleep(5)  # Longer than the stall limit.
     command.process.terminate()
@@ -325,8 +338,8 @@ def test_a_second_signal_ends_it_at_once(launcher, start, tmp_path):
     command.finish(130, seconds=3)
 
 
-def test_past_max_restarts_the_nodes_traceback_comes_last(process_launcher, start, tmp_path):
-    run = Run(start, tmp_path, process_launcher, "--max_restarts=1")
+def test_past_max_restarts_the_nodes_traceback_comes_last(default_launcher, start, tmp_path):
+    run = Run(start, tmp_path, default_launcher, "--max_restarts=1")
     run.wait_for_progress()
     (run.faults / "raise").touch()
     err, error = run.command.finish(1).err, status(run.dir)["error"]
@@ -334,8 +347,8 @@ def test_past_max_restarts_the_nodes_traceback_comes_last(process_launcher, star
     assert run.node(error.split("'")[1])["restarts"] == 1
 
 
-def test_nan_fails_the_run_without_a_restart(process_launcher, start, tmp_path):
-    run = Run(start, tmp_path, process_launcher)
+def test_nan_fails_the_run_without_a_restart(default_launcher, start, tmp_path):
+    run = Run(start, tmp_path, default_launcher)
     run.wait_for_progress()
     (run.faults / "nan_observation.once").touch()
     assert run.command.finish(1).err.rstrip().endswith("observation holds NaN or infinity.")
@@ -444,7 +457,7 @@ def test_a_strangers_arrays_run_no_code(start, tmp_path):
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
-    start("train", *TOY_FLAGS, "--launcher=inline", "--max_steps=100", "--run_dir=run").finish()
+    train(toy_experiment(tmp_path / "run", max_steps=100))
     entry = CheckpointFolder(tmp_path / "run" / "checkpoints").latest()
     data = pickle.dumps(Payload())
     for part in entry.checksums:

@@ -108,7 +108,9 @@ def test_more_nodes_than_cores_all_run_and_their_calls_take_turns(launcher):
     assert sorted(launch(program, launcher).results["box"]) == sorted([*range(count)] * 50)
 
 
-def test_a_long_sleep_wakes_on_stop_and_callers_close_before_their_services(launcher):
+def test_a_long_sleep_wakes_on_stop_and_callers_close_before_their_services(
+    inline_or_default_launcher,
+):
     class Sleeper:
         def step(self):
             box.put("asleep")
@@ -136,7 +138,7 @@ def test_a_long_sleep_wakes_on_stop_and_callers_close_before_their_services(laun
     program.add("sleeper", Sleeper)
     program.add("stopper", Stopper)
     handler = signal.getsignal(signal.SIGTERM)
-    result = launch(program, launcher)
+    result = launch(program, inline_or_default_launcher)
     asleep, stopped, closed = result.results["box"]
     assert (asleep, result.reason) == ("asleep", "enough")
     assert closed - stopped < 3
@@ -174,7 +176,7 @@ def test_an_exception_ends_the_program_with_its_name_and_traceback(launcher, tmp
                 time.sleep(0.1)
 
 
-def test_a_node_restarts_up_to_the_limit(launcher, tmp_path):
+def test_a_node_restarts_up_to_the_limit(inline_or_default_launcher, tmp_path):
     def fail():
         with (tmp_path / "lives").open("a") as file:
             file.write("x")
@@ -184,11 +186,13 @@ def test_a_node_restarts_up_to_the_limit(launcher, tmp_path):
     program.add("flaky", Once, fail)
     program.configure("flaky", restart="node")
     with pytest.raises(NodeError, match="again"):
-        launch(program, launcher)
+        launch(program, inline_or_default_launcher)
     assert (tmp_path / "lives").read_text() == "xx"
 
 
-def test_after_a_restart_of_the_program_a_node_still_has_time_to_close(launcher, tmp_path):
+def test_after_a_restart_of_the_program_a_node_still_has_time_to_close(
+    inline_or_default_launcher, tmp_path
+):
     class Witness:
         def step(self):
             (tmp_path / str(runtime.current().incarnation)).touch()
@@ -210,13 +214,13 @@ def test_after_a_restart_of_the_program_a_node_still_has_time_to_close(launcher,
     program.add("witness", Witness)
     program.add("flaky", Once, fail_once)
     program.configure("flaky", restart="program")
-    assert launch(program, launcher).results == {"witness": "closed"}
+    assert launch(program, inline_or_default_launcher).results == {"witness": "closed"}
 
 
-def test_max_seconds_ends_a_program_of_services(launcher):
+def test_max_seconds_ends_a_program_of_services(inline_or_default_launcher):
     program = Program(max_seconds=0.2)
     program.add("box", Box)
-    result = launch(program, launcher)
+    result = launch(program, inline_or_default_launcher)
     assert (result.state, result.results) == ("finished", {"box": []})
 
 
@@ -331,7 +335,7 @@ def test_large_weights_leave_their_source_once_however_often_they_are_fetched(pr
     assert results["source"] == 6
 
 
-def test_a_slow_start_does_not_count_towards_the_first_steps_silence(process_launcher):
+def test_a_slow_start_does_not_count_towards_the_first_steps_silence(default_launcher):
     class SlowStarter(Once):
         def __init__(self):
             super().__init__(lambda: time.sleep(0.7))
@@ -339,4 +343,4 @@ def test_a_slow_start_does_not_count_towards_the_first_steps_silence(process_lau
 
     program = Program(stall_seconds=3)
     program.add("slow", SlowStarter)
-    assert launch(program, process_launcher).state == "finished"
+    assert launch(program, default_launcher).state == "finished"

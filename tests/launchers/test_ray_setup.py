@@ -45,8 +45,16 @@ def test_nodes_get_the_launchers_variables_and_no_copy_of_its_project(prefix, st
     assert json.loads(out) == ["set", "set", None, None]
 
 
+@pytest.fixture(scope="module")
+def ray_with_five_gpus():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 5}')
+        with guardian.guard() as (mark, folder), _connected(None, mark, folder, lambda: False):
+            yield
+
+
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_the_threads_of_a_node_share_a_few_heaps():
+def test_the_threads_of_a_node_share_a_few_heaps(ray_with_five_gpus):
     class Allocator:
         def step(self):
             return mava_like.DONE
@@ -74,18 +82,16 @@ def test_a_private_name_that_ray_has_dropped_is_an_error():
         internals.replace(Node, "start_nothing", None)
 
 
-def test_each_teams_trainer_reserves_all_of_its_gpus(monkeypatch, messages):
+def test_each_teams_trainer_reserves_all_of_its_gpus(ray_with_five_gpus, messages):
     from mava_like.launchers.ray.placement import Placement
 
-    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 5}')
     program = mava_like.Program()
     for name in "abc":
         program.add(name, list)
         program.configure(name, device="auto", num_devices=2, gpu_share=1 / 3)
     program.add("single", list)
     program.configure("single", device="auto", gpu_share=0.5)
-    with guardian.guard() as (mark, folder), _connected(None, mark, folder, lambda: False):
-        placement = Placement(program)
-        reserved = [placement.place(node)[1].get("GPU") for node in program.nodes.values()]
+    placement = Placement(program)
+    reserved = [placement.place(node)[1].get("GPU") for node in program.nodes.values()]
     assert reserved == [2, 2, None, 0.5]
     assert "'c' computes on the CPU" in messages.text

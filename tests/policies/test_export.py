@@ -9,7 +9,7 @@ import pytest
 import tree
 from gymnasium import spaces
 from support import FIXTURES, needs
-from toys import Clock, Constant, Shifts
+from toys import Clock, Constant
 
 import mava_like
 from mava_like import Experiment, UsageError
@@ -93,20 +93,7 @@ def play(env, policy):
             is_first, ended = False, not env.agents if is_team else terminated or truncated
 
 
-@pytest.mark.parametrize(
-    "env",
-    [
-        Nested,
-        Shifts,
-        "pettingzoo.classic.tictactoe_v3",
-        pytest.param("lbforaging:Foraging-5x5-2p-1f-v3", marks=pytest.mark.slow),
-    ],
-)
-def test_an_export_acts_the_same_without_the_package(env, tmp_path):
-    if "lbforaging" in str(env):
-        needs("lbforaging")
-    settings = {"launcher": "inline", "run_dir": tmp_path / "run", "max_steps": 300}
-    mava_like.train(Experiment("ppo", env, system_config=SMALL, eval_episodes=1, **settings))
+def assert_acts_the_same_without_the_package(env, tmp_path):
     assert export([f"--run_dir={tmp_path}/run", f"--out={tmp_path}/policy.jax"]) == 0
     raw = (
         gymnasium.make(env, disable_env_checker=True)
@@ -119,6 +106,15 @@ def test_an_export_acts_the_same_without_the_package(env, tmp_path):
     actions = tuple(pickle.loads((tmp_path / "actions").read_bytes()))
     tree.map_structure(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), actions, expected)
     assert len({str(action) for action in expected}) > 1
+
+
+@pytest.mark.slow
+def test_a_tuple_teams_export_acts_the_same_without_the_package(tmp_path):
+    needs("lbforaging")
+    env = "lbforaging:Foraging-5x5-2p-1f-v3"
+    settings = {"launcher": "inline", "run_dir": tmp_path / "run", "max_steps": 300}
+    mava_like.train(Experiment("ppo", env, system_config=SMALL, eval_episodes=1, **settings))
+    assert_acts_the_same_without_the_package(env, tmp_path)
 
 
 def test_an_export_has_text_for_keys_that_were_numbers(tmp_path):

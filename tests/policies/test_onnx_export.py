@@ -9,7 +9,7 @@ import papers
 import pytest
 import tree
 from support import FIXTURES, ROOT, released_run
-from test_export import SMALL, Nested, play
+from test_export import SMALL, Nested, assert_acts_the_same_without_the_package, play
 from toys import Shifts
 
 import mava_like
@@ -76,7 +76,7 @@ def assert_plays_the_same(run_dir, folder):
             np.testing.assert_allclose(played[name][index], action, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "flashsac"])  # See below.
 def test_every_systems_file_gives_the_policys_actions_over_whole_episodes(name, tmp_path):
     assert_plays_the_same(released_run(name), tmp_path)
 
@@ -86,7 +86,7 @@ def test_every_systems_file_gives_the_policys_actions_over_whole_episodes(name, 
     [(Nested, "auto"), (Shifts, papers.flat), ("pettingzoo.classic.tictactoe_v3", "cnn")],
     ids=["nested", "team", "turns"],
 )
-def test_so_do_those_with_memory_masks_and_encoders(env, encoder, tmp_path):
+def test_both_formats_act_the_same_with_memory_masks_and_encoders(env, encoder, tmp_path):
     settings = {
         "launcher": "inline",
         "run_dir": tmp_path / "run",
@@ -95,15 +95,14 @@ def test_so_do_those_with_memory_masks_and_encoders(env, encoder, tmp_path):
     }
     mava_like.train(Experiment("ppo", env, system_config=SMALL, eval_episodes=1, **settings))
     assert_plays_the_same(tmp_path / "run", tmp_path)
+    assert_acts_the_same_without_the_package(env, tmp_path)
 
 
 def test_one_agent_without_memory_has_one_input_and_one_output(tmp_path):
-    export([f"--run_dir={FIXTURES}/format_1/flashsac", f"--out={tmp_path}/policy.onnx"])
+    assert_plays_the_same(released_run("flashsac"), tmp_path)
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
-    assert [x.name for x in session.get_inputs() + session.get_outputs()] == [
-        "observation",
-        "action",
-    ]
+    names = [x.name for x in session.get_inputs() + session.get_outputs()]
+    assert names == ["observation", "action"]
     assert session.run(None, {"observation": np.zeros((1000, 3), "f")})[0].shape == (1000, 1)
 
 

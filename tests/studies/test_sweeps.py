@@ -91,7 +91,7 @@ def test_more_seeds_and_values_add_only_new_runs_however_they_are_spelled(tmp_pa
     assert names("kind", ["a/../b", "A b"])[1] == "kind-A-b_seed-0"
     assert len(Study.read(tmp_path).runs) == 6
     # The run took this value as its default, before the grid named it.
-    config = {"format_version": 2, "system_config": {"stride": 8}}
+    config = {"format_version": 2, "env": "Clock", "system_config": {"stride": 8}}
     (run := tmp_path / "Ticker_Clock_width-1_seed-0").mkdir()
     (run / "config.json").write_text(json.dumps(config))
     assert names("stride", [8, 2], width=1, length=8) == ["width-1_seed-0", "stride-2_seed-0"]
