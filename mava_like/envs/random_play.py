@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from mava_like.batch import Action, Observations, TeamSpec
+from mava_like.batch import Action, Array, Observations, TeamSpec
 from mava_like.envs.episodes import EpisodeTracker
 from mava_like.envs.spaces import highest
 from mava_like.envs.step import Step, check_finite
@@ -29,12 +29,19 @@ _MAX_STEPS, _MAX_MOVES = 400, 3000
 def random_actions(
     spec: TeamSpec, observation: Observations, random: np.random.Generator
 ) -> dict[str, Action]:
+    return legal_actions(spec, observation, random.random, np)
+
+
+def legal_actions(
+    spec: TeamSpec, observation: Observations, uniform: Callable[[Any], Array], xp: Any
+) -> dict[str, Action]:
+    """All are equally likely. `uniform` draws numbers between 0 and 1, in the shape that it is given."""
     actions = {}
     for name, (_, legal, present) in observation.items():
         group = spec.groups[name]
-        scores = np.where(legal, random.random(legal.shape), -1)
-        discrete = highest(scores, group.discrete_sizes)
-        continuous = random.uniform(-1, 1, (*present.shape, group.continuous_size))
+        scores = xp.where(legal, uniform(legal.shape), -1)
+        discrete = highest(scores, group.discrete_sizes, xp)
+        continuous = 2 * uniform((*present.shape, group.continuous_size)) - 1
         actions[name] = Action(discrete, continuous.astype(np.float32))
     return actions
 
@@ -44,7 +51,7 @@ def random_steps(
 ) -> Generator[Step, None, None]:
     """Plays for a while, not counting the first step, which may have to be compiled."""
     spec, random = environment.team.spec, np.random.default_rng(0)
-    with contextlib.closing(environment.open_batch(num_envs, with_state=True)) as envs:
+    with contextlib.closing(environment.make_batch(num_envs, with_state=True)) as envs:
         observed = envs.reset(0)
         for count in itertools.islice(itertools.count(), max_steps):
             step = envs.step(random_actions(spec, observed.observation, random))

@@ -18,7 +18,7 @@ from mava_like.envs.team import AgentSpaces
 from mava_like.envs.traced import SteppedFromPython, TracedEnvs, TracedEnvsIn64Bits
 from mava_like.envs.traced_spaces import measured
 from mava_like.errors import EnvironmentFault, UsageError, listing, users_line
-from mava_like.settings import Schedule
+from mava_like.schedules import Schedule
 
 
 class _MadeOnce:
@@ -80,9 +80,7 @@ class TraceableAdapter(Adapter):
             self.make.side_by_side.verify(self.team, seconds)
         except (EnvironmentFault, UsageError):
             raise
-        except (
-            Exception
-        ) as error:  # A run may never call the code that failed, and so never notice.
+        except Exception as error:  # A run may never call the code that failed.
             raise EnvironmentFault(
                 "The environment's own step() could not be compared with what a run would get."
                 f"{users_line(error)} {type(error).__name__}: {error}"
@@ -92,9 +90,9 @@ class TraceableAdapter(Adapter):
     def own_random_returns(self) -> Iterator[np.ndarray]:
         yield from self.make.side_by_side.returns()
 
-    def following(self, schedules: Mapping[str, Schedule], max_steps: int | None) -> Adapter:
+    def following(self, schedules: Mapping[str, Schedule]) -> Adapter:
         env = self.make()
-        curriculum = Curriculum.of(env, schedules, max_steps)
+        curriculum = Curriculum.of(env, schedules)
         values = curriculum.at(np.float32(0), np)
 
         def play(key: Any, state: Any, actions: Any, *each: Any) -> Any:
