@@ -2,18 +2,24 @@
 
 import contextlib
 import itertools
+import logging
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from mava_like.batch import Action, Array, Observations, TeamSpec
 from mava_like.envs.episodes import EpisodeTracker
+from mava_like.envs.spaces import highest
 from mava_like.envs.step import Step, check_finite
 from mava_like.host.clock import awake_seconds
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The package of adapters imports this module when it loads.
     from mava_like.envs.adapters.base import Adapter
+
+_LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 PROBE_COPIES = 4  # Probes that agree on it share one compilation of an environment in JAX.
 MAX_PROBE_SECONDS = 15.0  # Only a slow environment reaches it before the counts.
@@ -34,22 +40,20 @@ def legal_actions(
     for name, (_, legal, present) in observation.items():
         group = spec.groups[name]
         scores = xp.where(legal, uniform(legal.shape), -1)
-        parts = xp.split(scores, np.cumsum(group.discrete_sizes, dtype=int), axis=-1)[:-1]
-        choices = [part.argmax(axis=-1, keepdims=True) for part in parts]
-        discrete = xp.concatenate([scores[..., :0], *choices], axis=-1)
+        discrete = highest(scores, group.discrete_sizes, xp)
         continuous = 2 * uniform((*present.shape, group.continuous_size)) - 1
-        actions[name] = Action(discrete.astype(np.int32), continuous.astype(np.float32))
+        actions[name] = Action(discrete, continuous.astype(np.float32))
     return actions
 
 
 def random_steps(
-    environment: "Adapter", num_envs: int, seconds: float
+    environment: "Adapter", num_envs: int, seconds: float, max_steps: int | None = None
 ) -> Generator[Step, None, None]:
     """Plays for a while, not counting the first step, which may have to be compiled."""
     spec, random = environment.team.spec, np.random.default_rng(0)
     with contextlib.closing(environment.make_batch(num_envs, with_state=True)) as envs:
         observed = envs.reset(0)
-        for count in itertools.count():
+        for count in itertools.islice(itertools.count(), max_steps):
             step = envs.step(random_actions(spec, observed.observation, random))
             check_finite(step, spec)
             if count == 0:
@@ -60,18 +64,26 @@ def random_steps(
                 return
 
 
+def until_failure(play: Iterator[T]) -> Iterator[T]:
+    """For a probe that can do without an answer. The checks before a run, or the run, report the error."""
+    try:
+        yield from play
+    except Exception as error:
+        _LOG.debug("Random play failed: %r", error)
+
+
 def random_returns(environment: "Adapter") -> Iterator[np.ndarray]:
+    """Plays at random for a while, and yields the `[episodes, agents]` returns so far."""
     scoring, tracker = environment.scoring, None
     returns = np.zeros((0, len(scoring.agents)))
     # Random play seldom decides a game such as chess, and one move is less work than a team's step.
     limit = _MAX_MOVES if environment.team.spec.turn_based else _MAX_STEPS
-    with contextlib.closing(random_steps(environment, PROBE_COPIES, MAX_PROBE_SECONDS)) as steps:
-        for step in itertools.islice(steps, limit):
-            tracker = tracker or EpisodeTracker(scoring, len(step.valid))
-            tracker.add(step)
-            if step.last.any():
-                returns = np.concatenate([returns, scoring.agent_returns(tracker.take())])
-                yield returns
+    for step in random_steps(environment, PROBE_COPIES, MAX_PROBE_SECONDS, limit):
+        tracker = tracker or EpisodeTracker(scoring, len(step.valid))
+        tracker.add(step)
+        if step.last.any():
+            returns = np.concatenate([returns, scoring.agent_returns(tracker.take())])
+            yield returns
 
 
 def opposed_agents(spec: TeamSpec, steps: list[np.ndarray]) -> tuple[str, str] | None:
