@@ -5,19 +5,19 @@ So an epoch runs the networks once over each observation, and executors run only
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest, TeamSpec
-from mava_like.learning import teams
-from mava_like.learning.normalizers import Moments
-from mava_like.learning.on_policy import require_multiple
-from mava_like.learning.returns import generalized_advantages, vtrace
+from mava_like.learning import inputs
+from mava_like.learning.base import descend
+from mava_like.learning.on_policy import over_minibatches, require_multiple
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
-from mava_like.systems.ppo import PPO, PPOConfig, State, Targets
+from mava_like.systems.ppo import PPO, PPOConfig, State, Targets, trained
 
 
 @with_defaults(learning_rate=2e-3, minibatch_size=512, num_epochs=2, activation="tanh")
@@ -47,32 +47,27 @@ class APPO(PPO):
         return super().defaults_for(spec) | (for_images if spec.has_images else {})
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
-        state = self.with_moments_of(state, batch)
-        return *self.run_epochs(state, batch, key, self._loss), None
-
-    def _loss(self, params: Nest, state: State, batch: Batch) -> tuple[Array, Any]:
-        by_group, return_moments = [], {}
-        inputs = {name: self.training_inputs(state, batch, name) for name in self.spec.groups}
-        outputs, batch = self.over_rollouts(params, state, batch, inputs)
-        for name, (distribution, values) in outputs.items():
-            log_ratio = distribution.log_prob(batch.action[name]) - batch.extras[name]
-            targets, return_moments[name] = self._lagged_targets(
-                state.return_moments[name], batch, name, *jax.lax.stop_gradient((values, log_ratio))
+        def step(state: State, rollouts: Batch) -> Any:
+            loss = functools.partial(self._loss, state, rollouts)
+            params, optimizer, (metrics, moments) = descend(
+                self.optimizer(), loss, (state.actor, state.critic), state.optimizer
             )
-            by_group.append(self.loss_terms(distribution, values[:, :-1], targets))
-        loss, metrics = self.total_loss(teams.average(by_group))
-        return loss, (metrics, return_moments)
+            return trained(state, params, optimizer, moments), metrics
 
-    def _lagged_targets(
-        self, moments: Moments, batch: Batch, name: str, values: Array, log_ratio: Array
-    ) -> tuple[Targets, Moments]:
-        config, values = self.config, moments.denormalize(values)
-        discount = config.discount * batch.discount[name]
-        steps = batch.reward[name], discount, values, batch.acted[name]
-        if config.vtrace:
-            weight = jnp.exp(jnp.minimum(log_ratio, 0))
-            returns, advantage = vtrace(*steps, weight, config.gae_lambda)
-        else:
-            advantage = generalized_advantages(*steps, config.gae_lambda)
-            returns = advantage + values[:, :-1]
-        return self.standardized(moments, batch, name, batch.extras[name], advantage, returns)
+        state = inputs.with_moments_of(self, state, batch)
+        return *over_minibatches(self.config, step, state, batch, key), None
+
+    def _loss(self, state: State, batch: Batch, params: Nest) -> tuple[Array, Any]:
+        by_group, moments, observed = [], {}, inputs.for_training(self, state, batch)
+        outputs, batch = self._over_rollouts(params, state, batch, observed)
+        for name, (policy, values) in outputs.items():
+            log_ratio = policy.log_prob(batch.action[name]) - batch.extras[name]
+            fixed, weight = jax.lax.stop_gradient((values, jnp.exp(jnp.minimum(log_ratio, 0))))
+            steps = batch.reward[name], batch.discount[name], batch.acted[name]
+            *scaled, moments[name] = self._advantages(
+                state.return_moments[name], fixed, steps, weight if self.config.vtrace else None
+            )
+            targets = Targets(batch.action[name], batch.acted[name], batch.extras[name], *scaled)
+            by_group.append(self._loss_terms(policy, values[:, :-1], targets))
+        loss, metrics = self._total_loss(*by_group)
+        return loss, (metrics, moments)

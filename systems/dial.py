@@ -14,10 +14,9 @@ import jax.numpy as jnp
 from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import networks, teams
-from mava_like.learning.encoders import encode
+from mava_like.learning.encoders import torso
 from mava_like.learning.networks import Inputs
 from mava_like.learning.q_agents import q_head
-from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, with_defaults
 from mava_like.systems.q_learning import MADQN, MADQNConfig
 
@@ -55,7 +54,6 @@ class DIAL(MADQN):
         if not config.recurrent:
             raise UsageError("--recurrent cannot be off for dial: messages arrive a step later.")
         super().__init__(config, spec)
-        self._cell = networks.transform(functools.partial(_cell, config))
 
     def initial_carry(self) -> Nest:
         carry = super().initial_carry()
@@ -63,19 +61,21 @@ class DIAL(MADQN):
         inbox = teams.zero_carry(self.spec, self.config.message_size)
         return {**carry, "memory": {name: (carry["memory"][name], inbox[name]) for name in inbox}}
 
-    def init_agents(self, key: Array, inputs: dict[str, Inputs], memory: Nest) -> Nest:
-        return {
-            name: self._cell.init(jax.random.fold_in(key, i), group, inputs[name], *memory[name])
-            for i, (name, group) in enumerate(self.spec.groups.items())
-        }
+    def _q_network(self, group: GroupSpec, seen: Inputs, memory: Nest) -> tuple[Nest, Nest]:
+        """Takes one step, and also returns the logits of what the agents say."""
+        state, inbox = memory
+        hidden, state = torso(self.config, group, seen, state, inbox[:, None])
+        # A large gain, or the first messages would drown in the noise and get no useful gradient.
+        said = 4 * networks.linear(hidden, self.config.message_size, "message")
+        return (q_head(self.config, hidden, seen.legal)[:, 0], said[:, 0]), state
 
     def q_values(
-        self, params: Nest, key: Array | None, inputs: dict[str, Inputs], memory: Nest
+        self, params: Nest, key: Array | None, seen: dict[str, Inputs], memory: Nest
     ) -> tuple[dict[str, Array], Nest]:
-        batch, steps = next(iter(inputs.values())).remember.shape[:2]
+        batch, steps = next(iter(seen.values())).remember.shape[:2]
         shape = steps, batch, len(self.spec.agents), self.config.message_size
         # The group's index is folded into the same key for exploration, so this one takes a later.
-        noise_key = None if key is None else jax.random.fold_in(key, len(inputs))
+        noise_key = None if key is None else jax.random.fold_in(key, len(seen))
         noise = None if noise_key is None else jax.random.normal(noise_key, shape)
 
         def step(memory: Nest, now: Any) -> tuple[Nest, dict[str, Array]]:
@@ -85,8 +85,8 @@ class DIAL(MADQN):
                 has_channel = (observed.remember & (observed.legal.sum(axis=-1) > 1))[:, 0, :, None]
                 has_channel &= self.config.messages
                 state, inbox = memory[name]
-                values[name], said, hidden[name] = self._cell.apply(
-                    params[name], self.spec.groups[name], observed, state, inbox * has_channel
+                (values[name], said), hidden[name] = self._network.apply(
+                    params[name], self.spec.groups[name], observed, (state, inbox * has_channel)
                 )
                 logits.append(said)
                 speaks.append(has_channel)
@@ -96,7 +96,7 @@ class DIAL(MADQN):
             return {name: (hidden[name], inboxes[name]) for name in inputs}, values
 
         swap = functools.partial(jax.tree.map, lambda x: jnp.swapaxes(x, 0, 1))
-        memory, values = jax.lax.scan(step, memory, (swap(inputs), noise))
+        memory, values = jax.lax.scan(step, memory, (swap(seen), noise))
         return swap(values), memory
 
 
@@ -112,18 +112,3 @@ def _mean_of_others(messages: Array, speaks: Array) -> Array:
     said = jnp.where(speaks, 2 * messages - 1, 0)
     others = speaks.sum(axis=1, keepdims=True) - speaks
     return (said.sum(axis=1, keepdims=True) - said) / jnp.maximum(others, 1)
-
-
-def _cell(
-    config: DIALConfig, group: GroupSpec, inputs: Inputs, state: Array, inbox: Array
-) -> tuple[Array, Array, Array]:
-    features = [
-        encode(inputs.features, group),
-        agent_ids(group.size),
-        inbox[:, None],
-    ]
-    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
-    hidden, state = networks.gru(hidden, state, inputs.remember)
-    # A large gain, or the first messages would drown in the noise and get no useful gradient.
-    said = 4 * networks.linear(hidden, config.message_size, "message")
-    return q_head(config, hidden, inputs.legal)[:, 0], said[:, 0], state

@@ -15,7 +15,7 @@ from mava_like.learning.encoders import encode
 from mava_like.learning.independent import IndependentLearners, Transition
 from mava_like.learning.mpo import Bounds, Duals, Gaussian, mpo_loss
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import ReplayConfig, descend
+from mava_like.learning.off_policy import ReplayConfig, descend_and_follow
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Update
 
@@ -63,12 +63,6 @@ class DMPO(IndependentLearners):
 
     def __init__(self, config: DMPOConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec, tracks_returns=True)
-        optimizers = {
-            "actor": config.optimizer(),
-            "critic": config.optimizer(),
-            "duals": optax.adam(config.dual_learning_rate),
-        }
-        self._optimizer = optax.multi_transform(optimizers, {name: name for name in optimizers})
         epsilons = config.epsilon, config.epsilon_penalty, config.epsilon_mean, config.epsilon_std
         self._bounds = Bounds(*epsilons)
         self._actor = networks.transform(functools.partial(_actor, config))
@@ -82,7 +76,7 @@ class DMPO(IndependentLearners):
         }
         online = {**target, "duals": Duals.initial(action.shape[-1])}
         moments = Moments.initial(features.shape[-1])
-        optimizer = self._optimizer.init(online)
+        optimizer = self._optimizers().init(online)
         return State(online, target, optimizer, moments, ReturnRange.initial(), jnp.int32(0))
 
     def group_policy(self, state: State) -> Nest:
@@ -96,12 +90,9 @@ class DMPO(IndependentLearners):
         return mean if key is None else mean + std * jax.random.normal(key, mean.shape), carry
 
     def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
-        config, moments = self.config, state.moments
-        if config.normalize_observations:
-            moments, data = data.normalized(moments)
-        returns = state.returns.update(
-            data.past_return, data.step_reward, data.acted, config.discount
-        )
+        config = self.config
+        moments, data = data.normalized(state.moments, config.normalize_observations)
+        returns = data.merged_into(state.returns, config.discount)
         head = ValueHead(config.num_atoms, returns.limit(config.value_limit))
         # One set of samples, at the next observations, serves the critic's target and the E-step.
         target = self._actor.apply(state.target["actor"], data.next_features, group)
@@ -123,15 +114,15 @@ class DMPO(IndependentLearners):
             metrics |= {"critic_loss": critic_loss, "policy_loss": policy_loss}
             return critic_loss + policy_loss, (metrics, head.value(logits))
 
-        online, optimizer, (metrics, value) = descend(
-            self._optimizer, loss, state.online, state.optimizer
-        )
-        online["duals"] = online["duals"].clipped()
-        followed = {name: online[name] for name in state.target}
-        targets = config.move_targets(state.target, followed, state.updates)
-        updates = config.count_update(state.updates)
-        state = State(online, targets, optimizer, moments, returns, updates)
+        state, (metrics, value) = descend_and_follow(config, self._optimizers(), loss, state)
+        online = state.online | {"duals": state.online["duals"].clipped()}
+        state = state._replace(online=online, moments=moments, returns=returns)
         return state, metrics, value - data.reward - data.factor * values.mean(axis=0)
+
+    def _optimizers(self) -> optax.GradientTransformation:
+        parts = dict.fromkeys(("actor", "critic"), self.optimizer())
+        parts["duals"] = optax.adam(self.config.dual_learning_rate)
+        return optax.multi_transform(parts, {name: name for name in parts})
 
 
 def _actor(config: DMPOConfig, features: Array, group: GroupSpec) -> Gaussian:

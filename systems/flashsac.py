@@ -4,6 +4,8 @@ Features are batch-normalised, weights return to unit norm after each step, and 
 are categorical on rewards scaled to fit their support.
 """
 
+import copy
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -16,14 +18,18 @@ import optax
 from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import teams
+from mava_like.learning.base import descend
 from mava_like.learning.critics import ReturnRange, ValueHead
-from mava_like.learning.distributions import bounded_log_std, squashed_gaussian
+from mava_like.learning.distributions import squashed_policy
 from mava_like.learning.encoders import encode
 from mava_like.learning.independent import IndependentLearners, Transition
-from mava_like.learning.off_policy import MAX_COUNT, ReplayConfig, descend
+from mava_like.learning.losses import temperature_loss
+from mava_like.learning.off_policy import MAX_COUNT, ReplayConfig
+from mava_like.learning.returns import soft_value
 from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm, transform
-from mava_like.settings import setting, with_defaults
+from mava_like.settings import Schedule, setting, with_defaults
 from mava_like.system import Update
+from mava_like.systems.sac import State
 
 
 @with_defaults(
@@ -47,10 +53,17 @@ class FlashSACConfig(ReplayConfig):
     actor_update_period: int = setting(
         2, "Updates between the actor's steps.", minimum=1, maximum=1024
     )
-    initial_temperature: float = setting(0.01, "The first weight of the entropy.", above=0)
+    initial_temperature: float = setting(0.01, "The entropy's first weight.", above=0, fixed=True)
     target_deviation: float = setting(0.15, "Holds the entropy of a Gaussian this wide.", above=0)
     noise_exponent: float = setting(2.0, "Of the zeta law for how long noise is held.", minimum=0)
     max_noise_steps: int = setting(16, "The longest that noise is held.", minimum=1, maximum=2**16)
+    # The user's own schedule takes the place of the paper's decay. This is no setting: it only
+    # remembers the schedule in a copy whose rate has been replaced with a traced number.
+    is_scheduled: dataclasses.InitVar[bool] = False
+
+    def __post_init__(self, is_scheduled: bool) -> None:
+        is_scheduled |= isinstance(self.learning_rate, Schedule)
+        object.__setattr__(self, "is_scheduled", is_scheduled)
 
 
 class Network(NamedTuple):
@@ -58,19 +71,6 @@ class Network(NamedTuple):
 
     weights: Nest
     statistics: Nest
-
-
-class State(NamedTuple):
-    """All that is learned. Checkpoints name their arrays after these fields."""
-
-    actor: Network
-    critics: Network
-    target_critics: Network
-    log_temperature: Array
-    actor_optimizer: optax.OptState
-    critic_optimizer: optax.OptState
-    returns: ReturnRange
-    updates: Array
 
 
 class FlashSAC(IndependentLearners):
@@ -83,18 +83,21 @@ class FlashSAC(IndependentLearners):
         teams.require_bounded_actions(spec, self)
         if len(set(config.hidden_sizes)) != 1:
             raise UsageError("--hidden_sizes must be equal for flashsac: they are residual blocks.")
-        # A rate on the user's own schedule is traced, and takes the place of the paper's decay.
-        floor = 0.5 if isinstance(config.learning_rate, float) else 1.0
-        rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, floor)
-        self._critic_optimizer = config.optimizer(rate)
-        self._actor_optimizer = config.optimizer(
-            lambda steps: rate(
-                steps * float(config.actor_update_period)
-            )  # An int32 would overflow.
-        )
         self._head = ValueHead(config.num_atoms, config.value_limit)
         self._actor = transform(functools.partial(_actor, config))
         self._critics = transform(functools.partial(_critics, config))
+
+    def optimizer(self) -> optax.GradientTransformation:
+        config, floor = self.config, 1.0 if self.config.is_scheduled else 0.5
+        rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, floor)
+        return self._clipped(optax.adam(rate))
+
+    def _actor_optimizer(self) -> optax.GradientTransformation:
+        """The actor takes fewer steps than the critics, so its rate decays over fewer."""
+        steps = self.config.learning_rate_steps / self.config.actor_update_period
+        slower = copy.copy(self)
+        slower.config = dataclasses.replace(self.config, learning_rate_steps=steps)
+        return slower.optimizer()
 
     def init_group(self, key: Array, group: GroupSpec, features: Array, action: Array) -> State:
         def initial(network: Any, key: Array) -> Network:
@@ -103,10 +106,10 @@ class FlashSAC(IndependentLearners):
 
         actor, critics = map(initial, (self._actor, self._critics), jax.random.split(key))
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
-        actor_optimizer = self._actor_optimizer.init((actor.weights, log_temperature))
-        optimizers = actor_optimizer, self._critic_optimizer.init(critics.weights)
+        actor_optimizer = self._actor_optimizer().init((actor.weights, log_temperature))
+        optimizers = actor_optimizer, self.optimizer().init(critics.weights)
         learned = actor, critics, critics, log_temperature
-        return State(*learned, *optimizers, ReturnRange.initial(), jnp.int32(0))
+        return State(*learned, *optimizers, jnp.int32(0), returns=ReturnRange.initial())
 
     def group_policy(self, state: State) -> Nest:
         return state.actor
@@ -132,9 +135,7 @@ class FlashSAC(IndependentLearners):
 
     def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
         config = self.config
-        returns = state.returns.update(
-            data.past_return, data.step_reward, data.acted, config.discount
-        )
+        returns = data.merged_into(state.returns, config.discount)
         scale = jnp.maximum(returns.moments.deviation, returns.largest / config.value_limit)
         data = data._replace(reward=data.reward / scale)
         noise = jax.random.normal(key, (3, *data.action.shape))
@@ -151,7 +152,9 @@ class FlashSAC(IndependentLearners):
     ) -> State:
         """SAC's losses for the actor and the temperature (Haarnoja et al. 2018, eq. 9 and 18)."""
         features, counted = _both_ends(data)
-        target_entropy = 0.5 * math.log(2 * math.pi * math.e * self.config.target_deviation**2)
+        temperature, deviation = jnp.exp(state.log_temperature), self.config.target_deviation
+        log = math.log if isinstance(deviation, float) else jnp.log
+        target_entropy = 0.5 * log(2 * math.pi * math.e * deviation**2) * group.continuous_size
 
         def loss(params: Nest) -> Any:
             weights, log_temperature = params
@@ -159,15 +162,14 @@ class FlashSAC(IndependentLearners):
                 weights, state.actor.statistics, features, noise, counted, group
             )
             logits, _ = self._critics.apply(*state.critics, data.features, actions[0], None, group)
-            value = self._head.value(logits).min(axis=0)
-            entropy = -jax.lax.stop_gradient(teams.masked_mean(log_probs[0], data.acted))
-            surplus = entropy - target_entropy * actions.shape[-1]
-            actor_loss = data.mean(jnp.exp(state.log_temperature) * log_probs[0] - value)
-            return actor_loss + jnp.exp(log_temperature) * surplus, statistics
+            value = soft_value(self._head.value(logits), temperature, log_probs[0])
+            entropy = -teams.masked_mean(log_probs[0], data.acted)
+            tuning = temperature_loss(jnp.exp(log_temperature), entropy, target_entropy)
+            return data.mean(-value) + tuning, statistics
 
         params = state.actor.weights, state.log_temperature
         (weights, log_temperature), optimizer, statistics = descend(
-            self._actor_optimizer, loss, params, state.actor_optimizer
+            self._actor_optimizer(), loss, params, state.actor_optimizer
         )
         actor = Network(to_unit_norm(weights), statistics)
         return state._replace(
@@ -194,7 +196,7 @@ class FlashSAC(IndependentLearners):
             return total, (total, head.value(logits[0, 0]), statistics)
 
         weights, optimizer, (total, value, statistics) = descend(
-            self._critic_optimizer, loss, state.critics.weights, state.critic_optimizer
+            self.optimizer(), loss, state.critics.weights, state.critic_optimizer
         )
         weights = to_unit_norm(weights)
         targets = self.config.move_targets(state.target_critics.weights, weights, state.updates)
@@ -222,8 +224,7 @@ def _actor(
     hidden = residual_torso(
         features, config.actor_width, len(config.hidden_sizes), config.expansion, counted, "actor"
     )
-    mean, raw = jnp.split(linear(hidden, 2 * noise.shape[-1], "head", bias=True), 2, axis=-1)
-    return squashed_gaussian(mean, bounded_log_std(raw, -10.0, 2.0), noise)
+    return squashed_policy(linear(hidden, 2 * noise.shape[-1], "head", bias=True), noise, -10.0)
 
 
 def _critics(

@@ -1,25 +1,25 @@
 """MADDPG (Lowe et al. 2017), and MAD4PG: the same with D4PG's categorical critic and n-step targets."""
 
 import functools
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
-from mava_like.learning import distributions, networks, off_policy, teams
+from mava_like.learning import distributions, inputs, networks, off_policy, teams
+from mava_like.learning.base import BaseSystem
 from mava_like.learning.critic_views import CriticViews
 from mava_like.learning.critics import ReturnRange, ValueHead
 from mava_like.learning.distributions import as_vector, gumbel_softmax, mask_illegal, split_parts
-from mava_like.learning.encoders import encode, encode_state
+from mava_like.learning.encoders import encode, encode_state, torso
 from mava_like.learning.independent import random_until_trained
+from mava_like.learning.losses import deterministic_policy_loss
 from mava_like.learning.networks import Inputs
-from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import RecurrentReplayConfig, Transitions, descend
-from mava_like.learning.wide_inputs import agent_ids
+from mava_like.learning.off_policy import RecurrentReplayConfig, State, Transitions
 from mava_like.settings import setting, with_defaults
-from mava_like.system import Context, Observations, System, Update
+from mava_like.system import Context, Observations, Update
 
 
 @with_defaults(n_step=1, samples_per_insert=16.0)
@@ -43,7 +43,6 @@ class MADDPGConfig(RecurrentReplayConfig):
     )
     exploration_noise: float = setting(0.3, "The deviation added to continuous actions.", minimum=0)
     action_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", minimum=0)
-    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
 
 
 @with_defaults(num_atoms=51, n_step=5)
@@ -51,19 +50,7 @@ class MAD4PGConfig(MADDPGConfig):
     """MAD4PG's settings."""
 
 
-class State(NamedTuple):
-    """All that is learned. Checkpoints name their arrays after these fields."""
-
-    online: dict[str, Nest]  # "actor" and "critic", each by group
-    target: dict[str, Nest]
-    optimizer: optax.OptState
-    observation_moments: dict[str, Moments]
-    state_moments: Moments
-    returns: dict[str, ReturnRange]
-    updates: Array
-
-
-class MADDPG(System):
+class MADDPG(BaseSystem):
     """Deterministic policies for any action space, with critics that may see the other agents."""
 
     Config: ClassVar[type] = MADDPGConfig
@@ -72,10 +59,7 @@ class MADDPG(System):
         super().__init__(config, spec)
         teams.require_bounded_actions(spec, self)
         self._views = CriticViews(spec, config.critic, config.neighbours)
-        self._uses_state = config.critic == "state"
-        self.data = config.data_spec(num_envs=16, uses_state=self._uses_state, tracks_returns=True)
-        parts = {"actor": config.optimizer(), "critic": config.optimizer()}
-        self._optimizer = optax.multi_transform(parts, {name: name for name in parts})
+        self.data = config.data_spec(16, tracks_returns=True, uses_state=config.critic == "state")
         self._actor = networks.transform(functools.partial(_actor, config))
         self._critic = networks.transform(functools.partial(_critic, config, self._views))
         self._critic_memory = networks.transform(
@@ -83,26 +67,23 @@ class MADDPG(System):
         )
 
     def init(self, key: Array) -> State:
-        groups = self.spec.groups
+        groups, seen = self.spec.groups, inputs.blank(self.spec)
         online: Nest = {"actor": {}, "critic": {}}
-        observed = networks.one_step({n: teams.blank_observation(g) for n, g in groups.items()})
-        shared = jnp.zeros((1, 1, teams.global_state_size(self.spec) * self._uses_state))
-        features = {name: each.features for name, each in observed.items()}
+        moments, state_moments = inputs.initial_moments(self)
+        features = {name: each.features for name, each in seen.items()}
         actions = {name: jnp.zeros((1, 1, g.size, g.action_size)) for name, g in groups.items()}
         for name, group in groups.items():
             key, actor_key, memory_key, critic_key = jax.random.split(key, 4)
             carry = self.initial_carry()[name][None]
-            online["actor"][name] = self._actor.init(
-                actor_key, group, Inputs(*observed[name]), carry
-            )
-            view = features, shared, observed[name].present
+            online["actor"][name] = self._actor.init(actor_key, group, seen[name], carry)
+            view = features, state_moments.mean[None, None], seen[name].remember
             memory = self._critic_memory.init(memory_key, name, view, carry)
             summary, _ = self._critic_memory.apply(memory, name, view, carry)
             head = self._critic.init(critic_key, name, summary, actions, actions)
             online["critic"][name] = {"memory": memory, "head": head}
-        moments = teams.initial_moments(self.spec), Moments.initial(shared.shape[-1])
         returns = {name: ReturnRange.initial() for name in groups}
-        return State(online, online, self._optimizer.init(online), *moments, returns, jnp.int32(0))
+        optimizer = self._optimizers().init(online)
+        return State(online, online, optimizer, moments, state_moments, jnp.int32(0), returns)
 
     def policy(self, state: State) -> Nest:
         return {"actor": state.online["actor"], "observation_moments": state.observation_moments}
@@ -114,16 +95,13 @@ class MADDPG(System):
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         actions, next_carry = {}, {}
+        seen = inputs.for_acting(self, params["observation_moments"], observation)
         for index, (name, group) in enumerate(self.spec.groups.items()):
-            features, legal, present = networks.one_step(observation[name])
-            moments, actor = params["observation_moments"][name], params["actor"][name]
-            features = moments.normalize(features, self.config.normalize_observations)
-            inputs = Inputs(features, legal, present)
-            outputs, next_carry[name] = self._actor.apply(actor, group, inputs, carry[name])
+            actor, legal = params["actor"][name], observation[name].legal
+            outputs, next_carry[name] = self._actor.apply(actor, group, seen[name], carry[name])
             choice_key, noise_key, random_key = jax.random.split(jax.random.fold_in(key, index), 3)
-            *one_hots, continuous = _action_parts(
-                group, outputs[:, 0], legal[:, 0], None if context.evaluation else choice_key
-            )
+            draw = None if context.evaluation else choice_key
+            *one_hots, continuous = _action_parts(group, outputs[:, 0], legal, draw)
             if not context.evaluation:
                 noise = jax.random.normal(noise_key, continuous.shape)
                 continuous += self.config.exploration_noise * noise
@@ -135,14 +113,13 @@ class MADDPG(System):
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
-        shared = teams.global_state(batch) if self._uses_state else batch.state
-        state = self._with_statistics_of(state, batch, shared)
-        shared = state.state_moments.normalize(shared, self.config.normalize_observations)
-        inputs = {}
-        for name, (features, legal, present) in batch.observation.items():
-            moments, remember = state.observation_moments[name], networks.remembered(batch, name)
-            features = moments.normalize(features, config.normalize_observations)
-            inputs[name] = Inputs(features * present[..., None], legal, remember)
+        state = inputs.with_moments_of(self, state, batch)
+        (seen, shared), returns = inputs.for_training(self, state, batch), {}
+        for name, own in seen.items():
+            present = batch.observation[name].present
+            seen[name] = own._replace(features=own.features * present[..., None])
+            steps = batch.past_return[name], batch.reward[name], batch.acted[name]
+            returns[name] = state.returns[name].update(*steps, config.discount)
         carry = config.first_carry(batch)
 
         def choose(actors: Nest, later: bool) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -151,7 +128,7 @@ class MADDPG(System):
             observed = (transitions.later if later else transitions.now)(batch.observation)
             for index, (name, group) in enumerate(groups.items()):
                 actor = functools.partial(self._actor.apply, actors[name], group)
-                raw[name] = transitions.run(actor, inputs[name], carry[name], later)
+                raw[name] = transitions.run(actor, seen[name], carry[name], later)
                 _, legal, present = observed[name]
                 draw = None if later else jax.random.fold_in(key, index)
                 parts = _action_parts(group, raw[name], legal, draw)
@@ -159,8 +136,8 @@ class MADDPG(System):
             return actions, raw
 
         def summarize(critic: Nest, name: str, later: bool) -> Nest:
-            features = {group: each.features for group, each in inputs.items()}
-            view = features, shared, inputs[name].remember
+            features = {group: each.features for group, each in seen.items()}
+            view = features, shared, seen[name].remember
             memory = functools.partial(self._critic_memory.apply, critic["memory"], name)
             return transitions.run(memory, view, jnp.zeros_like(carry[name]), later)
 
@@ -176,7 +153,7 @@ class MADDPG(System):
             metrics, errors = [], {}
             for name in groups:
                 critic, target = params["critic"][name], state.target["critic"][name]
-                head = ValueHead(config.num_atoms, state.returns[name].limit(config.value_limit))
+                head = ValueHead(config.num_atoms, returns[name].limit(config.value_limit))
                 reward, factor = transitions.sum_rewards(batch.reward[name], batch.discount[name])
                 following = summarize(target, name, True), next_actions, next_actions
                 later = self._critic.apply(target["head"], name, *following)
@@ -185,11 +162,12 @@ class MADDPG(System):
                 # Each agent improves its own action, with the others' as they were taken (eq. 5).
                 fixed, summary = jax.lax.stop_gradient((critic["head"], summary))
                 value = head.value(self._critic.apply(fixed, name, summary, chosen, taken))
-                penalty = config.action_penalty * jnp.mean(raw[name] ** 2, axis=-1)
                 errors[name] = head.value(outputs) - reward - factor * head.value(later)
                 losses = {
                     "critic_loss": head.loss(outputs, reward, factor, later),  # Eq. 6.
-                    "actor_loss": penalty - value,
+                    "actor_loss": deterministic_policy_loss(
+                        value, raw[name], config.action_penalty
+                    ),
                 }
                 means = {label: transitions.mean(x, acted[name]) for label, x in losses.items()}
                 q_mean = teams.masked_mean(head.value(outputs), acted[name])
@@ -197,24 +175,16 @@ class MADDPG(System):
             means = teams.average(metrics)
             return means["critic_loss"] + means["actor_loss"], (means, teams.join(errors))
 
-        online, optimizer, (metrics, errors) = descend(
-            self._optimizer, loss, state.online, state.optimizer
+        state, (metrics, errors) = off_policy.descend_and_follow(
+            config, self._optimizers(), loss, state
         )
-        targets = config.move_targets(state.target, online, state.updates)
-        updates = config.count_update(state.updates)
-        state = state._replace(online=online, target=targets, optimizer=optimizer, updates=updates)
-        return state, metrics, off_policy.sequence_priorities(errors, teams.join(acted))
+        priorities = off_policy.sequence_priorities(errors, teams.join(acted))
+        return state._replace(returns=returns), metrics, priorities
 
-    def _with_statistics_of(self, state: State, batch: Batch, shared: Array) -> State:
-        returns, discount = {}, self.config.discount
-        for name, each in state.returns.items():
-            steps = batch.past_return[name], batch.reward[name], batch.acted[name]
-            returns[name] = each.update(*steps, discount)
-        return state._replace(
-            observation_moments=teams.update_moments(self.spec, state.observation_moments, batch),
-            state_moments=state.state_moments.update(shared[:, :-1], batch.valid),
-            returns=returns,
-        )
+    def _optimizers(self) -> optax.GradientTransformation:
+        """The actors' gradient and the critics' are clipped apart."""
+        parts = dict.fromkeys(("actor", "critic"), self.optimizer())
+        return optax.multi_transform(parts, {name: name for name in parts})
 
 
 class MAD4PG(MADDPG):
@@ -232,20 +202,17 @@ def _action_parts(group: GroupSpec, outputs: Array, legal: Array, key: Array | N
 
 
 def _actor(
-    config: MADDPGConfig, group: GroupSpec, inputs: Inputs, carry: Array
+    config: MADDPGConfig, group: GroupSpec, seen: Inputs, carry: Array
 ) -> tuple[Array, Array]:
-    features = [encode(inputs.features, group), agent_ids(group.size)]
-    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
-    if config.recurrent:
-        hidden, carry = networks.gru(hidden, carry, inputs.remember)
+    hidden, carry = torso(config, group, seen, carry)
     return networks.linear(hidden, group.action_size, "head", gain=0.1), carry
 
 
 def _critic_memory(
-    config: MADDPGConfig, spec: TeamSpec, views: CriticViews, name: str, inputs: Nest, carry: Array
+    config: MADDPGConfig, spec: TeamSpec, views: CriticViews, name: str, view: Nest, carry: Array
 ) -> tuple[Nest, Array]:
     """Sums up the past observations, so that actions can be tried without unrolling again."""
-    features, shared, remember = inputs
+    features, shared, remember = view
     embeddings = {
         other: encode(features[other], group, name=f"group_{index}_image")
         for index, (other, group) in enumerate(spec.groups.items())
@@ -253,8 +220,8 @@ def _critic_memory(
     observed = embeddings, encode_state(shared, spec)
     if not config.recurrent:
         return (observed, []), carry
-    view = views.observation_parts(name, *observed)
-    hidden = networks.mlp(view, config.hidden_sizes[:1], "relu", "torso")
+    parts = views.observation_parts(name, *observed)
+    hidden = networks.mlp(parts, config.hidden_sizes[:1], "relu", "torso")
     hidden, carry = networks.gru(hidden, carry, remember)
     return (observed, [hidden]), carry
 

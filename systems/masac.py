@@ -4,161 +4,115 @@ Each agent acts on its own observation. The policies are independent, so the tea
 sum of theirs, and SAC's equations (Haarnoja et al. 2018) hold for the joint action.
 """
 
-import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from mava_like.batch import Array, Batch, Nest, TeamSpec
+from mava_like.batch import Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.learning import networks, teams
 from mava_like.learning.encoders import encode_state
+from mava_like.learning.independent import ContinuousAgents, Transition, blank_step
+from mava_like.learning.losses import temperature_loss
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import Transitions, descend, sequence_priorities
-from mava_like.settings import with_defaults
+from mava_like.learning.off_policy import Transitions, sequence_priorities
+from mava_like.learning.returns import soft_value
 from mava_like.system import Context, Update
-from mava_like.systems.sac import SAC, SACConfig, twin_values
+from mava_like.systems import sac
 
 
-@with_defaults()
-class MASACConfig(SACConfig):
-    """MASAC's settings."""
-
-
-class State(NamedTuple):
-    """All that is learned. Checkpoints name their arrays after these fields."""
-
-    actor: dict[str, Nest]
-    critics: Nest
-    target_critics: Nest
-    log_temperature: dict[str, Array]
-    actor_optimizer: optax.OptState
-    critic_optimizer: optax.OptState
-    observation_moments: dict[str, Moments]
-    state_moments: Moments
-    updates: Array
-
-
-class MASAC(SAC):
+class MASAC(ContinuousAgents):
     """Continuous control by a cooperative team, from replay."""
 
-    Config = MASACConfig
+    Config = sac.SACConfig
 
-    def __init__(self, config: MASACConfig, spec: TeamSpec) -> None:
-        super().__init__(config, spec)
-        self.data = dataclasses.replace(self.data, uses_state=True, team_reward=True)
+    def __init__(self, config: sac.SACConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec, uses_state=True, team_reward=True)
+        teams.require_bounded_actions(spec, self)
+        self._actor = sac.actor_network(config)
         self._critics = networks.transform(functools.partial(_critics, config, spec))
 
-    def init(self, key: Array) -> State:
+    def init(self, key: Array) -> sac.State:
         actor, actions, moments = {}, {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items(), 1):
-            features = teams.with_agent_ids(teams.blank_observation(group).features)
-            actions[name] = jnp.zeros((1, group.size, group.continuous_size))
-            actor[name] = self._actor.init(
-                jax.random.fold_in(key, index), features, actions[name], group
-            )
+            features, actions[name] = blank = blank_step(group)
+            actor[name] = self._actor.init(jax.random.fold_in(key, index), *blank, group)
             moments[name] = Moments.initial(features.shape[-1])
         shared = jnp.zeros((1, teams.global_state_size(self.spec)))
         critics = self._critics.init(jax.random.fold_in(key, 0), shared, actions)
-        log_temperature = dict.fromkeys(
-            actor, jnp.float32(math.log(self.config.initial_temperature))
-        )
-        optimizers = self._optimizer.init((actor, log_temperature)), self._optimizer.init(critics)
-        learned = actor, critics, critics, log_temperature, *optimizers
-        return State(*learned, moments, Moments.initial(shared.shape[-1]), jnp.int32(0))
+        log_temperature = jnp.float32(math.log(self.config.initial_temperature))
+        state = sac.first_state(self, actor, critics, dict.fromkeys(actor, log_temperature))
+        state_moments = Moments.initial(shared.shape[-1])
+        return state._replace(observation_moments=moments, state_moments=state_moments)
 
-    def policy(self, state: State) -> Nest:
+    def policy(self, state: sac.State) -> Nest:
         return {
             name: {"actor": actor, "moments": state.observation_moments[name]}
             for name, actor in state.actor.items()
         }
 
-    def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
-        config, transitions = self.config, Transitions(batch, self.config)
-        features = {name: teams.with_agent_ids(x.features) for name, x in batch.observation.items()}
-        observed = features, teams.global_state(batch)
-        acted, valid = transitions.now(batch.acted), transitions.valid[..., None]
-        features, shared = transitions.now(observed)
-        state = self._with_moments_of(state, features, shared, acted, transitions.valid)
-        features, shared = self._normalized(state, features, shared)
-        next_features, next_shared = self._normalized(state, *transitions.later(observed))
+    def act_group(
+        self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
+    ) -> tuple[Array, Nest]:
+        return sac.soft_action(self.config, params, group, features, key), carry
+
+    def update(self, state: sac.State, batch: Batch, key: Array, context: Context) -> Update:
+        config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
+        own, moments, enabled = {}, {}, config.normalize_observations
+        for name, before in state.observation_moments.items():
+            data = Transition.of_group(batch, transitions, name)
+            moments[name], own[name] = data.normalized(before, enabled)
+        team = _of_team(batch, transitions, own)
+        state_moments, team = team.normalized(state.state_moments, enabled)
+        state = state._replace(observation_moments=moments, state_moments=state_moments)
         temperature = jax.tree.map(jnp.exp, state.log_temperature)
-
-        def soft_value(actor: Nest, critics: Nest, seen: Nest, counts: Nest, key: Array) -> Any:
-            """Eq. 3, with a fresh action for each agent that counts. Also returns their log-densities."""
-            actions, log_probs, bonus = {}, {}, 0.0
-            for index, (name, group) in enumerate(self.spec.groups.items()):
-                shape = *counts[name].shape, group.continuous_size
-                noise = jax.random.normal(jax.random.fold_in(key, index), shape)
-                action, log_probs[name] = self._actor.apply(
-                    actor[name], seen[0][name], noise, group
-                )
-                actions[name] = action * counts[name][..., None]
-                bonus -= temperature[name] * jnp.sum(log_probs[name] * counts[name], axis=-1)
-            value = jnp.minimum(*self._critics.apply(critics, seen[1], actions))
-            return (value + bonus)[..., None], log_probs
-
         next_key, actor_key = jax.random.split(key)
-        present = transitions.later({name: x.present for name, x in batch.observation.items()})
-        later, _ = soft_value(
-            state.actor, state.target_critics, (next_features, next_shared), present, next_key
-        )
-        reward, factor = transitions.sum_rewards(*teams.team_steps(batch))
-        target = reward + factor * later
-        taken = {
-            name: jnp.where(acted[name][..., None], action.continuous, 0)
-            for name, action in transitions.now(batch.action).items()
-        }
 
-        def critic_loss(critics: Nest) -> Any:  # Eq. 5.
-            first, second = (x[..., None] for x in self._critics.apply(critics, shared, taken))
-            loss = transitions.mean(0.5 * ((first - target) ** 2 + (second - target) ** 2), valid)
-            return loss, (loss, first)
+        def policy_value(actor: Nest, critics: Nest, later: bool) -> Any:
+            """Draws an action for each agent that counts. Also returns their log-densities."""
+            actions, log_probs, bonus = {}, {}, 0.0
+            for index, (name, data) in enumerate(own.items()):
+                present = transitions.later(batch.observation[name].present)[:, 0]
+                counts = present if later else data.acted
+                draw = jax.random.fold_in(next_key if later else actor_key, index)
+                noise = jax.random.normal(draw, data.action.shape)
+                arguments = actor[name], data.seen(later), noise, groups[name]
+                action, log_probs[name] = self._actor.apply(*arguments)
+                actions[name] = action * counts[..., None]
+                bonus -= temperature[name] * jnp.sum(log_probs[name] * counts, -1, keepdims=True)
+            twins = self._critics.apply(critics, team.seen(later), actions)
+            return soft_value(twins, 1, -bonus), log_probs
 
-        critics, critic_optimizer, (loss, value) = descend(
-            self._optimizer, critic_loss, state.critics, state.critic_optimizer
-        )
-
-        def actor_loss(params: Nest) -> Any:  # Eq. 9, and eq. 18 for each group's temperature.
+        def actor_loss(critics: Nest, params: Nest) -> Any:  # Eq. 9, and eq. 18 for each group.
             actor, log_temperature = params
-            value, log_probs = soft_value(actor, critics, (features, shared), acted, actor_key)
-            total = loss = -transitions.mean(value, valid)
+            value, log_probs = policy_value(actor, critics, later=False)
+            total = loss = -team.mean(value)
             by_group = []
-            for name, group in self.spec.groups.items():
-                entropy = -jax.lax.stop_gradient(teams.masked_mean(log_probs[name], acted[name]))
-                surplus = entropy - config.target_entropy * group.continuous_size
-                total += log_temperature[name] * surplus * acted[name].any()
+            for name, data in own.items():
+                entropy = -teams.masked_mean(log_probs[name], data.acted)
+                wanted = config.target_entropy * groups[name].continuous_size
+                total += temperature_loss(log_temperature[name], entropy, wanted) * data.acted.any()
                 by_group.append({"entropy": entropy, "temperature": temperature[name]})
             return total, {"actor_loss": loss, **teams.average(by_group)}
 
-        (actor, log_temperature), actor_optimizer, metrics = descend(
-            self._optimizer, actor_loss, (state.actor, state.log_temperature), state.actor_optimizer
+        later, _ = policy_value(state.actor, state.target_critics, later=True)
+        state, metrics, errors = sac.soft_update(
+            self, state, team, later, self._critics.apply, actor_loss
         )
-        targets = config.move_targets(state.target_critics, critics, state.updates)
-        learned = actor, critics, targets, log_temperature, actor_optimizer, critic_optimizer
-        updates = config.count_update(state.updates)
-        state = State(*learned, state.observation_moments, state.state_moments, updates)
-        metrics |= {"critic_loss": loss, "q_mean": teams.masked_mean(value, valid)}
-        return state, metrics, sequence_priorities(value - target, valid)
-
-    def _with_moments_of(
-        self, state: State, features: Nest, shared: Array, acted: Nest, valid: Array
-    ) -> State:
-        if not self.config.normalize_observations:
-            return state
-        own = {n: x.update(features[n], acted[n]) for n, x in state.observation_moments.items()}
-        return state._replace(
-            observation_moments=own, state_moments=state.state_moments.update(shared, valid)
-        )
-
-    def _normalized(self, state: State, features: Nest, shared: Array) -> tuple[Nest, Array]:
-        enabled, moments = self.config.normalize_observations, state.observation_moments
-        own = {name: moments[name].normalize(x, enabled) for name, x in features.items()}
-        return own, state.state_moments.normalize(shared, enabled)
+        return state, metrics, sequence_priorities(errors[:, None], team.acted[:, None])
 
 
-def _critics(config: MASACConfig, spec: TeamSpec, state: Array, actions: Nest) -> list[Array]:
-    return twin_values(config, [encode_state(state, spec), teams.flatten_agents(actions)])
+def _of_team(batch: Batch, transitions: Transitions, own: dict[str, Transition]) -> Transition:
+    """The team as one agent, whose features are the global state and whose action is everyone's."""
+    shared = teams.global_state(batch)
+    taken = {name: jnp.where(data.acted[..., None], data.action, 0) for name, data in own.items()}
+    reward, factor = networks.at_time(transitions.sum_rewards(*teams.team_steps(batch)), 0)
+    now, later = transitions.now(shared)[:, 0], transitions.later(shared)[:, 0]
+    return Transition(now, taken, reward, factor, later, transitions.valid, batch.weight[:, None])
+
+
+def _critics(config: sac.SACConfig, spec: TeamSpec, state: Array, actions: Nest) -> list[Array]:
+    parts = [encode_state(state, spec), teams.flatten_agents(actions)]
+    return [value[:, None] for value in sac.twin_values(config, parts)]

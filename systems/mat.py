@@ -15,27 +15,27 @@ import numpy as np
 
 from mava_like.batch import Action, Array, Batch, Nest, Observations, TeamSpec
 from mava_like.errors import UsageError
-from mava_like.learning import networks, teams
+from mava_like.learning import inputs, networks, teams
 from mava_like.learning.attention import attend
 from mava_like.learning.distributions import ActionDistribution, as_vector
 from mava_like.learning.encoders import encode
 from mava_like.learning.networks import at_time, linear, mlp, normalize_layer
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.on_policy import as_rows, require_multiple
+from mava_like.learning.on_policy import as_rows, require_multiple, run_epochs
 from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
-from mava_like.systems.ppo import PPO, MAPPOConfig, State, Targets, corrected_for_lag, policy_head
+from mava_like.systems import ppo
 
 
 @with_defaults(hidden_sizes=(64,), num_epochs=4)
-class MATConfig(MAPPOConfig):
+class MATConfig(ppo.MAPPOConfig):
     """MAT's settings. Each of hidden_sizes, which must be equal, is a block."""
 
     num_heads: int = setting(1, "Heads of attention.", minimum=1, fixed=True)
 
 
-class MAT(PPO):
+class MAT(ppo.PPOFamily):
     """For a cooperative team that is controlled from one place, which sees all observations."""
 
     Config = MATConfig
@@ -52,15 +52,15 @@ class MAT(PPO):
         self._encoder = networks.transform(functools.partial(_encoder, config, spec))
         self._decoder = networks.transform(functools.partial(_decoder, config))
         self._embedding = networks.transform(functools.partial(_embedding, config))
-        self._head = networks.transform(functools.partial(policy_head, gain=0.01))
-        self._critic = networks.transform(functools.partial(_critic, config))
+        self._head = networks.transform(functools.partial(ppo.policy_head, gain=0.01))
+        self._critic = networks.transform(functools.partial(ppo.value_network, config, layers=1))
 
     @classmethod
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
         for_images = {"hidden_sizes": (128,), "shared_torso": False}
         return super().defaults_for(spec) | (for_images if spec.has_images else {})
 
-    def init(self, key: Array) -> State:
+    def init(self, key: Array) -> ppo.State:
         groups = self.spec.groups
         keys = iter(jax.random.split(key, 3 + 2 * len(groups)))
         blank = {name: teams.blank_observation(group) for name, group in groups.items()}
@@ -72,15 +72,12 @@ class MAT(PPO):
             "heads": {},
         }
         for name, group in groups.items():
-            actor["embeddings"][name] = self._embedding.init(
-                next(keys), jnp.zeros(group.action_size)
-            )
-            actor["heads"][name] = self._head.init(
-                next(keys), tokens, blank[name].legal[:, :1], group
-            )
+            action, legal = jnp.zeros(group.action_size), blank[name].legal[:, :1]
+            actor["embeddings"][name] = self._embedding.init(next(keys), action)
+            actor["heads"][name] = self._head.init(next(keys), tokens, legal, group)
         critic = self._critic.init(next(keys), tokens)
-        moments = teams.initial_moments(self.spec), Moments.initial(0), {"team": Moments.initial()}
-        return State(actor, critic, self._optimizer.init((actor, critic)), *moments)
+        moments = *inputs.initial_moments(self), {"team": Moments.initial()}
+        return ppo.State(actor, critic, self.optimizer().init((actor, critic)), *moments)
 
     def act(
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
@@ -112,47 +109,39 @@ class MAT(PPO):
             actions[name], log_probs[name] = jax.tree.map(lambda x: x.swapaxes(0, 1), chosen)
         return actions, carry, log_probs
 
-    def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
-        state = self.with_moments_of(state, batch)
+    def update(self, state: ppo.State, batch: Batch, key: Array, context: Context) -> Update:
+        state = inputs.with_moments_of(self, state, batch)
         observation = self._normalized(state.observation_moments, batch.observation)
         encoded = self._encoder.apply(state.actor["encoder"], observation)
         value = self._team_value(state.critic, encoded, observation)
-        advantage, returns, moments = self.team_targets(state.return_moments["team"], batch, value)
-        observation, targets = at_time(observation, slice(-1)), {}
-        policies = self._policies(
-            state.actor, encoded[:, :-1], observation, batch.action, batch.acted
-        )
-        for name, acted in batch.acted.items():
-            of_team = (jnp.broadcast_to(x, acted.shape) for x in (advantage, returns))
-            own = Targets(
-                batch.action[name], acted, policies[name].log_prob(batch.action[name]), *of_team
-            )
-            targets[name] = corrected_for_lag(own, batch.extras[name])
+        steps = *teams.team_steps(batch), batch.valid[..., None]
+        *scaled, moments = self._advantages(state.return_moments["team"], value, steps)
+        observation, taken = at_time(observation, slice(-1)), (batch.action, batch.acted)
+        policies = self._policies(state.actor, encoded[:, :-1], observation, *taken)
+        targets = {name: ppo.targets_of(batch, name, x, *scaled) for name, x in policies.items()}
         data, _ = as_rows(self.config, (observation, targets), ())
-        state = state._replace(return_moments={"team": moments})
-        return *self.run_epochs(state, data, key, self._loss), None
+        learned = (state.actor, state.critic), state.optimizer
+        learned, metrics = run_epochs(self, self._loss, learned, data, key)
+        return ppo.trained(state, *learned, {"team": moments}), metrics, None
 
-    def _loss(self, params: Nest, state: State, minibatch: Nest) -> tuple[Array, Any]:
+    def _loss(self, rows: Nest, params: Nest) -> tuple[Array, Any]:
         """Eq. 4 for the encoder, and eq. 5 for the decoder.
 
         The paper fits each agent's value to the team's return. Fitting their mean, which is all
         that the advantage uses, leaves a token only its own share to learn, and learns faster.
         """
-        (actor, critic), (observation, targets) = params, minibatch
+        (actor, critic), (observation, targets) = params, rows
         encoded = self._encoder.apply(actor["encoder"], observation)
         value = self._team_value(critic, encoded, observation)
         values = teams.split(self.spec, jnp.broadcast_to(value, encoded.shape[:-1]))
         actions, acted = ({name: x[i] for name, x in targets.items()} for i in range(2))
         policies = self._policies(actor, encoded, observation, actions, acted)
-        by_group = [
-            self.loss_terms(policies[name], values[name], targets[name]) for name in targets
-        ]
-        loss, metrics = self.total_loss(teams.average(by_group))
-        return loss, (metrics, state.return_moments)
+        terms = (self._loss_terms(policies[name], values[name], targets[name]) for name in targets)
+        return self._total_loss(*terms)
 
     def _team_value(self, critic: Nest, encoded: Array, observation: Observations) -> Array:
         """The mean of the agents' values, as in the paper's joint advantage."""
-        values = self._critic.apply(critic, encoded)
+        values = self._critic.apply(critic, encoded)[..., 0]
         return teams.mean_of_agents(values, teams.presence(observation))
 
     def _policies(
@@ -236,11 +225,6 @@ def _decoder(
 
 def _embedding(config: MATConfig, action: Array) -> Array:
     return mlp(action, config.hidden_sizes[:1], config.activation, "action")
-
-
-def _critic(config: MATConfig, encoded: Array) -> Array:
-    hidden = mlp(encoded, config.hidden_sizes[:1], config.activation, "torso")
-    return linear(hidden, 1, "value", gain=0.1)[..., 0]
 
 
 def _attention(config: MATConfig, tokens: Array, pairs: Array, sees: Array, name: str) -> Array:

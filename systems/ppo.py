@@ -5,10 +5,8 @@ update, and an importance weight corrects for the policy that acted (Hilton et a
 are computed by the trainer, so executors run only the actor.
 """
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import chex
@@ -18,56 +16,40 @@ import jax.numpy as jnp
 import optax
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
-from mava_like.learning import networks, teams
+from mava_like.learning import inputs, networks, teams
+from mava_like.learning.base import BaseSystem
 from mava_like.learning.distributions import ActionDistribution
-from mava_like.learning.encoders import encode, encode_state
-from mava_like.learning.networks import Activation, at_time
+from mava_like.learning.encoders import encode, encode_state, torso
+from mava_like.learning.losses import clipped_surrogate, lag_weight
+from mava_like.learning.networks import Activation, Inputs, at_time
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.on_policy import as_rows, over_minibatches, rollout_spec
-from mava_like.learning.on_policy import require_multiple as require_multiple
-from mava_like.learning.returns import generalized_advantages
+from mava_like.learning.on_policy import RolloutConfig, as_rows, rollout_spec, run_epochs
+from mava_like.learning.returns import generalized_advantages, vtrace
 from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, unless_redefined, with_defaults
-from mava_like.system import Context, Observations, System, Update
+from mava_like.system import Context, Observations, Update
 
 _INITIAL_LOG_STD = hk.initializers.Constant(-0.5)
-_MAX_IMPORTANCE = 2.0
 # Clipping does not bound the loss of a bad action that has become far more likely. This does.
 MAX_LOG_RATIO = 3.0
 
 
-@dataclasses.dataclass(frozen=True)
-class PPOConfig:
+@with_defaults(max_gradient_norm=1.0)
+class PPOConfig(RolloutConfig):
     """PPO's settings."""
 
-    learning_rate: float = setting(1e-3, "Adam's step size, or a schedule: linear:3e-4:0.", above=0)
-    discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
     gae_lambda: float = setting(0.95, "0 trusts the critic, 1 the rewards.", minimum=0, maximum=1)
-    rollout_length: int = setting(32, "Steps of one environment in a rollout.", minimum=1)
-    batch_size: int = setting(2048, "Steps in one update.", minimum=1)
-    minibatch_size: int = setting(256, "Steps in one gradient step.", minimum=1)
-    num_epochs: int = setting(4, "Passes over each batch.", minimum=1, maximum=1024)
-    clip_epsilon: float = setting(
-        0.2, "How far the probability ratio may move from 1, or a schedule.", above=0
-    )
-    entropy_cost: float = setting(
-        0.003, "The weight of the entropy bonus, or a schedule.", minimum=0
-    )
+    clip_epsilon: float = setting(0.2, "How far the probability ratio may move from 1.", above=0)
+    entropy_cost: float = setting(0.003, "The weight of the entropy bonus.", minimum=0)
     value_cost: float = setting(0.5, "The weight of the critic's loss.", minimum=0)
-    max_gradient_norm: float = setting(1.0, "Larger gradients are scaled down to this.", above=0)
-    hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)
     # With tanh, a solved task is more often lost again, probably because it saturates on rare states.
     activation: Activation = setting("elu", "tanh, relu, elu or gelu.", fixed=True)
-    recurrent: bool = setting(False, "Adds a GRU after the actor's layers.", fixed=True)
-    recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)
     shared_torso: bool = setting(False, "The critic builds on the actor's layers.", fixed=True)
-    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
-    normalize_returns: bool = setting(True, "The critic learns in standard units.", fixed=True)
 
 
 @with_defaults(batch_size=1024, num_epochs=8, gae_lambda=0.8, activation="relu")
 class MAPPOConfig(PPOConfig):
-    """MAPPO's settings."""
+    """The settings of MAPPO and HAPPO."""
 
 
 _FOR_IMAGES = {
@@ -94,15 +76,6 @@ class State(NamedTuple):
     return_moments: dict[str, Moments]
 
 
-class Inputs(NamedTuple):
-    """What one group's networks take, as `[B, T, N, ...]`."""
-
-    features: Array
-    legal: Array
-    remember: Array
-    state: Array
-
-
 class Targets(NamedTuple):
     """What the losses compare the networks with, as `[B, T, N]`."""
 
@@ -113,22 +86,15 @@ class Targets(NamedTuple):
     value: Array
 
 
-class PPO(System):
-    """On-policy learning for any action space. Each agent has its own critic."""
+class PPOFamily(BaseSystem):
+    """PPO's defaults, advantages and losses, for any networks."""
 
-    Config: ClassVar[type] = PPOConfig
     central_critic: ClassVar[bool] = False
     team_reward: ClassVar[bool] = False
 
     def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
         self.data = rollout_spec(config, self.central_critic, self.team_reward)
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(config.max_gradient_norm),
-            optax.adam(config.learning_rate, eps=1e-6 if spec.has_images else 1e-5),
-        )
-        self._actor = networks.transform(functools.partial(actor_network, config))
-        self._critic = networks.transform(functools.partial(_critic, config, spec))
 
     @classmethod
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
@@ -140,20 +106,13 @@ class PPO(System):
         suited = unless_redefined(suited, cls.Config)
         return suited | (_FOR_IMAGES if spec.has_images else {}) | for_duels
 
-    def init(self, key: Array) -> State:
-        groups, actor, critic = self.spec.groups, {}, {}
-        state_size = teams.global_state_size(self.spec) if self.central_critic else 0
-        for name, group in groups.items():
-            key, actor_key, critic_key = jax.random.split(key, 3)
-            features, legal, present = networks.one_step(teams.blank_observation(group))
-            inputs = Inputs(features, legal, present, jnp.zeros((1, 1, state_size)))
-            carry = self.initial_carry()[name][None]
-            actor[name] = self._actor.init(actor_key, group, inputs, carry)
-            _, torso, _ = self._actor.apply(actor[name], group, inputs, carry)
-            critic[name] = self._critic.init(critic_key, group, inputs, torso)
-        moments = teams.initial_moments(self.spec), Moments.initial(state_size)
-        return_moments = {name: Moments.initial() for name in groups}
-        return State(actor, critic, self._optimizer.init((actor, critic)), *moments, return_moments)
+    def policy_loss(self, ratio: Array, advantage: Array) -> Array:
+        """Returns the surrogate loss of each action, elementwise."""
+        return clipped_surrogate(ratio, advantage, self.config.clip_epsilon)
+
+    def optimizer(self) -> optax.GradientTransformation:
+        epsilon = 1e-6 if self.spec.has_images else 1e-5
+        return self._clipped(optax.adam(self.config.learning_rate, eps=epsilon))
 
     def policy(self, state: State) -> Nest:
         return {"actor": state.actor, "observation_moments": state.observation_moments}
@@ -161,159 +120,138 @@ class PPO(System):
     def initial_carry(self) -> dict[str, Array]:
         return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
 
+    def _advantages(
+        self, moments: Moments, values: Array, steps: Nest, weight: Array = None
+    ) -> tuple[Array, Array, Moments]:
+        """Returns advantages and value targets in standard units, and the new moments of returns.
+
+        Args:
+            values: The critic's `[B, T+1, N]` outputs.
+            steps: The rewards, the environment's discounts, and which steps count.
+            weight: V-trace's importance weights. Without them, the advantages are GAE's.
+        """
+        (reward, discount, counts), values = steps, moments.denormalize(values)
+        steps = reward, self.config.discount * discount, values, counts
+        if weight is None:
+            advantage = generalized_advantages(*steps, self.config.gae_lambda)
+            returns = advantage + values[:, :-1]
+        else:
+            returns, advantage = vtrace(*steps, weight, self.config.gae_lambda)
+        if self.config.normalize_returns:
+            moments = moments.update(returns, counts)
+        # Advantages are not clipped, or a rare large reward would count for less than it is worth.
+        advantage = Moments.initial().update(advantage, counts).standardize(advantage)
+        return advantage, moments.standardize(returns), moments
+
+    def _loss_terms(
+        self, distribution: ActionDistribution, value: Array, targets: Targets
+    ) -> dict[str, Array]:
+        """Returns the terms of eq. 9 and two diagnostics, averaged over one group's steps."""
+        chex.assert_equal_shape([value, targets.value, targets.advantage, targets.log_prob])
+        log_ratio = distribution.log_prob(targets.action) - targets.log_prob
+        log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, MAX_LOG_RATIO), 0)
+        ratio, reach = jnp.exp(log_ratio), self.config.clip_epsilon
+        terms = {
+            "policy_loss": self.policy_loss(ratio, targets.advantage),
+            "value_loss": self.value_loss(value, targets.value),
+            "entropy": distribution.entropy(),
+            "approx_kl": ratio - 1 - log_ratio,
+            "clip_fraction": (ratio != jnp.clip(ratio, 1 - reach, 1 + reach)).astype(jnp.float32),
+        }
+        return {key: teams.masked_mean(x, targets.acted) for key, x in terms.items()}
+
+    def _total_loss(self, *by_group: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        terms = teams.average(by_group)
+        loss = terms["policy_loss"] + self.config.value_cost * terms["value_loss"]
+        loss -= self.config.entropy_cost * terms["entropy"]
+        return loss, {"loss": loss, **terms}
+
+
+class SeparateActors(PPOFamily):
+    """Each agent acts on its own observation."""
+
+    def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec)
+        self._actor = networks.transform(functools.partial(_actor, config))
+
+    def _run_actors(self, params: Nest, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
+        """Returns a group's policy, its last hidden layer and the next carry."""
+        return self._actor.apply(params, group, seen, carry)
+
     def act(
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         actions, next_carry, log_probs = {}, {}, {}
+        seen = inputs.for_acting(self, params["observation_moments"], observation)
         for index, (name, group) in enumerate(self.spec.groups.items()):
-            features, legal, present = networks.one_step(observation[name])
-            moments = params["observation_moments"][name]
-            features = moments.normalize(features, self.config.normalize_observations)
-            distribution, _, next_carry[name] = self._actor.apply(
-                params["actor"][name], group, Inputs(features, legal, present, None), carry[name]
-            )
+            arguments = params["actor"][name], group, seen[name], carry[name]
+            distribution, _, next_carry[name] = self._run_actors(*arguments)
             distribution = at_time(distribution, 0)
             sampled = distribution.sample(jax.random.fold_in(key, index))
             actions[name] = distribution.mode() if context.evaluation else sampled
             log_probs[name] = distribution.log_prob(actions[name])
         return actions, next_carry, log_probs
 
+
+class PPO(SeparateActors):
+    """On-policy learning for any action space. Each agent has its own critic."""
+
+    Config: ClassVar[type] = PPOConfig
+
+    def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
+        super().__init__(config, spec)
+        self._critic = networks.transform(functools.partial(_critic, config, spec))
+
+    def init(self, key: Array) -> State:
+        actor, critic, (moments, state_moments) = {}, {}, inputs.initial_moments(self)
+        for name, seen in inputs.blank(self.spec).items():
+            key, actor_key, critic_key = jax.random.split(key, 3)
+            group, carry = self.spec.groups[name], self.initial_carry()[name][None]
+            actor[name] = self._actor.init(actor_key, group, seen, carry)
+            _, hidden, _ = self._actor.apply(actor[name], group, seen, carry)
+            shared = state_moments.mean[None, None]
+            critic[name] = self._critic.init(critic_key, group, seen.features, shared, hidden)
+        optimizer = self.optimizer().init((actor, critic))
+        return_moments = {name: Moments.initial() for name in actor}
+        return State(actor, critic, optimizer, moments, state_moments, return_moments)
+
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
-        state = self.with_moments_of(state, batch)
-        inputs = {name: self.training_inputs(state, batch, name) for name in self.spec.groups}
-        outputs, batch = self.over_rollouts((state.actor, state.critic), state, batch, inputs)
-        steps, return_moments = {}, {}
+        state, params = inputs.with_moments_of(self, state, batch), (state.actor, state.critic)
+        observed = inputs.for_training(self, state, batch)
+        outputs, batch = self._over_rollouts(params, state, batch, observed)
+        targets, moments = {}, {}
         for name, (policy, values) in outputs.items():
-            targets, return_moments[name] = self._targets(
-                state.return_moments[name], batch, name, policy, values
-            )
-            steps[name] = at_time(inputs[name], slice(-1)), targets
-        data = as_rows(self.config, steps, batch.carry)
-        state = state._replace(return_moments=return_moments)
-        return *self.run_epochs(state, data, key, self._loss), None
+            steps = batch.reward[name], batch.discount[name], batch.acted[name]
+            *scaled, moments[name] = self._advantages(state.return_moments[name], values, steps)
+            targets[name] = targets_of(batch, name, policy, *scaled)
 
-    def run_epochs(
-        self, state: State, data: Nest, key: Array, loss: Callable[..., Any]
-    ) -> tuple[State, dict[str, Array]]:
-        """Descends on `loss(params, state, rows of data) -> (value, (metrics, return moments))`."""
+        def loss(rows: Nest, params: Nest) -> Any:
+            (observed, targets), carry = rows
+            outputs = self._forward(params, observed, carry)
+            return self._total_loss(*(self._loss_terms(*outputs[n], targets[n]) for n in targets))
 
-        def gradient_step(state: State, minibatch: Nest) -> Any:
-            params = state.actor, state.critic
-            gradients, (metrics, moments) = jax.grad(loss, has_aux=True)(params, state, minibatch)
-            updates, optimizer = self._optimizer.update(gradients, state.optimizer)
-            actor, critic = optax.apply_updates(params, updates)
-            learned = {"actor": actor, "critic": critic, "optimizer": optimizer}
-            return state._replace(**learned, return_moments=moments), metrics
+        data = as_rows(self.config, (at_time(observed, slice(-1)), targets), batch.carry)
+        (params, optimizer), metrics = run_epochs(self, loss, (params, state.optimizer), data, key)
+        return trained(state, params, optimizer, moments), metrics, None
 
-        return over_minibatches(self.config, gradient_step, state, data, key)
+    def _forward(self, params: Nest, observed: Nest, carry: Nest) -> dict[str, Nest]:
+        """Returns each group's policy and its critic's outputs."""
+        (actor, critic), (seen, shared), outputs = params, observed, {}
+        for name, group in self.spec.groups.items():
+            policy, hidden, _ = self._actor.apply(actor[name], group, seen[name], carry[name])
+            value = self._critic.apply(critic[name], group, seen[name].features, shared, hidden)
+            outputs[name] = policy, value
+        return outputs
 
-    def with_moments_of(self, state: State, batch: Batch) -> State:
-        if not self.config.normalize_observations:
-            return state
-        moments = teams.update_moments(self.spec, state.observation_moments, batch)
-        if self.central_critic:
-            shared = teams.global_state(batch)[:, :-1]
-            state = state._replace(state_moments=state.state_moments.update(shared, batch.valid))
-        return state._replace(observation_moments=moments)
-
-    def training_inputs(self, state: State, batch: Batch, name: str) -> Inputs:
-        features, legal, _ = batch.observation[name]
-        shared = teams.global_state(batch) if self.central_critic else batch.state
-        features = state.observation_moments[name].normalize(
-            features, self.config.normalize_observations
-        )
-        shared = state.state_moments.normalize(shared, self.config.normalize_observations)
-        return Inputs(features, legal, networks.remembered(batch, name), shared)
-
-    def forward(
-        self, params: Nest, name: str, inputs: Inputs, carry: Array
-    ) -> tuple[ActionDistribution, Array]:
-        (actor, critic), group = params, self.spec.groups[name]
-        distribution, torso, _ = self._actor.apply(actor[name], group, inputs, carry)
-        return distribution, self._critic.apply(critic[name], group, inputs, torso)
-
-    def over_rollouts(
-        self, params: Nest, state: State, batch: Batch, inputs: dict[str, Inputs]
-    ) -> tuple[dict[str, tuple[ActionDistribution, Array]], Batch]:
+    def _over_rollouts(
+        self, params: Nest, state: State, batch: Batch, observed: Nest
+    ) -> tuple[dict[str, Nest], Batch]:
         """Returns each group's policy at the steps and its values, and the batch to learn from."""
         outputs, values = {}, {}
-        for name, own in inputs.items():
-            policy, standard = self.forward(params, name, own, batch.carry[name])
+        for name, (policy, standard) in self._forward(params, observed, batch.carry).items():
             outputs[name] = at_time(policy, slice(-1)), standard
             values[name] = state.return_moments[name].denormalize(jax.lax.stop_gradient(standard))
         return outputs, teams.with_later_pay(batch, values, self.config.discount)
-
-    def standardized(
-        self, moments: Moments, batch: Batch, name: str, log_prob: Array, gae: Array, returns: Array
-    ) -> tuple[Targets, Moments]:
-        """Returns targets in standard units, and the moments of returns with these merged in."""
-        acted = batch.acted[name]
-        advantage, value, moments = self._in_standard_units(moments, gae, returns, acted)
-        return Targets(batch.action[name], acted, log_prob, advantage, value), moments
-
-    def team_targets(
-        self, moments: Moments, batch: Batch, values: Array
-    ) -> tuple[Array, Array, Moments]:
-        """From the team's `[B, T+1, 1]` values: its advantages, value targets and new moments."""
-        config, values = self.config, moments.denormalize(values)
-        (reward, discount), valid = teams.team_steps(batch), batch.valid[..., None]
-        gae = generalized_advantages(
-            reward, config.discount * discount, values, valid, config.gae_lambda
-        )
-        return self._in_standard_units(moments, gae, gae + values[:, :-1], valid)
-
-    def _in_standard_units(
-        self, moments: Moments, gae: Array, returns: Array, counts: Array
-    ) -> tuple[Array, Array, Moments]:
-        if self.config.normalize_returns:
-            moments = moments.update(returns, counts)
-        # Advantages are not clipped, or a rare large reward would count for less than it is worth.
-        advantage = Moments.initial().update(gae, counts).standardize(gae)
-        return advantage, moments.standardize(returns), moments
-
-    def loss_terms(
-        self, distribution: ActionDistribution, value: Array, targets: Targets
-    ) -> dict[str, Array]:
-        """The clipped surrogate (eq. 7), and the other terms of eq. 9."""
-        chex.assert_equal_shape([value, targets.value, targets.advantage, targets.log_prob])
-        log_ratio = distribution.log_prob(targets.action) - targets.log_prob
-        log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, MAX_LOG_RATIO), 0)
-        ratio, advantage, reach = jnp.exp(log_ratio), targets.advantage, self.config.clip_epsilon
-        clipped = jnp.clip(ratio, 1 - reach, 1 + reach)
-        terms = {
-            "policy_loss": -jnp.minimum(ratio * advantage, clipped * advantage),
-            "value_loss": 0.5 * (value - targets.value) ** 2,
-            "entropy": distribution.entropy(),
-            "approx_kl": ratio - 1 - log_ratio,
-            "clip_fraction": (ratio != clipped).astype(jnp.float32),
-        }
-        return {key: teams.masked_mean(x, targets.acted) for key, x in terms.items()}
-
-    def total_loss(self, terms: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
-        loss = terms["policy_loss"] + self.config.value_cost * terms["value_loss"]
-        loss -= self.config.entropy_cost * terms["entropy"]
-        return loss, {"loss": loss, **terms}
-
-    def _targets(
-        self, moments: Moments, batch: Batch, name: str, policy: ActionDistribution, values: Array
-    ) -> tuple[Targets, Moments]:
-        config = self.config
-        values, discount = moments.denormalize(values), config.discount * batch.discount[name]
-        reward, acted = batch.reward[name], batch.acted[name]
-        gae = generalized_advantages(reward, discount, values, acted, config.gae_lambda)
-        log_prob = policy.log_prob(batch.action[name])
-        returns = gae + values[:, :-1]
-        targets, moments = self.standardized(moments, batch, name, log_prob, gae, returns)
-        return corrected_for_lag(targets, batch.extras[name]), moments
-
-    def _loss(self, params: Nest, state: State, minibatch: Nest) -> tuple[Array, Any]:
-        steps, carry = minibatch
-        by_group = [
-            self.loss_terms(*self.forward(params, name, inputs, carry[name]), targets)
-            for name, (inputs, targets) in steps.items()
-        ]
-        loss, metrics = self.total_loss(teams.average(by_group))
-        return loss, (metrics, state.return_moments)
 
 
 class MAPPO(PPO):
@@ -323,42 +261,57 @@ class MAPPO(PPO):
     central_critic = True
 
 
-def corrected_for_lag(targets: Targets, acting_log_prob: Array) -> Targets:
-    """Weights the advantages by how much likelier each action has become since it was taken."""
-    log_ratio = jnp.minimum(targets.log_prob - acting_log_prob, jnp.log(_MAX_IMPORTANCE))
-    return targets._replace(advantage=jnp.exp(log_ratio) * targets.advantage)
+def targets_of(
+    batch: Batch, name: str, policy: ActionDistribution, advantage: Array, value: Array
+) -> Targets:
+    """`policy` is the group's at the start of the update. The last two may be the team's."""
+    log_prob = policy.log_prob(batch.action[name])
+    advantage = lag_weight(log_prob, batch.extras[name]) * advantage
+    value = jnp.broadcast_to(value, advantage.shape)
+    return Targets(batch.action[name], batch.acted[name], log_prob, advantage, value)
 
 
-def actor_network(
-    config: PPOConfig, group: GroupSpec, inputs: Inputs, carry: Array
-) -> tuple[ActionDistribution, Array, Array]:
-    features = [encode(inputs.features, group), agent_ids(inputs.features.shape[-2])]
+def trained(state: State, params: Nest, optimizer: Nest, return_moments: Nest) -> State:
+    learned = {"actor": params[0], "critic": params[1], "optimizer": optimizer}
+    return state._replace(**learned, return_moments=return_moments)
+
+
+def _actor(config: PPOConfig, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
     # Through a head that starts small, the policy's gradient would hardly reach the convolutions.
     torso_gain, head_gain = (1.0, 1.0) if group.images else (math.sqrt(2), 0.01)
-    torso = networks.mlp(features, config.hidden_sizes, config.activation, "torso", gain=torso_gain)
-    if config.recurrent:
-        torso, carry = networks.gru(torso, carry, inputs.remember)
-    return policy_head(torso, inputs.legal, group, head_gain), torso, carry
+    hidden, carry = torso(config, group, seen, carry, activation=config.activation, gain=torso_gain)
+    return policy_head(hidden, seen.legal, group, head_gain), hidden, carry
 
 
-def policy_head(torso: Array, legal: Array, group: GroupSpec, gain: float) -> ActionDistribution:
+def policy_head(hidden: Array, legal: Array, group: GroupSpec, gain: float) -> ActionDistribution:
     choices = sum(group.discrete_sizes)
-    outputs = networks.linear(torso, choices + group.continuous_size, "head", gain)
+    outputs = networks.linear(hidden, choices + group.continuous_size, "head", gain)
     log_std = hk.get_parameter("log_std", [group.continuous_size], init=_INITIAL_LOG_STD)
     logits, mean = outputs[..., :choices], outputs[..., choices:]
     return ActionDistribution.from_logits(logits, legal, group.discrete_sizes, mean, log_std)
 
 
+def value_network(config: PPOConfig, seen: Array, layers: int | None = None) -> Array:
+    """The critic of a team. It takes the first `layers` of the hidden sizes, by default all."""
+    hidden = networks.mlp(seen, config.hidden_sizes[:layers], config.activation, "torso")
+    return networks.linear(hidden, 1, "value", gain=0.1)
+
+
 def _critic(
-    config: PPOConfig, spec: TeamSpec, group: GroupSpec, inputs: Inputs, actor_torso: Array
+    config: PPOConfig,
+    spec: TeamSpec,
+    group: GroupSpec,
+    features: Array,
+    state: Array,
+    actor_torso: Array,
 ) -> Array:
     if config.shared_torso:
         parts = [actor_torso]
     else:
-        parts = [encode(inputs.features, group), agent_ids(group.size)]
+        parts = [encode(features, group), agent_ids(group.size)]
         if config.recurrent:  # It reads the actor's memory, and so needs no carry of its own.
             parts.append(jax.lax.stop_gradient(actor_torso))
-    hidden = [*parts, encode_state(inputs.state, spec)[..., None, :]]
-    if inputs.state.shape[-1] or not config.shared_torso:
+    hidden = [*parts, encode_state(state, spec)[..., None, :]]
+    if state.shape[-1] or not config.shared_torso:
         hidden = networks.mlp(hidden, config.hidden_sizes, config.activation, "torso")
     return networks.linear(hidden, 1, "value", gain=1.0 if group.images else 0.1)[..., 0]

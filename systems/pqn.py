@@ -3,17 +3,17 @@
 Layer normalisation keeps it stable, and the many environments stand in for replay's variety.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import optax
 
 from mava_like.batch import Array, Batch, GroupSpec, Nest, TeamSpec
-from mava_like.learning import networks, teams
+from mava_like.learning import inputs, networks, teams
 from mava_like.learning.encoders import encode
 from mava_like.learning.networks import Inputs, at_time
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import descend
-from mava_like.learning.on_policy import as_rows, over_minibatches, rollout_spec
+from mava_like.learning.on_policy import RolloutConfig, as_rows, rollout_spec, run_epochs
 from mava_like.learning.q_agents import QAgents, QAgentsConfig, q_head
 from mava_like.learning.returns import generalized_advantages
 from mava_like.learning.wide_inputs import agent_ids
@@ -21,24 +21,22 @@ from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
 
 
-@with_defaults(dueling=False, epsilon_steps=100_000)
-class PQNConfig(QAgentsConfig):
-    """PQN's settings."""
-
-    learning_rate: float = setting(
-        1e-3, "RAdam's step size, or a schedule: linear:3e-4:0.", above=0
-    )
-    discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
+@dataclasses.dataclass(frozen=True)
+class _Config(QAgentsConfig, RolloutConfig):
     q_lambda: float = setting(0.65, "0 trusts the values, 1 the rewards.", minimum=0, maximum=1)
-    rollout_length: int = setting(16, "Steps of one environment in a rollout.", minimum=1)
-    batch_size: int = setting(1024, "Steps in one update.", minimum=1)
-    minibatch_size: int = setting(128, "Steps in one gradient step.", minimum=1)
-    num_epochs: int = setting(2, "Passes over each batch.", minimum=1, maximum=1024)
-    max_gradient_norm: float = setting(10.0, "Larger gradients are scaled down to this.", above=0)
-    hidden_sizes: tuple[int, ...] = setting((128, 128), "Layer widths.", minimum=1, fixed=True)
-    recurrent: bool = setting(False, "Adds a GRU after the layers.", fixed=True)
-    recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)
-    normalize_returns: bool = setting(True, "Values are learned in standard units.", fixed=True)
+
+
+@with_defaults(
+    dueling=False,
+    epsilon_steps=100_000,
+    rollout_length=16,
+    batch_size=1024,
+    minibatch_size=128,
+    num_epochs=2,
+    hidden_sizes=(128, 128),
+)
+class PQNConfig(_Config):
+    """PQN's settings."""
 
 
 class State(NamedTuple):
@@ -57,66 +55,55 @@ class PQN(QAgents):
     Config = PQNConfig
 
     def __init__(self, config: PQNConfig, spec: TeamSpec) -> None:
-        super().__init__(config, spec, _network)
+        super().__init__(config, spec)
         self.data = rollout_spec(config, self._mixes_by_state, config.mixer != "none")
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(config.max_gradient_norm), optax.radam(config.learning_rate)
-        )
+
+    def optimizer(self) -> optax.GradientTransformation:
+        return self._clipped(optax.radam(self.config.learning_rate))
 
     def init(self, key: Array) -> State:
-        online, moments, state_moments = self.init_online(key)
-        return State(
-            online, self._optimizer.init(online), moments, state_moments, Moments.initial()
-        )
+        online, *moments = self.init_online(key)
+        return State(online, self.optimizer().init(online), *moments, Moments.initial())
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
-        state, shared = self._with_moments_of(state, batch)
-        inputs = self._training_inputs(state.observation_moments, batch, batch.carry)
-        returns, counts = self._lambda_returns(state, batch, inputs, shared)
+        state = inputs.with_moments_of(self, state, batch)
+        seen, shared = self._training_inputs(state, batch, batch.carry)
+        returns, counts = self._lambda_returns(state, batch, seen, shared)
         moments = state.return_moments
         if self.config.normalize_returns:
             moments = moments.update(returns, counts)
 
-        def step(now: Nest, minibatch: Nest) -> Any:
-            (inputs, taken, target, counts), memory = minibatch
-
-            def loss(params: Nest) -> Any:
-                values, _ = self.q_values(params["agents"], None, inputs, memory)
-                value = self._taken_value(params, values, *taken)
-                total = teams.masked_mean(0.5 * (value - target) ** 2, counts)
-                q_mean = moments.denormalize(teams.masked_mean(value, counts))
-                return total, {"loss": total, "q_mean": q_mean}
-
-            *now, metrics = descend(self._optimizer, loss, *now)
-            return tuple(now), metrics
+        def loss(rows: Nest, params: Nest) -> Any:
+            (seen, taken, target, counts), memory = rows
+            values, _ = self.q_values(params["agents"], None, seen, memory)
+            value = self._taken_value(params, values, *taken)
+            total = teams.masked_mean(self.value_loss(value, target), counts)
+            q_mean = moments.denormalize(teams.masked_mean(value, counts))
+            return total, {"loss": total, "q_mean": q_mean}
 
         taken = batch.action, batch.acted, shared[:, :-1]
-        steps = at_time(inputs, slice(-1)), taken, moments.standardize(returns), counts
+        steps = at_time(seen, slice(-1)), taken, moments.standardize(returns), counts
         data = as_rows(self.config, steps, batch.carry["memory"])
-        (online, optimizer), metrics = over_minibatches(
-            self.config, step, (state.online, state.optimizer), data, key
-        )
+        learned = state.online, state.optimizer
+        (online, optimizer), metrics = run_epochs(self, loss, learned, data, key)
         state = state._replace(online=online, optimizer=optimizer, return_moments=moments)
         return state, metrics | self._exploration_metrics(context), None
 
     def _lambda_returns(
-        self, state: State, batch: Batch, inputs: dict[str, Inputs], shared: Array
+        self, state: State, batch: Batch, seen: dict[str, Inputs], shared: Array
     ) -> tuple[Array, Array]:
         """Peng's Q(lambda) returns, which are those of TD(lambda) on the greedy value, and their mask."""
-        values, _ = self.q_values(state.online["agents"], None, inputs, batch.carry["memory"])
+        values, _ = self.q_values(state.online["agents"], None, seen, batch.carry["memory"])
         greedy = self._greedy_value(state.online, values, values, batch.observation, shared)
         greedy = state.return_moments.denormalize(greedy)
         reward, discount, counts = self._steps(batch)
         steps = reward, self.config.discount * discount, greedy, counts
         return greedy[:, :-1] + generalized_advantages(*steps, self.config.q_lambda), counts
 
-
-def _network(
-    config: PQNConfig, group: GroupSpec, inputs: Inputs, memory: Array
-) -> tuple[Array, Array]:
-    hidden: Any = [encode(inputs.features, group), agent_ids(group.size)]
-    for index, size in enumerate(config.hidden_sizes):
-        hidden = networks.mlp(hidden, [size], "relu", f"torso_{index}", layer_norm=True)
-    if config.recurrent:
-        hidden, memory = networks.gru(hidden, memory, inputs.remember)
-    return q_head(config, hidden, inputs.legal), memory
+    def _q_network(self, group: GroupSpec, seen: Inputs, memory: Array) -> tuple[Array, Array]:
+        hidden: Any = [encode(seen.features, group), agent_ids(group.size)]
+        for index, size in enumerate(self.config.hidden_sizes):
+            hidden = networks.mlp(hidden, [size], "relu", f"torso_{index}", layer_norm=True)
+        if self.config.recurrent:
+            hidden, memory = networks.gru(hidden, memory, seen.remember)
+        return q_head(self.config, hidden, seen.legal), memory

@@ -4,21 +4,16 @@ et al. 2019). They are one algorithm with different defaults.
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import chex
 import jax.numpy as jnp
-import optax
 
-from mava_like.batch import Array, Batch, GroupSpec, Nest, TeamSpec
-from mava_like.learning import networks, off_policy, teams
-from mava_like.learning.encoders import encode
-from mava_like.learning.networks import Inputs
-from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import RecurrentReplayConfig, Transitions, descend
-from mava_like.learning.q_agents import QAgents, QAgentsConfig, q_head
-from mava_like.learning.returns import rescale_value, unscale_value
-from mava_like.learning.wide_inputs import agent_ids
+from mava_like.batch import Array, Batch, Nest, TeamSpec
+from mava_like.learning import inputs, off_policy, teams
+from mava_like.learning.off_policy import RecurrentReplayConfig, State, Transitions
+from mava_like.learning.q_agents import QAgents, QAgentsConfig
+from mava_like.learning.returns import n_step_target
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
 
@@ -60,17 +55,6 @@ class R2D2Config(MADQNConfig):
     """R2D2's settings."""
 
 
-class State(NamedTuple):
-    """All that is learned. Checkpoints name their arrays after these fields."""
-
-    online: dict[str, Nest]  # "agents" and "mixer"
-    target: dict[str, Nest]
-    optimizer: optax.OptState
-    observation_moments: dict[str, Moments]
-    state_moments: Moments
-    updates: Array
-
-
 class MADQN(QAgents):
     """Double Q-learning from replay, in which each agent learns from its own reward."""
 
@@ -78,59 +62,42 @@ class MADQN(QAgents):
     num_envs: ClassVar[int] = 24
 
     def __init__(self, config: MADQNConfig, spec: TeamSpec) -> None:
-        super().__init__(config, spec, _network)
-        data = config.data_spec(self.num_envs, uses_state=self._mixes_by_state)
-        self.data = dataclasses.replace(data, team_reward=config.mixer != "none")
-        self._optimizer = config.optimizer()
+        super().__init__(config, spec)
+        needs = {"uses_state": self._mixes_by_state, "team_reward": config.mixer != "none"}
+        self.data = config.data_spec(self.num_envs, **needs)
 
     def init(self, key: Array) -> State:
-        online, moments, state_moments = self.init_online(key)
-        return State(
-            online, online, self._optimizer.init(online), moments, state_moments, jnp.int32(0)
-        )
+        online, *moments = self.init_online(key)
+        return State(online, online, self.optimizer().init(online), *moments, jnp.int32(0))
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         config, transitions = self.config, Transitions(batch, self.config)
-        state, shared = self._with_moments_of(state, batch)
-        carry = config.first_carry(batch)
-        inputs = self._training_inputs(state.observation_moments, batch, carry)
+        state, carry = inputs.with_moments_of(self, state, batch), config.first_carry(batch)
+        seen, shared = self._training_inputs(state, batch, carry)
 
         def values(params: Nest, later: bool) -> dict[str, Array]:
             network = functools.partial(self.q_values, params["agents"], key)
-            return transitions.run(network, inputs, carry["memory"], later)
+            return transitions.run(network, seen, carry["memory"], later)
 
-        target = self._target(state, batch, transitions, values, transitions.later(shared))
-        mask = transitions.now(self._steps(batch)[2])
-
-        def loss(params: Nest) -> Any:
-            steps = transitions.now((batch.action, batch.acted, shared))
-            value = self._taken_value(params, values(params, False), *steps)
-            chex.assert_equal_shape([value, target])
-            total = transitions.mean(0.5 * (value - target) ** 2, mask)
-            return total, (total, value)
-
-        online, optimizer, (total, value) = descend(
-            self._optimizer, loss, state.online, state.optimizer
-        )
-        metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
-        targets = config.move_targets(state.target, online, state.updates)
-        updates = config.count_update(state.updates)
-        state = state._replace(online=online, target=targets, optimizer=optimizer, updates=updates)
-        priorities = off_policy.sequence_priorities(value - target, mask)
-        return state, metrics | self._exploration_metrics(context), priorities
-
-    def _target(
-        self, state: State, batch: Batch, transitions: Transitions, values: Any, shared: Array
-    ) -> Array:
-        """The double Q target (van Hasselt et al. 2016, eq. 4), over n steps."""
-        config, later = self.config, transitions.later(batch.observation)
         valued = values(state.target, True)
         chooser = values(state.online, True) if config.double_q else valued
-        value = self._greedy_value(state.target, valued, chooser, later, shared)
-        reward, factor = transitions.sum_rewards(*self._steps(batch)[:2])
-        if config.rescale_values:
-            return rescale_value(reward + factor * unscale_value(value))
-        return reward + factor * value
+        following = transitions.later((batch.observation, shared))
+        later = self._greedy_value(state.target, valued, chooser, *following)
+        reward, discount, counts = self._steps(batch)
+        rewards = transitions.sum_rewards(reward, discount)
+        target = n_step_target(*rewards, later, config.rescale_values)
+        mask, taken = transitions.now((counts, (batch.action, batch.acted, shared)))
+
+        def loss(params: Nest) -> Any:
+            value = self._taken_value(params, values(params, False), *taken)
+            chex.assert_equal_shape([value, target])
+            total = transitions.mean(self.value_loss(value, target), mask)
+            return total, (total, value)
+
+        state, (total, value) = off_policy.descend_and_follow(config, self.optimizer(), loss, state)
+        metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
+        priorities = off_policy.sequence_priorities(value - target, mask)
+        return state, metrics | self._exploration_metrics(context), priorities
 
 
 class VDN(MADQN):
@@ -149,13 +116,3 @@ class R2D2(MADQN):
     """For tasks that need memory: a recurrent network on prioritised sequences."""
 
     Config = R2D2Config
-
-
-def _network(
-    config: MADQNConfig, group: GroupSpec, inputs: Inputs, memory: Array
-) -> tuple[Array, Array]:
-    features = [encode(inputs.features, group), agent_ids(group.size)]
-    hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso")
-    if config.recurrent:
-        hidden, memory = networks.gru(hidden, memory, inputs.remember)
-    return q_head(config, hidden, inputs.legal), memory

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +11,14 @@ import optax
 
 from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.learning import networks, teams
-from mava_like.learning.distributions import bounded_log_std, squashed_gaussian
+from mava_like.learning.base import BaseSystem, descend
+from mava_like.learning.distributions import squashed_policy
 from mava_like.learning.encoders import encode
 from mava_like.learning.independent import IndependentLearners, Transition
+from mava_like.learning.losses import temperature_loss
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import ReplayConfig, descend
+from mava_like.learning.off_policy import ReplayConfig
+from mava_like.learning.returns import n_step_target, soft_value
 from mava_like.learning.wide_inputs import ids_apart
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Update
@@ -22,9 +26,9 @@ from mava_like.system import Update
 
 @with_defaults(hidden_sizes=(128, 128), samples_per_insert=64.0, n_step=2)
 class SACConfig(ReplayConfig):
-    """SAC's settings."""
+    """The settings of SAC and MASAC."""
 
-    initial_temperature: float = setting(0.2, "The first weight of the entropy.", above=0)
+    initial_temperature: float = setting(0.2, "The entropy's first weight.", above=0, fixed=True)
     target_entropy: float = setting(-1.0, "The entropy to hold, for each action dimension.")
     normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
 
@@ -35,11 +39,15 @@ class State(NamedTuple):
     actor: Nest
     critics: Nest
     target_critics: Nest
-    log_temperature: Array
+    log_temperature: Nest
     actor_optimizer: optax.OptState
     critic_optimizer: optax.OptState
-    moments: Moments
     updates: Array
+    # Each system of the family keeps statistics of its own, and leaves the other fields empty.
+    moments: Nest = None  # SAC
+    observation_moments: Nest = None  # MASAC
+    state_moments: Nest = None  # MASAC
+    returns: Nest = None  # FlashSAC
 
 
 class SAC(IndependentLearners):
@@ -50,18 +58,15 @@ class SAC(IndependentLearners):
     def __init__(self, config: SACConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
         teams.require_bounded_actions(spec, self)
-        self._optimizer = config.optimizer()
-        self._actor = networks.transform(functools.partial(_actor, config))
         self._critics = networks.transform(functools.partial(_critics, config))
 
     def init_group(self, key: Array, group: GroupSpec, features: Array, action: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        actor = self._actor.init(actor_key, features, action, group)
+        actor = actor_network(self.config).init(actor_key, features, action, group)
         critics = self._critics.init(critic_key, features, action, group)
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
-        optimizers = self._optimizer.init((actor, log_temperature)), self._optimizer.init(critics)
-        moments = Moments.initial(features.shape[-1])
-        return State(actor, critics, critics, log_temperature, *optimizers, moments, jnp.int32(0))
+        state = first_state(self, actor, critics, log_temperature)
+        return state._replace(moments=Moments.initial(features.shape[-1]))
 
     def group_policy(self, state: State) -> Nest:
         return {"actor": state.actor, "moments": state.moments}
@@ -69,57 +74,96 @@ class SAC(IndependentLearners):
     def act_group(
         self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
     ) -> tuple[Array, Nest]:
-        shape = *features.shape[:-1], group.continuous_size
-        noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
-        features = params["moments"].normalize(features, self.config.normalize_observations)
-        return self._actor.apply(params["actor"], features, noise, group)[0], carry
+        return soft_action(self.config, params, group, features, key), carry
 
     def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
-        moments, temperature = state.moments, jnp.exp(state.log_temperature)
-        if self.config.normalize_observations:
-            moments, data = data.normalized(moments)
+        config, temperature = self.config, jnp.exp(state.log_temperature)
+        moments, data = data.normalized(state.moments, config.normalize_observations)
         next_noise, noise = jax.random.normal(key, (2, *data.action.shape))
-        sample = functools.partial(self._actor.apply, group=group)
         values = functools.partial(self._critics.apply, group=group)
-        next_action, next_log_prob = sample(state.actor, data.next_features, next_noise)
-        later = jnp.minimum(*values(state.target_critics, data.next_features, next_action))
-        target = data.reward + data.factor * (later - temperature * next_log_prob)
 
-        def critic_loss(critics: Nest) -> Any:  # Eq. 5.
-            first, second = values(critics, data.features, data.action)
-            loss = data.mean(0.5 * ((first - target) ** 2 + (second - target) ** 2))
-            return loss, (loss, first)
+        def policy_value(actor: Nest, critics: Nest, features: Array, noise: Array) -> Any:
+            action, log_prob = actor_network(config).apply(actor, features, noise, group)
+            return soft_value(values(critics, features, action), temperature, log_prob), log_prob
 
-        critics, critic_optimizer, (loss, value) = descend(
-            self._optimizer, critic_loss, state.critics, state.critic_optimizer
-        )
-
-        def actor_loss(params: Nest) -> Any:  # Eq. 9, and eq. 18 for the temperature.
+        def actor_loss(critics: Nest, params: Nest) -> Any:  # Eq. 9 and 18.
             actor, log_temperature = params
-            action, log_prob = sample(actor, data.features, noise)
-            value = jnp.minimum(*values(critics, data.features, action))
-            loss = data.mean(temperature * log_prob - value)
-            entropy = -jax.lax.stop_gradient(teams.masked_mean(log_prob, data.acted))
-            surplus = entropy - self.config.target_entropy * action.shape[-1]
-            return loss + log_temperature * surplus, {"actor_loss": loss, "entropy": entropy}
+            value, log_prob = policy_value(actor, critics, data.features, noise)
+            loss, entropy = data.mean(-value), -teams.masked_mean(log_prob, data.acted)
+            wanted = config.target_entropy * group.continuous_size
+            metrics = {"actor_loss": loss, "entropy": entropy, "temperature": temperature}
+            return loss + temperature_loss(log_temperature, entropy, wanted), metrics
 
-        (actor, log_temperature), actor_optimizer, metrics = descend(
-            self._optimizer, actor_loss, (state.actor, state.log_temperature), state.actor_optimizer
-        )
-        targets = self.config.move_targets(state.target_critics, critics, state.updates)
-        learned = actor, critics, targets, log_temperature
-        updates = self.config.count_update(state.updates)
-        state = State(*learned, actor_optimizer, critic_optimizer, moments, updates)
-        q_mean = teams.masked_mean(value, data.acted)
-        metrics |= {"critic_loss": loss, "temperature": temperature, "q_mean": q_mean}
-        return state, metrics, value - target
+        later, _ = policy_value(state.actor, state.target_critics, data.next_features, next_noise)
+        return soft_update(self, state._replace(moments=moments), data, later, values, actor_loss)
 
 
-def _actor(config: SACConfig, features: Array, noise: Array, group: GroupSpec) -> Nest:
-    embedding = ids_apart(encode(features, group))
-    hidden = networks.mlp(embedding, config.hidden_sizes, "relu", "torso")
-    mean, raw = jnp.split(networks.linear(hidden, 2 * noise.shape[-1], "head", gain=0.1), 2, -1)
-    return squashed_gaussian(mean, bounded_log_std(raw + 0.5, -5.0, 2.0), noise)
+def first_state(system: BaseSystem, actor: Nest, critics: Nest, log_temperature: Nest) -> State:
+    optimizers = system.optimizer().init((actor, log_temperature)), system.optimizer().init(critics)
+    return State(actor, critics, critics, log_temperature, *optimizers, jnp.int32(0))
+
+
+def soft_action(
+    config: SACConfig, params: Nest, group: GroupSpec, features: Array, key: Array | None
+) -> Array:
+    shape = *features.shape[:-1], group.continuous_size
+    noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
+    features = params["moments"].normalize(features, config.normalize_observations)
+    return actor_network(config).apply(params["actor"], features, noise, group)[0]
+
+
+def soft_update(
+    system: BaseSystem,
+    state: State,
+    data: Transition,
+    later: Array,
+    values: Callable[..., Any],
+    actor_loss: Callable[..., Any],
+) -> Update:
+    """Steps the critics, then the actor and the temperature, then the target critics.
+
+    Args:
+        later: The soft value at `data.next_features`.
+        values: `(critics, features, action) -> the twins' values`.
+        actor_loss: `(critics, (actor, log_temperature)) -> (loss, metrics)`.
+    """
+    optimizer, target = system.optimizer(), n_step_target(data.reward, data.factor, later)
+
+    def critic_loss(critics: Nest) -> Any:  # Eq. 5.
+        first, second = values(critics, data.features, data.action)
+        loss = data.mean(system.value_loss(first, target) + system.value_loss(second, target))
+        return loss, (loss, first)
+
+    critics, critic_optimizer, (loss, value) = descend(
+        optimizer, critic_loss, state.critics, state.critic_optimizer
+    )
+    before = (state.actor, state.log_temperature), state.actor_optimizer
+    (actor, log_temperature), actor_optimizer, metrics = descend(
+        optimizer, functools.partial(actor_loss, critics), *before
+    )
+    state = state._replace(
+        actor=actor,
+        critics=critics,
+        target_critics=system.config.move_targets(state.target_critics, critics, state.updates),
+        log_temperature=log_temperature,
+        actor_optimizer=actor_optimizer,
+        critic_optimizer=critic_optimizer,
+        updates=system.config.count_update(state.updates),
+    )
+    metrics |= {"critic_loss": loss, "q_mean": teams.masked_mean(value, data.acted)}
+    return state, metrics, value - target
+
+
+def actor_network(config: SACConfig) -> Any:
+    """A network from features and Gaussian noise to an action and its log-density."""
+
+    def actor(features: Array, noise: Array, group: GroupSpec) -> Nest:
+        embedding = ids_apart(encode(features, group))
+        hidden = networks.mlp(embedding, config.hidden_sizes, "relu", "torso")
+        outputs = networks.linear(hidden, 2 * noise.shape[-1], "head", gain=0.1)
+        return squashed_policy(outputs, noise, low=-5.0, shift=0.5)
+
+    return networks.transform(actor)
 
 
 def _critics(config: SACConfig, features: Array, action: Array, group: GroupSpec) -> list[Array]:

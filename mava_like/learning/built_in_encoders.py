@@ -12,7 +12,7 @@ from mava_like.batch import Array, Image, Nest
 from mava_like.learning.attention import attend
 from mava_like.learning.convolutions import convolve
 from mava_like.learning.images import encode_images
-from mava_like.learning.networks import linear
+from mava_like.learning.networks import layer_weights, linear
 
 _MIN_PICTURE_SIDE = 36  # Below it, the strided layers would leave too little of a grid.
 _ENTITY_WIDTH, _HEADS = 64, 4
@@ -91,10 +91,7 @@ def _channels_last(grid: Array) -> Array:
 def _convolution(
     grid: Array, channels: int, name: str, padding: str = "SAME", gain: float = 1.0
 ) -> Array:
-    initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
-    with hk.name_scope(name):
-        kernel = hk.get_parameter("w", (3, 3, grid.shape[-1], channels), init=initializer)
-        bias = hk.get_parameter("b", (channels,), init=jnp.zeros)
+    kernel, bias = layer_weights(name, (3, 3, grid.shape[-1], channels), gain)
     return convolve(grid, kernel, 1, padding) + bias
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from mava_like.batch import Array, TeamSpec
 from mava_like.errors import UsageError, suggestion
 from mava_like.learning import teams
-from mava_like.learning.wide_inputs import Visible, agent_ids, side_by_side
+from mava_like.learning.wide_inputs import Visible, agent_ids
 
 
 class CriticViews:
-    """Builds `[..., N, D]` critic inputs for one group, from the arrays of all groups.
+    """Builds a group's critic inputs from the arrays of all groups, as parts for `networks.linear`.
 
     Args:
         kind: `decentralised`, `centralised`, `state` or `networked`.
@@ -34,7 +34,7 @@ class CriticViews:
     def observation_parts(
         self, name: str, features: Mapping[str, Array], state: Array
     ) -> list[Any]:
-        """What `observations` gives, in the form that `networks.linear` takes without copying."""
+        """Each agent's view has its own features and id, then what it sees of the team."""
         own = [features[name], agent_ids(features[name].shape[-2])]
         if self._kind == "decentralised":
             return own
@@ -50,12 +50,6 @@ class CriticViews:
         if self._kind == "decentralised":
             return [own[name]]
         return [own[name], self._visible(self._sees & ~self._is_self, name, others)]
-
-    def observations(self, name: str, features: Mapping[str, Array], state: Array) -> Array:
-        return side_by_side(self.observation_parts(name, features, state))
-
-    def actions(self, name: str, own: Mapping[str, Array], others: Mapping[str, Array]) -> Array:
-        return side_by_side(self.action_parts(name, own, others))
 
     def _visible(self, relation: np.ndarray, name: str, arrays: Mapping[str, Array]) -> Visible:
         rows = [self._index(agent) for agent in self._spec.groups[name].agents]

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array
+from mava_like.learning.losses import cross_entropy, squared_error
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.returns import project_onto_support
+from mava_like.learning.returns import categorical_target
 
 
 class ValueHead(NamedTuple):
@@ -33,10 +34,8 @@ class ValueHead(NamedTuple):
         """
         chex.assert_equal_shape([reward, factor, later[..., 0]])
         if self.atoms == 1:
-            return 0.5 * (self.value(outputs) - reward - factor * self.value(later)) ** 2
-        shifted = reward[..., None] + factor[..., None] * self.support
-        target = project_onto_support(shifted, jax.nn.softmax(later), self.support)
-        return -jnp.sum(target * jax.nn.log_softmax(outputs), axis=-1)
+            return squared_error(self.value(outputs) - reward, factor * self.value(later))
+        return cross_entropy(outputs, categorical_target(reward, factor, later, self.support))
 
 
 class ReturnRange(NamedTuple):
@@ -56,11 +55,11 @@ class ReturnRange(NamedTuple):
         # that ends at 10 has 20 to come.
         so_far = jnp.where(acted, past_return, 0)
         largest = jnp.max(so_far, initial=0) - jnp.min(so_far, initial=0)
-        if discount < 1:  # Values bootstrap over time limits, so they can pass any return.
-            mean_reward = jnp.sum(jnp.where(acted, reward, 0)) / jnp.maximum(acted.sum(), 1)
-            largest = jnp.maximum(largest, jnp.abs(mean_reward) / (1 - discount))
-        moments = self.moments.update(past_return, acted)
-        return ReturnRange(moments, jnp.maximum(self.largest, largest))
+        # Values bootstrap over time limits, so they can pass any return.
+        mean_reward = jnp.sum(jnp.where(acted, reward, 0)) / jnp.maximum(acted.sum(), 1)
+        endless = jnp.where(discount < 1, jnp.abs(mean_reward) / (1 - discount), 0)
+        largest = jnp.maximum(self.largest, jnp.maximum(largest, endless))
+        return ReturnRange(self.moments.update(past_return, acted), largest)
 
     def limit(self, given: float | None) -> Array:
         """Returns the given limit, or one with room above the largest return so far."""

@@ -95,8 +95,12 @@ def squashed_gaussian(mean: Array, log_std: Array, noise: Array) -> tuple[Array,
     return jnp.tanh(raw), jnp.sum(log_density - log_slope, axis=-1)
 
 
-def bounded_log_std(raw: Array, low: float, high: float) -> Array:
-    return low + 0.5 * (high - low) * (1 + jnp.tanh(raw))
+def squashed_policy(
+    outputs: Array, noise: Array, low: float, shift: float = 0.0
+) -> tuple[Array, Array]:
+    """The same from a layer's outputs: the means, then log-deviations to bound within low..2."""
+    mean, raw = jnp.split(outputs, 2, axis=-1)
+    return squashed_gaussian(mean, low + 0.5 * (2 - low) * (1 + jnp.tanh(raw + shift)), noise)
 
 
 def gumbel_softmax(logits: Array, key: Array | None) -> Array:

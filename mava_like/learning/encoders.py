@@ -1,4 +1,4 @@
-"""The step that every network begins with: from features to an embedding."""
+"""The steps that every network begins with: from features to an embedding."""
 
 import contextlib
 import contextvars
@@ -15,6 +15,8 @@ from mava_like.batch import Array, GroupSpec, Nest, Part, TeamSpec
 from mava_like.learning.built_in_encoders import attention, cnn, impala
 from mava_like.learning.convolutions import with_fast_gradients
 from mava_like.learning.images import encode_images
+from mava_like.learning.networks import Inputs, gru, mlp
+from mava_like.learning.wide_inputs import agent_ids
 
 BY_NAME = {"cnn": cnn, "impala": impala, "attention": attention}
 ON_FEATURES = "auto", "none"  # These need nothing of an observation's structure.
@@ -53,6 +55,20 @@ def encode_state(state: Array, spec: TeamSpec) -> Array:
     if chosen == "auto" and all(g.encoder == "auto" and not g.images for g in spec.groups.values()):
         return state
     return _encode_each_agent(state, spec)
+
+
+def torso(
+    config: Any, group: GroupSpec, inputs: Inputs, carry: Array, *more: Array, **layers: Any
+) -> tuple[Array, Array]:
+    """Returns the last hidden layer of an actor or a Q-network, and the next carry.
+
+    Args:
+        more: Further inputs, beside the encoded observation and the agent's id.
+        layers: The `activation` and the `gain` of the dense layers.
+    """
+    parts = [encode(inputs.features, group), agent_ids(inputs.features.shape[-2]), *more]
+    hidden = mlp(parts, config.hidden_sizes, name="torso", **{"activation": "relu", **layers})
+    return gru(hidden, carry, inputs.remember) if config.recurrent else (hidden, carry)
 
 
 def state_parts(spec: TeamSpec) -> Nest:

@@ -3,13 +3,13 @@
 import functools
 import math
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Image, Nest
 from mava_like.learning import tracing
 from mava_like.learning.convolutions import input_gradient, kernel_gradient, plain_convolution
+from mava_like.learning.networks import layer_weights
 
 # Channels, kernel size and stride.
 _LAYERS = (32, 8, 4), (64, 4, 2), (128, 3, 2)
@@ -35,10 +35,7 @@ def _encode(pixels: Array, image: Image, name: str) -> Array:
     for index, (width, size, stride) in enumerate(_LAYERS):
         if min(sides) < size:  # A small image runs out before the layers do.
             break
-        initializer = hk.initializers.VarianceScaling(1.0, "fan_in", "uniform")
-        with hk.name_scope(f"{name}_{index}"):
-            weights = hk.get_parameter("w", (size, size, channels, width), init=initializer)
-            layers.append((weights, hk.get_parameter("b", (width,), init=jnp.zeros)))
+        layers.append(layer_weights(f"{name}_{index}", (size, size, channels, width)))
         channels, sides = width, [(side - size) // stride + 1 for side in sides]
     if not tracing.is_for_cpu():
         return activations(layers, pixels)[-1].reshape(count, -1)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Array, Batch, Nest
+from mava_like.batch import Array, Nest
 from mava_like.learning import tracing
 from mava_like.learning.wide_inputs import Visible, is_cheap_to_copy, side_by_side
 
@@ -24,7 +24,7 @@ class Inputs(NamedTuple):
 
     features: Array
     legal: Array
-    remember: Array
+    remember: Array  # Whether the agent's memory lasts past this step.
 
 
 def transform(function: Callable[..., Any]) -> hk.Transformed:
@@ -37,6 +37,14 @@ def as_matrix(inputs: Array) -> Array:
     return inputs.reshape(rows, width) if width else jnp.ones((rows, 1), inputs.dtype)
 
 
+def layer_weights(name: str, shape: tuple[int, ...], gain: float = 1.0) -> tuple[Array, Array]:
+    """Returns a layer's weights and its bias. The last axis of `shape` counts the outputs."""
+    initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
+    with hk.name_scope(name):
+        weights = hk.get_parameter("w", shape, init=initializer)
+        return weights, hk.get_parameter("b", shape[-1:], init=jnp.zeros)
+
+
 def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
     """A dense layer whose outputs start with `gain` times the spread of its inputs.
 
@@ -46,10 +54,7 @@ def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
     if len(parts) > 1 and is_cheap_to_copy(parts):
         parts = [side_by_side(parts)]
     widths = [part.shape[-1] for part in parts]
-    initializer = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
-    with hk.name_scope(name):
-        weights = hk.get_parameter("w", (max(sum(widths), 1), size), init=initializer)
-        bias = hk.get_parameter("b", (size,), init=jnp.zeros)
+    weights, bias = layer_weights(name, (max(sum(widths), 1), size), gain)
     if len(parts) == 1:
         return _affine(parts[0], weights, bias)
     shares = (
@@ -141,12 +146,6 @@ def gru(inputs: Array, carry: Array, remember: Array, name: str = "gru") -> tupl
     by_time = [x.swapaxes(0, 1).reshape(steps, batch * agents, -1) for x in (from_inputs, remember)]
     last, outputs = jax.lax.scan(step, carry.reshape(-1, size), by_time)
     return outputs.reshape(steps, batch, agents, size).swapaxes(0, 1), last.reshape(carry.shape)
-
-
-def remembered(batch: Batch, group: str) -> Array:
-    """Returns `gru`'s `remember` for a batch's T + 1 observations. In acting, it is `present`."""
-    valid = jnp.pad(batch.valid, ((0, 0), (0, 1)), constant_values=True)
-    return batch.observation[group].present & valid[..., None]
 
 
 def one_step(nest: Nest) -> Nest:

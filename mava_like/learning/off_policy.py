@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -13,7 +13,9 @@ import optax
 from mava_like.batch import Array, Batch, Nest
 from mava_like.errors import UsageError
 from mava_like.learning import teams
+from mava_like.learning.base import BaseConfig, RecurrentConfig, descend
 from mava_like.learning.networks import at_time
+from mava_like.learning.normalizers import Moments
 from mava_like.settings import setting
 from mava_like.system import DataSpec
 
@@ -21,13 +23,10 @@ MAX_COUNT = 2**31 - 1  # JAX counts in 32 bits.
 
 
 @dataclasses.dataclass(frozen=True)
-class ReplayConfig:
+class ReplayConfig(BaseConfig):
     """The settings of every system that learns from replay."""
 
-    learning_rate: float = setting(1e-3, "Adam's step size, or a schedule: linear:3e-4:0.", above=0)
-    discount: float = setting(0.99, "Per step.", minimum=0, maximum=1)
     n_step: int = setting(3, "Rewards in a target before it bootstraps.", minimum=1, maximum=1024)
-    hidden_sizes: tuple[int, ...] = setting((64, 64), "Layer widths.", minimum=1, fixed=True)
     batch_size: int = setting(128, "Transitions in one update; sequences if recurrent.", minimum=1)
     samples_per_insert: float | None = setting(
         8.0, "How often each is trained on. none lets both sides run freely.", above=0
@@ -42,11 +41,9 @@ class ReplayConfig:
     target_update_period: int = setting(
         1, "Updates between moves of the targets.", minimum=1, maximum=MAX_COUNT
     )
-    max_gradient_norm: float = setting(10.0, "Larger gradients are scaled down to this.", above=0)
 
-    def data_spec(
-        self, num_envs: int, uses_state: bool = False, tracks_returns: bool = False
-    ) -> DataSpec:
+    def data_spec(self, num_envs: int, tracks_returns: bool = False, **needs: bool) -> DataSpec:
+        """`needs` are the `DataSpec`'s `uses_state` and `team_reward`."""
         length, stride, burn_in = self.window()
         if self.min_replay_size > self.replay_size:
             raise UsageError(
@@ -66,17 +63,13 @@ class ReplayConfig:
             importance_exponent=self.importance_exponent,
             updates_per_call=self.updates_per_call,
             num_envs=num_envs,
-            uses_state=uses_state,
             return_discount=self.discount if tracks_returns else None,
+            **needs,
         )
 
     def window(self) -> tuple[int, int, int]:
         """Returns the length, stride and burn-in of sequences."""
         return self.n_step, 1, 0
-
-    def optimizer(self, rate: Any = None) -> optax.GradientTransformation:
-        adam = optax.adam(self.learning_rate if rate is None else rate)
-        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), adam)
 
     def move_targets(self, targets: Nest, online: Nest, updates: Array) -> Nest:
         """`updates` is an integer of the state: the context's float32 stops counting at 2^24."""
@@ -91,11 +84,9 @@ class ReplayConfig:
 
 
 @dataclasses.dataclass(frozen=True)
-class RecurrentReplayConfig(ReplayConfig):
+class RecurrentReplayConfig(ReplayConfig, RecurrentConfig):
     """The same for a system that may have memory."""
 
-    recurrent: bool = setting(False, "Adds a GRU, and trains on sequences.", fixed=True)
-    recurrent_size: int = setting(64, "The GRU's width.", minimum=1, fixed=True)
     sequence_length: int = setting(16, "Steps trained on in a sequence, if recurrent.", minimum=1)
     sequence_stride: int | None = setting(
         None, "Steps between the starts of sequences; half their length by default.", minimum=1
@@ -117,6 +108,29 @@ class RecurrentReplayConfig(ReplayConfig):
     def first_carry(self, batch: Batch) -> Nest:
         """Returns the recurrent state that the batch's sequences are unrolled from."""
         return batch.carry if self.stored_state else jax.tree.map(jnp.zeros_like, batch.carry)
+
+
+class State(NamedTuple):
+    """All that a Q-learner or MADDPG learns. Checkpoints name their arrays after these fields."""
+
+    online: dict[str, Nest]
+    target: dict[str, Nest]
+    optimizer: optax.OptState
+    observation_moments: dict[str, Moments]
+    state_moments: Moments
+    updates: Array
+    returns: Nest = None  # Each group's `ReturnRange`, where critics may be categorical.
+
+
+def descend_and_follow(
+    config: ReplayConfig, optimizer: optax.GradientTransformation, loss: Any, state: Any
+) -> tuple[Any, Any]:
+    """Steps `state.online` on `loss(params) -> (value, aux)`, and moves `state.target` after it."""
+    online, optimizer_state, aux = descend(optimizer, loss, state.online, state.optimizer)
+    followed = {name: online[name] for name in state.target}
+    target = config.move_targets(state.target, followed, state.updates)
+    state = state._replace(online=online, target=target, optimizer=optimizer_state)
+    return state._replace(updates=config.count_update(state.updates)), aux
 
 
 class Transitions:
@@ -192,16 +206,7 @@ def _pick_times(nest: Nest, times: Array) -> Nest:
 
 
 def sequence_priorities(errors: Array, mask: Array, max_share: float = 0.9) -> Array:
-    """Mixes the largest and the mean absolute error of each `[B, L, N]` sequence, as R2D2 does."""
+    """η max|δ| + (1 - η) mean|δ| over each `[B, L, N]` sequence, as in R2D2. η is `max_share`."""
     errors = jnp.where(mask, jnp.abs(errors), 0)
     mean = errors.sum(axis=(1, 2)) / jnp.maximum(mask.sum(axis=(1, 2)), 1)
     return max_share * errors.max(axis=(1, 2)) + (1 - max_share) * mean
-
-
-def descend(
-    optimizer: optax.GradientTransformation, loss: Callable[[Nest], Any], params: Nest, state: Nest
-) -> tuple[Nest, Nest, Any]:
-    """Takes one step on `loss(params) -> (value, aux)`. Returns params, optimiser state and aux."""
-    gradients, aux = jax.grad(loss, has_aux=True)(params)
-    updates, state = optimizer.update(gradients, state)
-    return optax.apply_updates(params, updates), state, aux

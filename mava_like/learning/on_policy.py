@@ -1,8 +1,7 @@
-"""What systems that learn from fresh rollouts share: their queue, and epochs of minibatches.
+"""What systems that learn from fresh rollouts share: their queue, and epochs of minibatches."""
 
-A config here has `rollout_length`, `batch_size`, `minibatch_size`, `num_epochs` and `recurrent`.
-"""
-
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +10,24 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
 from mava_like.errors import UsageError
+from mava_like.learning.base import BaseSystem, RecurrentConfig, descend
 from mava_like.learning.shuffling import random_orders
+from mava_like.settings import setting
 from mava_like.system import DataSpec
 
 
-def rollout_spec(config: Any, uses_state: bool, team_reward: bool) -> DataSpec:
+@dataclasses.dataclass(frozen=True)
+class RolloutConfig(RecurrentConfig):
+    """The settings of every system that learns from fresh rollouts."""
+
+    rollout_length: int = setting(32, "Steps of one environment in a rollout.", minimum=1)
+    batch_size: int = setting(2048, "Steps in one update.", minimum=1)
+    minibatch_size: int = setting(256, "Steps in one gradient step.", minimum=1)
+    num_epochs: int = setting(4, "Passes over each batch.", minimum=1, maximum=1024)
+    normalize_returns: bool = setting(True, "Values are learned in standard units.", fixed=True)
+
+
+def rollout_spec(config: RolloutConfig, uses_state: bool, team_reward: bool) -> DataSpec:
     """One batch is a rollout of each environment. Refuses sizes that do not divide."""
     minibatch = min(config.minibatch_size, config.batch_size)
     require_multiple("batch_size", config.batch_size, "rollout_length", config.rollout_length)
@@ -27,7 +39,7 @@ def rollout_spec(config: Any, uses_state: bool, team_reward: bool) -> DataSpec:
     return DataSpec("queue", count, length, num_envs=count, **needs)
 
 
-def as_rows(config: Any, steps: Nest, carry: Nest) -> tuple[Nest, Nest]:
+def as_rows(config: RolloutConfig, steps: Nest, carry: Nest) -> tuple[Nest, Nest]:
     """Returns sequences that may be shuffled. Without memory, each `[B, T]` step is one of its own."""
     if config.recurrent:
         return steps, carry
@@ -37,7 +49,7 @@ def as_rows(config: Any, steps: Nest, carry: Nest) -> tuple[Nest, Nest]:
 
 
 def over_minibatches(
-    config: Any, step: Callable[[Nest, Nest], Any], state: Nest, data: Nest, key: Array
+    config: RolloutConfig, step: Callable[[Nest, Nest], Any], state: Nest, data: Nest, key: Array
 ) -> tuple[Nest, dict[str, Array]]:
     """Applies `step(state, rows of data) -> (state, metrics)` for all epochs, and averages the metrics."""
     minibatches = max(config.batch_size // config.minibatch_size, 1)
@@ -51,6 +63,18 @@ def over_minibatches(
 
     state, metrics = jax.lax.scan(step_on, state, orders.reshape(-1, rows // minibatches))
     return state, jax.tree.map(jnp.mean, metrics)
+
+
+def run_epochs(
+    system: BaseSystem, loss: Callable[..., Any], learned: Nest, data: Nest, key: Array
+) -> tuple[Nest, dict[str, Array]]:
+    """Descends on `loss(rows of data, params) -> (value, metrics)` from (params, optimiser state)."""
+
+    def step(learned: Nest, rows: Nest) -> Any:
+        *learned, metrics = descend(system.optimizer(), functools.partial(loss, rows), *learned)
+        return tuple(learned), metrics
+
+    return over_minibatches(system.config, step, learned, data, key)
 
 
 def require_multiple(name: str, value: int, unit_name: str, unit: int) -> None:

@@ -2,27 +2,29 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
-from mava_like.batch import Action, Array, Batch, Nest, TeamSpec
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
-from mava_like.learning import networks, teams
+from mava_like.learning import inputs, networks, teams
+from mava_like.learning.base import BaseSystem
 from mava_like.learning.distributions import mask_illegal, select
-from mava_like.learning.encoders import encode_state
+from mava_like.learning.encoders import encode_state, torso
 from mava_like.learning.mixers import monotonic_mix
 from mava_like.learning.networks import Inputs
 from mava_like.learning.normalizers import Moments
+from mava_like.learning.returns import double_q_value
+from mava_like.learning.wide_inputs import side_by_side
 from mava_like.settings import setting
-from mava_like.system import Context, Observations, System
+from mava_like.system import Context, Observations
 
 
 @dataclasses.dataclass(frozen=True)
 class QAgentsConfig:
-    """The settings of every Q-learner, which also needs `recurrent` and `recurrent_size`."""
+    """The settings of every Q-learner, beside those of `RecurrentConfig`."""
 
     mixer: Literal["none", "sum", "monotonic"] = setting(
         "none", "How the agents' values make the team's: none, sum or monotonic.", fixed=True
@@ -30,7 +32,6 @@ class QAgentsConfig:
     mixer_size: int = setting(32, "The monotonic mixer's width.", minimum=1, fixed=True)
     dueling: bool = setting(True, "Learns a state's value and each action's advantage.", fixed=True)
     fingerprints: bool = setting(False, "Agents see epsilon and the trainer step.", fixed=True)
-    normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
     exploration: Literal["schedule", "per_executor"] = setting(
         "schedule", "schedule, or per_executor for a fixed epsilon each, from 0.4 down to 0.4^8."
     )
@@ -39,14 +40,10 @@ class QAgentsConfig:
     epsilon_steps: int = setting(50_000, "Executor steps between the two.", minimum=1)
 
 
-class QAgents(System):
-    """A subclass gives the update. Its state has `online`, `observation_moments` and `state_moments`.
+class QAgents(BaseSystem):
+    """A subclass gives the update. Its state has `online`, `observation_moments` and `state_moments`."""
 
-    Args:
-        network: A Haiku function `(config, group, inputs, memory) -> (values, memory)`.
-    """
-
-    def __init__(self, config: Any, spec: TeamSpec, network: Callable[..., Any]) -> None:
+    def __init__(self, config: Any, spec: TeamSpec) -> None:
         super().__init__(config, spec)
         for name, group in spec.groups.items():
             if len(group.discrete_sizes) != 1 or group.continuous_size:
@@ -55,23 +52,34 @@ class QAgents(System):
                     "not one. ppo takes any action space."
                 )
         self._mixes_by_state = config.mixer == "monotonic"
-        self._network = networks.transform(functools.partial(network, config))
+        self._network = networks.transform(self._q_network)
         self._mixer = networks.transform(functools.partial(_mixer, config, spec))
+
+    def _q_network(self, group: GroupSpec, seen: Inputs, memory: Nest) -> tuple[Nest, Nest]:
+        """The Haiku function from one group's inputs to its Q-values and its next memory."""
+        hidden, memory = torso(self.config, group, seen, memory)
+        return q_head(self.config, hidden, seen.legal), memory
 
     def init_online(self, key: Array) -> tuple[dict[str, Nest], dict[str, Moments], Moments]:
         """Returns the weights of the "agents" and the "mixer", and the two kinds of moments."""
-        moments = teams.initial_moments(self.spec)
-        observed = {
-            name: teams.blank_observation(group) for name, group in self.spec.groups.items()
-        }
+        moments, state_moments = inputs.initial_moments(self)
         carry = jax.tree.map(lambda x: x[None], self.initial_carry())
-        inputs = self._acting_inputs(moments, observed, carry, jnp.zeros((1, 2)))
+        last_action = networks.one_step(carry["last_action"])
+        seen = self._extended(inputs.blank(self.spec), last_action, jnp.zeros((1, 2)))
         agents_key, mixer_key = jax.random.split(key)
-        online = {"agents": self.init_agents(agents_key, inputs, carry["memory"]), "mixer": {}}
-        state = jnp.zeros(teams.global_state_size(self.spec) * self._mixes_by_state)
+        online: Nest = {"agents": {}, "mixer": {}}
+        for index, (name, group) in enumerate(self.spec.groups.items()):
+            arguments = (
+                jax.random.fold_in(agents_key, index),
+                group,
+                seen[name],
+                carry["memory"][name],
+            )
+            online["agents"][name] = self._network.init(*arguments)
         if self._mixes_by_state:
-            online["mixer"] = self._mixer.init(mixer_key, jnp.zeros(len(self.spec.agents)), state)
-        return online, moments, Moments.initial(len(state))
+            values = jnp.zeros(len(self.spec.agents))
+            online["mixer"] = self._mixer.init(mixer_key, values, state_moments.mean)
+        return online, moments, state_moments
 
     def policy(self, state: Any) -> Nest:
         return {"agents": state.online["agents"], "observation_moments": state.observation_moments}
@@ -83,19 +91,13 @@ class QAgents(System):
             "last_action": {n: self._one_hot(n, jnp.full(len(m), -1)) for n, m in memory.items()},
         }
 
-    def init_agents(self, key: Array, inputs: dict[str, Inputs], memory: Nest) -> Nest:
-        return {
-            name: self._network.init(jax.random.fold_in(key, i), group, inputs[name], memory[name])
-            for i, (name, group) in enumerate(self.spec.groups.items())
-        }
-
     def q_values(
-        self, params: Nest, key: Array | None, inputs: dict[str, Inputs], memory: Nest
+        self, params: Nest, key: Array | None, seen: dict[str, Inputs], memory: Nest
     ) -> tuple[dict[str, Array], Nest]:
         """Returns each group's `[B, T, N, actions]` values and the next memory. No key: evaluation."""
         values, next_memory = {}, {}
         for name, group in self.spec.groups.items():
-            arguments = params[name], group, inputs[name], memory[name]
+            arguments = params[name], group, seen[name], memory[name]
             values[name], next_memory[name] = self._network.apply(*arguments)
         return values, next_memory
 
@@ -114,10 +116,10 @@ class QAgents(System):
         epsilon, envs = self.epsilon(context), len(next(iter(observation.values())).present)
         fingerprint = jnp.stack([epsilon, jnp.log1p(context.trainer_steps) / 10])
         fingerprint = jnp.tile(fingerprint[: 2 * self.config.fingerprints], (envs, 1))
-        inputs = self._acting_inputs(params["observation_moments"], observation, carry, fingerprint)
-        values, memory = self.q_values(
-            params["agents"], None if context.evaluation else key, inputs, carry["memory"]
-        )
+        seen = inputs.for_acting(self, params["observation_moments"], observation)
+        seen = self._extended(seen, networks.one_step(carry["last_action"]), fingerprint)
+        noise_key = None if context.evaluation else key
+        values, memory = self.q_values(params["agents"], noise_key, seen, carry["memory"])
         actions, last_action = {}, {}
         for index, (name, observed) in enumerate(observation.items()):
             scores = values[name][:, 0]
@@ -131,16 +133,6 @@ class QAgents(System):
             last_action[name] = self._one_hot(name, jnp.where(observed.present, choice, -1))
         return actions, {"memory": memory, "last_action": last_action}, fingerprint
 
-    def _with_moments_of(self, state: Any, batch: Batch) -> tuple[Any, Array]:
-        """Also returns what the mixer sees."""
-        shared = teams.global_state(batch) if self._mixes_by_state else batch.state
-        if not self.config.normalize_observations:
-            return state, shared
-        moments = teams.update_moments(self.spec, state.observation_moments, batch)
-        state_moments = state.state_moments.update(shared[:, :-1], batch.valid)
-        state = state._replace(observation_moments=moments, state_moments=state_moments)
-        return state, state_moments.normalize(shared)
-
     def _steps(self, batch: Batch) -> tuple[Array, Array, Array]:
         """Returns rewards, discounts and which steps count: for each agent, or with a mixer the team."""
         if self.config.mixer == "none":
@@ -152,7 +144,7 @@ class QAgents(System):
     ) -> Array:
         """Mixes the values in `valued` of the legal actions that are best in `chooser`."""
         best = {
-            name: select(valued[name], mask_illegal(chooser[name], each.legal).argmax(axis=-1))
+            name: double_q_value(valued[name], chooser[name], each.legal)
             for name, each in observation.items()
         }
         return self._mix(params, teams.join(best), teams.presence(observation), shared)
@@ -177,34 +169,26 @@ class QAgents(System):
         width = self.spec.groups[name].discrete_sizes[0] * self.config.recurrent
         return jax.nn.one_hot(action, width)
 
-    def _features(
-        self, moments: Moments, features: Array, last_action: Array, fingerprint: Array
-    ) -> Array:
-        features = moments.normalize(features, self.config.normalize_observations)
-        fingerprint = fingerprint[:, None, None, : 2 * self.config.fingerprints]
-        fingerprint = jnp.broadcast_to(fingerprint, (*features.shape[:-1], fingerprint.shape[-1]))
-        return jnp.concatenate([features, last_action, fingerprint], axis=-1)
-
-    def _acting_inputs(
-        self, moments: Nest, observation: Nest, carry: Nest, fingerprint: Array
+    def _extended(
+        self, seen: dict[str, Inputs], last_action: Nest, fingerprint: Array
     ) -> dict[str, Inputs]:
-        inputs = {}
-        for name, (features, legal, present) in networks.one_step(observation).items():
-            last_action = carry["last_action"][name][:, None]
-            features = self._features(moments[name], features, last_action, fingerprint)
-            inputs[name] = Inputs(features, legal, present)
-        return inputs
+        """Appends each agent's last action and the `[B, 2]` fingerprint to its features."""
+        fingerprint = fingerprint[:, None, None, : 2 * self.config.fingerprints]
+        features = {
+            n: side_by_side([x.features, last_action[n], fingerprint]) for n, x in seen.items()
+        }
+        return {name: own._replace(features=features[name]) for name, own in seen.items()}
 
-    def _training_inputs(self, moments: Nest, batch: Batch, carry: Nest) -> dict[str, Inputs]:
-        # A fingerprint changes slowly, so that of the first trained step stands for the sequence.
-        fingerprint, inputs = batch.extras[:, self.data.burn_in], {}
-        for name, (features, legal, _) in batch.observation.items():
+    def _training_inputs(
+        self, state: Any, batch: Batch, carry: Nest
+    ) -> tuple[dict[str, Inputs], Array]:
+        """Returns what the agents see, and what the mixer sees."""
+        (seen, shared), last_action = inputs.for_training(self, state, batch), {}
+        for name, first in carry["last_action"].items():
             choice = jnp.where(batch.acted[name], batch.action[name].discrete[..., 0], -1)
-            taken = self._one_hot(name, choice)
-            last_action = jnp.concatenate([carry["last_action"][name][:, None], taken], axis=1)
-            features = self._features(moments[name], features, last_action, fingerprint)
-            inputs[name] = Inputs(features, legal, networks.remembered(batch, name))
-        return inputs
+            last_action[name] = jnp.concatenate([first[:, None], self._one_hot(name, choice)], 1)
+        # A fingerprint changes slowly, so that of the first trained step stands for the sequence.
+        return self._extended(seen, last_action, batch.extras[:, self.data.burn_in]), shared
 
 
 def _mixer(config: QAgentsConfig, spec: TeamSpec, values: Array, state: Array) -> Array:

@@ -1,17 +1,48 @@
-"""Returns and advantages. Time is the second axis."""
+"""Returns, targets and advantages, one equation each. Time is the second axis."""
 
 import chex
 import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array
+from mava_like.learning.distributions import mask_illegal, select
+
+
+def n_step_target(reward: Array, factor: Array, value: Array, rescaled: bool = False) -> Array:
+    """R + factor V, or h(R + factor h⁻¹(V)) where values are `rescaled` by `rescale_value`.
+
+    R is the discounted sum of n rewards, and `factor` discounts the value V that follows them.
+    """
+    if rescaled:
+        return rescale_value(reward + factor * unscale_value(value))
+    return reward + factor * value
+
+
+def double_q_value(valued: Array, chooser: Array, legal: Array) -> Array:
+    """valued[argmax chooser], over the legal actions (van Hasselt et al. 2016, eq. 4)."""
+    return select(valued, mask_illegal(chooser, legal).argmax(axis=-1))
+
+
+def soft_value(twins: Array, temperature: Array, log_prob: Array) -> Array:
+    """min(Q₁, Q₂) - temperature log π, at an action drawn from π (Haarnoja et al. 2018, eq. 3).
+
+    SAC's critics learn the `n_step_target` of this value, and its actor maximises the value.
+    """
+    return jnp.minimum(*twins) - temperature * log_prob
+
+
+def categorical_target(reward: Array, factor: Array, logits: Array, support: Array) -> Array:
+    """The distribution of R + factor Z on `support`, where Z has the `logits` on the same atoms."""
+    shifted = reward[..., None] + factor[..., None] * support
+    return project_onto_support(shifted, jax.nn.softmax(logits), support)
 
 
 def generalized_advantages(
     reward: Array, discount: Array, values: Array, acted: Array, gae_lambda: float
 ) -> Array:
-    """GAE (Schulman et al. 2016, eq. 16) from `[B, T, ...]` steps and `[B, T+1, ...]` values.
+    """GAE (Schulman et al. 2016, eq. 16): A = δ + discount λ A', with δ = reward + discount V' - V.
 
+    Steps are `[B, T, ...]` and values `[B, T+1, ...]`. A + V is the λ-return.
     A step that the agent did not take has no advantage, and passes none back. That cuts the sum at
     a time limit, where the last step still bootstraps from the last observation.
     """
@@ -22,8 +53,9 @@ def generalized_advantages(
 def vtrace(
     reward: Array, discount: Array, values: Array, acted: Array, weight: Array, trace_lambda: float
 ) -> tuple[Array, Array]:
-    """V-trace (Espeholt et al. 2018, eq. 1): value targets, and advantages before their step's weight.
+    """V-trace (Espeholt et al. 2018, eq. 1): v - V = weight (δ + discount λ (v' - V')).
 
+    Returns the value targets v, and the advantages before their step's weight.
     `weight` is the clipped importance ratio. With weights of 1, both are those of GAE.
     """
     errors = _td_errors(reward, discount, values)
@@ -50,7 +82,7 @@ def _sum_backwards(terms: Array, factors: Array, acted: Array) -> Array:
 
 
 def rescale_value(value: Array, epsilon: float = 1e-3) -> Array:
-    """The invertible squashing h of Pohlen et al. (2018), which R2D2 learns values in."""
+    """h(x) = sign(x) (√(|x| + 1) - 1) + ε x, which R2D2 learns values in (Pohlen et al. 2018)."""
     return jnp.sign(value) * (jnp.sqrt(jnp.abs(value) + 1) - 1) + epsilon * value
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mava_like.batch import Array, Batch, GroupSpec, Observation, TeamSpec
 from mava_like.errors import UsageError
-from mava_like.learning.normalizers import Moments
+from mava_like.learning.wide_inputs import agent_ids, side_by_side
 
 
 def join(by_group: Mapping[str, Array]) -> Array:
@@ -59,11 +59,8 @@ def with_later_pay(batch: Batch, values: Mapping[str, Array], discount: float) -
     That is a share of the survivors' `[B, T+1, N]` values: 1 where the dead get the team's reward,
     and 0 where they get nothing. It is fitted to the batch. Without it, agents learn to hide.
     """
-    reward, acted, survives = (
-        join(batch.reward),
-        join(batch.acted),
-        presence(batch.observation)[:, 1:],
-    )
+    reward, acted = join(batch.reward), join(batch.acted)
+    survives = presence(batch.observation)[:, 1:]
     if reward.shape[-1] == 1:
         return batch
     is_absent = batch.valid[..., None] & ~acted
@@ -106,34 +103,9 @@ def zero_carry(spec: TeamSpec, size: int) -> dict[str, Array]:
     return {name: jnp.zeros((group.size, size)) for name, group in spec.groups.items()}
 
 
-def initial_moments(spec: TeamSpec) -> dict[str, Moments]:
-    return {name: Moments.initial(group.feature_size) for name, group in spec.groups.items()}
-
-
-def update_moments(
-    spec: TeamSpec, moments: Mapping[str, Moments], batch: Batch
-) -> dict[str, Moments]:
-    """Merges in the observations that agents acted on. Of images, which are large, every eighth."""
-    merged = {}
-    for name, observed in batch.observation.items():
-        every = 8 if spec.groups[name].images else 1
-        features, acted = observed.features[:, :-1:every], batch.acted[name][:, ::every]
-        merged[name] = moments[name].update(features, acted)
-    return merged
-
-
 def with_agent_ids(features: Array) -> Array:
     """Appends a one-hot id to `[..., N, D]`, so that agents who share weights can differ."""
-    agents = features.shape[-2]
-    if agents == 1:
-        return features
-    ids = jnp.broadcast_to(jnp.eye(agents), (*features.shape[:-1], agents))
-    return jnp.concatenate([features, ids], axis=-1)
-
-
-def for_each_agent(shared: Array, agents: int) -> Array:
-    """Repeats `[..., D]` as `[..., N, D]`."""
-    return jnp.broadcast_to(shared[..., None, :], (*shared.shape[:-1], agents, shared.shape[-1]))
+    return side_by_side([features, agent_ids(features.shape[-2])])
 
 
 def average(metrics: Sequence[dict[str, Array]]) -> dict[str, Array]:

@@ -47,7 +47,7 @@ class Visible(NamedTuple):
 
 
 def agent_ids(agents: int) -> Array:
-    """The part that `teams.with_agent_ids` would append."""
+    """A one-hot id for each agent of a group. A lone agent needs none."""
     return np.eye(agents, agents if agents > 1 else 0, dtype=np.float32)
 
 

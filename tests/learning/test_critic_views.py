@@ -4,6 +4,7 @@ import pytest
 
 from mava_like.batch import GroupSpec, TeamSpec
 from mava_like.learning.critic_views import CriticViews
+from mava_like.learning.wide_inputs import side_by_side
 
 
 @pytest.mark.parametrize(
@@ -22,5 +23,6 @@ def test_what_each_kind_of_critic_sees(kind, neighbours, observations, actions):
         {"g": jnp.array([[1.0], [2.0]]), "h": jnp.array([[3.0]])},
     )
     own, others = jax.tree.map(jnp.negative, arrays), jax.tree.map(lambda x: 10 * x, arrays)
-    assert views.observations("g", arrays, jnp.array([9.0]))[0].tolist() == observations
-    assert views.actions("g", own, others)[0].tolist() == actions
+    seen = side_by_side(views.observation_parts("g", arrays, jnp.array([9.0])))
+    assert seen[0].tolist() == observations
+    assert side_by_side(views.action_parts("g", own, others))[0].tolist() == actions

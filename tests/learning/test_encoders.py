@@ -5,39 +5,41 @@ import numpy as np
 import papers
 import pytest
 import tree
+from built_in import CONTINUOUS, KEY, build, experience, spec_of, updater
 from cases import Beacon, Gallery
 from gymnasium import spaces
-from support import collect
 from toys import Shifts
 
-from mava_like import Experiment
 from mava_like.compute.acting import unpacked
-from mava_like.compute.learner import Learner, named_arrays
+from mava_like.compute.learner import named_arrays
 from mava_like.envs.team import AgentSpaces, Team
-from mava_like.experiment.plan import make_plan
 from mava_like.learning import networks
 from mava_like.learning.built_in_encoders import attention, cnn, impala
 from mava_like.learning.encoders import encode, encode_state
 from mava_like.policies.encoder_choice import with_encoders
 from mava_like.systems import BUILT_IN
 
-CONTINUOUS = "sac", "masac", "flashsac", "dmpo"
 PIXELS = 16 * 16 * 3
+# The others have the networks of one of these.
+DISTINCT = [name for name in BUILT_IN if name not in ("appo", "vdn", "r2d2", "mad4pg")]
 
 
-def widest_input(plan):
+def shapes_of(system):
+    return named_arrays(jax.eval_shape(system.init, KEY))
+
+
+def widest_input(system):
     """Without the running moments, which have an entry for each pixel."""
-    shapes = named_arrays(plan.state_shapes)
+    shapes = shapes_of(system)
     return max(x.shape[0] for name, x in shapes.items() if name.endswith("/w") and x.ndim == 2)
 
 
-@pytest.mark.parametrize("system", BUILT_IN)
+@pytest.mark.parametrize("system", DISTINCT)
 def test_no_dense_layer_takes_raw_pixels(system):
-    env, kwargs = (Beacon, {"continuous": True}) if system in CONTINUOUS else (Gallery, {})
+    spec = spec_of(Beacon, continuous=True) if system in CONTINUOUS else spec_of(Gallery)
     config = {"hidden_sizes": [8], "recurrent_size": 8} if system.endswith("ppo") else {}
-    plan = make_plan(Experiment(system, env, kwargs, config, launcher="inline"))
     # A centralised critic has its own agent's embedding and both agents', of 288 numbers each.
-    assert widest_input(plan) < (PIXELS + 288 if system in ("maddpg", "mad4pg") else PIXELS)
+    assert widest_input(build(system, spec, **config)) < PIXELS + 288 * (system == "maddpg")
 
 
 @pytest.mark.parametrize(
@@ -48,15 +50,13 @@ def test_no_dense_layer_takes_raw_pixels(system):
     ],
 )
 def test_an_image_state_travels_as_bytes_and_its_convolutions_learn(system, config):
-    plan, state, batch = collect(
+    system, state, batch = experience(
         system, Gallery, 8, env_kwargs={"in_state": True}, system_config=config
     )
-    assert batch.state.dtype == np.uint8 and widest_input(plan) < PIXELS
-    np.testing.assert_allclose(unpacked(batch.state[0, 0], plan.system.spec.state_images), 0.2)
-    learner = Learner(plan.system, 0)
-    learner.initialize(before := named_arrays(state))
-    learner.update(learner.stage(jax.tree.map(lambda x: x[None], batch)), {"trainer_steps": 0})
-    after = named_arrays(learner.state)
+    assert batch.state.dtype == np.uint8 and widest_input(system) < PIXELS
+    batch = batch._replace(state=unpacked(batch.state, system.spec.state_images))
+    np.testing.assert_allclose(batch.state[0, 0], 0.2)
+    before, after = named_arrays(state), named_arrays(updater(system)(state, batch)[0])
     biases = [
         name
         for name in before
@@ -123,26 +123,19 @@ def test_without_a_state_a_state_encoder_sees_each_agents_observation():
     }
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_every_system_begins_with_the_users_encoder_on_unscaled_values(name):
     reads_state = name in ("mappo", "qmix", "happo", "masac")
     choices = {"encoder": papers.flat, "state_encoder": papers.flat if reads_state else "auto"}
-    kwargs = {"continuous": name in CONTINUOUS}
-    plan = make_plan(
-        Experiment(
-            name, Shifts, kwargs, {"learning_rate": "linear:1:0"}, launcher="inline", **choices
-        )
-    )
+    system = build(name, spec_of(Shifts, continuous=name in CONTINUOUS), **choices)
     weights = [
-        key
-        for key in named_arrays(plan.state_shapes)
-        if key.endswith("mine/w") and "optimizer" not in key
+        key for key in shapes_of(system) if key.endswith("mine/w") and "optimizer" not in key
     ]
-    has_critic = name not in ("madqn", "vdn", "qmix", "r2d2", "dial", "pqn", "mat")
+    has_critic = name not in ("madqn", "qmix", "dial", "pqn", "mat")
     assert any("critic" in key for key in weights) == has_critic
     assert any("critic" not in key for key in weights)
     assert any("state_encoder" in key for key in weights) == reads_state
-    assert not getattr(plan.system.config, "normalize_observations", False)
+    assert not getattr(system.config, "normalize_observations", False)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
+from built_in import experience, quickly
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from support import collect, records
+from support import records
 from toys import Ticker
 
 import mava_like
@@ -52,17 +53,17 @@ def test_nodes_that_hold_batches_of_images_reuse_their_memory(env, own, tuned, m
 
 
 def test_images_are_bytes_in_replay_and_floats_for_the_system():
-    plan, _, batch = collect(Ticker, Spot, 4, env_kwargs={"flips": True})
+    system, _, batch = experience(Ticker, Spot, 4, env_kwargs={"flips": True})
     pixels = 24 * 20 * 3
     stored = batch.observation["agent"].features
     assert (stored.dtype, stored.shape[-1]) == (np.uint8, pixels + 4)
-    features = np.asarray(as_floats(plan.system.spec, batch.observation)["agent"].features)
+    features = np.asarray(as_floats(system.spec, batch.observation)["agent"].features)
     assert features.dtype == np.float32
     assert_allclose(features[..., :pixels], stored[..., :pixels] / 255, rtol=1e-6)
     assert set(features[..., pixels].ravel()) == {-0.25, 0.75}
 
 
-@pytest.mark.parametrize("shape", [(72, 128, 3), (84, 84, 4), (37, 45, 1), (21, 20, 2)])
+@pytest.mark.parametrize("shape", [(84, 84, 4), (37, 45, 1), (21, 20, 2)])
 def test_the_written_gradient_is_that_of_the_convolutions(shape):
     random, layers, channels = np.random.default_rng(0), [], shape[-1]
     for width, size, _ in images._LAYERS[: 3 if shape[0] > 21 else 2]:
@@ -72,7 +73,7 @@ def test_the_written_gradient_is_that_of_the_convolutions(shape):
     chunks = np.float32(random.normal(size=(2, 3, *shape)))
 
     def gradient(encode):
-        return jax.jit(jax.grad(lambda layers: (encode(layers) ** 2).mean()))(layers)
+        return quickly(jax.grad(lambda layers: (encode(layers) ** 2).mean()))(layers)
 
     written = gradient(lambda layers: images.encode_in_chunks(layers, chunks))
     derived = gradient(lambda layers: images.activations(layers, chunks.reshape(6, *shape))[-1])

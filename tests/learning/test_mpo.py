@@ -21,7 +21,8 @@ def test_the_mpo_losses():
     )
     actions, values = np.array([0.0, 2.0]), np.array([-1.0, 1.0]) * math.log(3)
     arguments = target, actions[:, None, None], values[:, None], jnp.ones(1, bool)
-    loss, metrics = mpo.mpo_loss(online, *arguments, duals, bounds)
+    both = jax.value_and_grad(lambda p, d: mpo.mpo_loss(p, *arguments, d, bounds), (0, 1), True)
+    (loss, metrics), (to_policy, to_duals) = jax.jit(both)(online, duals)
 
     weights = np.array([0.25, 0.75])  # exp(values / 2) is in the ratio 1 : 3.
     penalty_weights = np.array([1, math.exp(-1)]) / (1 + math.exp(-1))  # The second is 1 outside.
@@ -37,9 +38,6 @@ def test_the_mpo_losses():
     kl_weights = weights @ np.log(2 * weights)
     assert_allclose(metrics["kl_q_rel"], kl_weights / 0.1, rtol=1e-4)
 
-    to_policy, to_duals = jax.grad(lambda p, d: mpo.mpo_loss(p, *arguments, d, bounds)[0], (0, 1))(
-        online, duals
-    )
     assert_allclose(
         to_policy.mean, [[3 * 0.5 - (weights + penalty_weights) @ (actions - 0.5)]], rtol=1e-4
     )

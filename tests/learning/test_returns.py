@@ -5,6 +5,30 @@ from numpy.testing import assert_allclose
 from mava_like.learning import returns
 
 
+def test_the_n_step_target():
+    assert returns.n_step_target(1.0, 0.5, 4.0) == 3
+    # h(8) is 2.008, and h(-1 + 0.5 * 8) is 1.003.
+    assert_allclose(returns.n_step_target(-1.0, 0.5, 2.008, rescaled=True), 1.003, rtol=1e-5)
+
+
+def test_double_q_values_the_best_legal_action_of_the_other_network():
+    valued, chooser = jnp.array([9.0, 4.0, 7.0]), jnp.array([1.0, 2.0, 3.0])
+    assert returns.double_q_value(valued, chooser, np.array([True, True, False])) == 4
+
+
+def test_sacs_target_takes_the_lower_twin_and_adds_the_entropy():
+    twins, log_prob = (np.array([3.0, 8.0]), np.array([5.0, 6.0])), np.array([-2.0, 1.0])
+    later = returns.soft_value(twins, 0.5, log_prob)
+    assert later.tolist() == [3 + 1, 6 - 0.5]
+    assert returns.n_step_target(1.0, np.array([0.5, 0.0]), later).tolist() == [3, 1]
+
+
+def test_the_categorical_target():
+    # The later atoms -2, 0, 2 are equally likely, and move to 0, 1, 2.
+    steps, support = (jnp.array(1.0), jnp.array(0.5)), jnp.array([-2.0, 0.0, 2.0])
+    assert_allclose(returns.categorical_target(*steps, jnp.zeros(3), support), [0, 0.5, 0.5])
+
+
 def test_advantages_bootstrap_at_a_time_limit_and_stop_at_the_reset():
     reward, acted = np.array([[1.0, 2.0, 0.0, 4.0]]), np.array([[True, True, False, True]])
     discount, values = np.array([[0.5, 0.5, 0.0, 0.0]]), np.array([[1.0, 2.0, 6.0, 3.0, 100.0]])

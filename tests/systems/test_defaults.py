@@ -6,24 +6,23 @@ import shutil
 import gymnasium
 import numpy as np
 import pytest
+from built_in import CONTINUOUS, build, planned, spec_of
 from cases import Beacon
 from pettingzoo.classic.tictactoe.tictactoe import raw_env as TicTacToe
 from support import FIXTURES, records
 
 from mava_like import Experiment, train
-from mava_like.envs.adapters import open_environment
 from mava_like.envs.tasks import _TeamGame
-from mava_like.experiment.plan import make_plan
 from mava_like.learning.normalizers import Moments
 from mava_like.settings import with_defaults
-from mava_like.systems import BUILT_IN, build_system, find_system
+from mava_like.systems import BUILT_IN
 from mava_like.systems.ppo import MAPPO, MAPPOConfig
 
 SPREAD = "mpe2.simple_spread_v3"
 
 
-def config_of(system, env, kwargs=None, **given):
-    return build_system(find_system(system), given, open_environment(env, kwargs).team.spec).config
+def config_of(system, env, **kwargs):
+    return build(system, spec_of(env, **kwargs)).config
 
 
 @pytest.mark.parametrize(
@@ -38,13 +37,12 @@ def config_of(system, env, kwargs=None, **given):
     ],
 )
 def test_the_declared_time_limit_is_found(env, kwargs, limit):
-    assert open_environment(env, kwargs).team.spec.time_limit == limit
+    assert spec_of(env, **kwargs).time_limit == limit
 
 
 @pytest.mark.parametrize("system", BUILT_IN)
 def test_no_default_lowers_the_discount_or_bends_the_expected_return(system):
-    continuous = system.endswith("sac") or system == "dmpo"
-    config = config_of(system, SPREAD, {"max_cycles": 25, "continuous_actions": continuous})
+    config = config_of(system, SPREAD, continuous_actions=system in CONTINUOUS)
     assert config.discount >= 0.99
     assert not getattr(config, "rescale_values", False)
     assert getattr(config, "importance_exponent", 1) == 1
@@ -76,7 +74,8 @@ class Savers(_TeamGame):
         return {agent: np.float32([*time, cashed]) for agent, cashed in self._cashed.items()}
 
 
-@pytest.mark.parametrize("system", ["mappo", pytest.param("madqn", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("system", ["mappo", "madqn"])
 def test_a_team_waits_for_the_larger_reward(system, tmp_path):
     settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 40_000}
     train(Experiment(system, Savers, **settings))
@@ -85,9 +84,10 @@ def test_a_team_waits_for_the_larger_reward(system, tmp_path):
 
 def test_ppo_counts_a_rare_large_reward_in_full():
     """One step in 1,000 pays 2,000, which is worth more than the others' loss of 1 each."""
-    system = build_system(MAPPO, {}, open_environment(SPREAD).team.spec)
-    gae = np.float32([2000] + [-1] * 999 + [0] * 1000)
-    advantage, _, _ = system._in_standard_units(Moments.initial(), gae, gae, np.ones(2000, bool))
+    gae = np.float32([2000] + [-1] * 999 + [0] * 1000)[:, None]
+    steps = gae, np.zeros_like(gae), np.ones(gae.shape, bool)
+    system = build(MAPPO, spec_of(SPREAD))
+    advantage, _, _ = system._advantages(Moments.initial(), np.zeros((2000, 2), "f"), steps)
     assert advantage[:1000].mean() - advantage[1000:].mean() == pytest.approx(1.001 / gae.std())
 
 
@@ -127,7 +127,7 @@ def test_a_released_program_goes_on_with_the_defaults_that_its_run_began_with(tm
 
     def entropy_cost(run_dir, **given):
         experiment = Experiment("ppo", "CartPole-v1", run_dir=run_dir, system_config=given)
-        return make_plan(experiment).system.config.entropy_cost
+        return planned(experiment).config.entropy_cost
 
     assert entropy_cost(run_dir) == saved["entropy_cost"] != entropy_cost(tmp_path / "new")
     assert entropy_cost(run_dir, entropy_cost=0.5) == 0.5
@@ -139,7 +139,7 @@ def test_a_run_of_format_3_keeps_the_discount_that_its_time_limit_gave_it(tmp_pa
     saved["system_config"]["discount"] = 0.92
     (run_dir / "config.json").write_text(json.dumps(saved))
     experiment = Experiment("madqn", saved["env"], saved["env_kwargs"], run_dir=run_dir)
-    config = make_plan(experiment).system.config
+    config = planned(experiment).config
     assert (config.discount, config.importance_exponent) == (0.92, 0.4)
 
 
@@ -156,4 +156,4 @@ def test_each_team_of_a_run_of_format_3_keeps_its_discount(tmp_path):
     saved["teams"]["hunters"]["config"]["discount"] = 0.92
     saved |= {"format_version": 3, "first_format": 3}
     (tmp_path / "config.json").write_text(json.dumps(saved))
-    assert make_plan(experiment).experiment.teams["hunters"]["config"]["discount"] == 0.92
+    assert planned(experiment).members["hunters"].config.discount == 0.92

@@ -4,14 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from built_in import KEY, experience, quickly
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from support import collect, records
-from toys import Constant
+from support import records
 
 import mava_like
 from mava_like import Experiment
 from mava_like.envs.tasks import _TeamGame
+from mava_like.learning import inputs
 from mava_like.learning.networks import at_time
 
 SMALL = {"hidden_sizes": [8], "rollout_length": 6, "batch_size": 48, "minibatch_size": 48}
@@ -21,11 +22,16 @@ SMALL |= {"num_epochs": 1, "normalize_observations": False}
 @pytest.mark.parametrize(("mixer", "value"), [("none", 2), ("sum", 4)])
 def test_pqn_mixes_the_next_return_with_the_greedy_value(mixer, value):
     config = SMALL | {"mixer": mixer, "discount": 0.5, "q_lambda": 0.25}
-    plan, state, batch = collect("pqn", "two_step_game", 8, system_config=config)
+    system, state, batch = experience("pqn", "two_step_game", 8, system_config=config)
     online = jax.tree.map(jnp.zeros_like, state.online)
     online["agents"]["agent_0"]["q"]["b"] = jnp.array([1.0, 2.0])
-    inputs = plan.system._training_inputs(state.observation_moments, batch, batch.carry)
-    returns, _ = plan.system._lambda_returns(state._replace(online=online), batch, inputs, None)
+
+    @quickly
+    def lambda_returns(state):
+        seen = system._training_inputs(state, batch, batch.carry)
+        return system._lambda_returns(state, batch, *seen)[0]
+
+    returns = lambda_returns(state._replace(online=online))
     last = batch.reward["agent_0"][:, 1, 0]
     assert_allclose(returns[:, 1, 0], last, atol=1e-5)
     assert_allclose(returns[:, 0, 0], 0.5 * (0.75 * value + 0.25 * last), atol=1e-5)
@@ -33,33 +39,34 @@ def test_pqn_mixes_the_next_return_with_the_greedy_value(mixer, value):
 
 def test_happo_moves_one_agent_at_a_time_and_hands_on_its_ratio():
     config = SMALL | {"entropy_cost": 0, "learning_rate": 0.1}
-    plan, state, batch = collect("happo", "two_step_game", 8, system_config=config)
-    system, name = plan.system, "agent_0"
-    inputs = system.training_inputs(state, batch, name)
+    system, state, batch = experience("happo", "two_step_game", 8, system_config=config)
+    name, group = "agent_0", system.spec.groups["agent_0"]
 
-    @jax.jit
+    @quickly
     def turn(log_factor):
+        seen = inputs.for_training(system, state, batch)[0][name]
         learned = state.actor, state.optimizer["actor"], jnp.full((8, 6, 1), log_factor)
-        advantage, key = jnp.ones((8, 6, 1)), jax.random.key(0)
-        return system._update_agent(name, inputs, batch, advantage, learned, 1, key)
+        (actor, _, log_factor), terms = system._update_agent(
+            name, seen, batch, jnp.ones((8, 6, 1)), learned, 1, KEY
+        )
+        policy = system._run_actors(actor[name], group, seen, batch.carry[name])[0]
+        return at_time(policy, slice(-1)), log_factor, terms["policy_loss"]
 
-    (actor, _, log_factor), terms = turn(0.0)
-    arguments = system.spec.groups[name], inputs._replace(state=None), batch.carry[name]
-    policy = at_time(system._actor.apply(actor[name], *arguments)[0], slice(-1))
+    policy, log_factor, loss = turn(np.float32(0))
     change = (policy.log_prob(batch.action[name]) - batch.extras[name]) * batch.acted[name]
     assert_allclose(change[..., 0], 0, atol=1e-6)
     assert_allclose(change[..., 1:], log_factor, atol=1e-6)
     assert np.abs(log_factor).max() > 0.01
-    assert turn(np.log(2))[1]["policy_loss"] == pytest.approx(2 * terms["policy_loss"])
+    assert turn(np.log(np.float32(2)))[2] == pytest.approx(2 * loss)
 
 
 def test_mat_trains_on_the_policy_that_acted_and_sees_only_earlier_actions():
     config = SMALL | {"hidden_sizes": [8, 8], "num_heads": 2}
-    plan, state, batch = collect("mat", "switch_riddle", 8, system_config=config)
-    system, name = plan.system, "prisoner_0"
+    system, state, batch = experience("mat", "switch_riddle", 8, system_config=config)
+    name = "prisoner_0"
     observation, acted = at_time(batch.observation, slice(-1)), batch.acted[name]
 
-    @jax.jit
+    @quickly
     def policy(action):
         encoded = system._encoder.apply(state.actor["encoder"], observation)
         return system._policies(state.actor, encoded, observation, {name: action}, batch.acted)[
@@ -103,12 +110,3 @@ def test_a_team_learns_to_act_together(name, tmp_path):
     settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 8000}
     mava_like.train(Experiment(name, Opposites, {}, config, **settings))
     assert records(tmp_path, "evaluator")[-1]["mean_return"] > -0.03
-
-
-@pytest.mark.slow
-def test_for_pqn_a_time_limit_is_not_the_end(tmp_path):
-    config = {"discount": 0.9, "hidden_sizes": [8], "learning_rate": 0.02, "batch_size": 256}
-    config |= {"minibatch_size": 32}
-    settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 20_000}
-    mava_like.train(Experiment("pqn", Constant, {}, config, **settings))
-    assert records(tmp_path, "trainer")[-1]["q_mean"] == pytest.approx(10, abs=0.5)

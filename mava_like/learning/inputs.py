@@ -1,0 +1,60 @@
+"""From observations to what networks take, by way of running moments.
+
+A `state` here is a named tuple with the fields `observation_moments` and `state_moments`.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from mava_like.batch import Array, Batch, Nest, Observations, TeamSpec
+from mava_like.learning import teams
+from mava_like.learning.networks import Inputs, one_step
+from mava_like.learning.normalizers import Moments
+from mava_like.system import System
+
+
+def initial_moments(system: System) -> tuple[dict[str, Moments], Moments]:
+    """Returns the moments of each group's observations, and of the global state if that is used."""
+    by_group = {name: Moments.initial(g.feature_size) for name, g in system.spec.groups.items()}
+    return by_group, Moments.initial(teams.global_state_size(system.spec) * system.data.uses_state)
+
+
+def with_moments_of(system: System, state: Any, batch: Batch) -> Any:
+    """Merges in the observations that agents acted on. Of images, which are large, every eighth."""
+    if not system.config.normalize_observations:
+        return state
+    merged = {}
+    for name, observed in batch.observation.items():
+        every = 8 if system.spec.groups[name].images else 1
+        features, acted = observed.features[:, :-1:every], batch.acted[name][:, ::every]
+        merged[name] = state.observation_moments[name].update(features, acted)
+    shared = state.state_moments
+    if system.data.uses_state:
+        shared = shared.update(teams.global_state(batch)[:, :-1], batch.valid)
+    return state._replace(observation_moments=merged, state_moments=shared)
+
+
+def for_acting(system: System, moments: Nest, observation: Observations) -> dict[str, Inputs]:
+    """Returns `[B, 1, N, ...]` inputs for `[B, N, ...]` observations."""
+    enabled = system.config.normalize_observations
+    return {
+        name: Inputs(moments[name].normalize(features, enabled), legal, present)
+        for name, (features, legal, present) in one_step(observation).items()
+    }
+
+
+def for_training(system: System, state: Any, batch: Batch) -> tuple[dict[str, Inputs], Array]:
+    """Returns the inputs and the global state at the batch's T + 1 observations."""
+    enabled, inputs = system.config.normalize_observations, {}
+    valid = jnp.pad(batch.valid, ((0, 0), (0, 1)), constant_values=True)
+    for name, (features, legal, present) in batch.observation.items():
+        features = state.observation_moments[name].normalize(features, enabled)
+        inputs[name] = Inputs(features, legal, present & valid[..., None])
+    shared = teams.global_state(batch) if system.data.uses_state else batch.state
+    return inputs, state.state_moments.normalize(shared, enabled)
+
+
+def blank(spec: TeamSpec) -> dict[str, Inputs]:
+    """Returns `[1, 1, N, ...]` inputs to initialise networks with."""
+    return {n: Inputs(*one_step(teams.blank_observation(g))) for n, g in spec.groups.items()}
