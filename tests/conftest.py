@@ -40,14 +40,9 @@ def process_launcher(request):
 
 @pytest.fixture(params=["array", "reverb"], scope="session")
 def store(request):
-    if request.param == "array":
-        from mava_like.replay.array_store import ArrayStore
+    from mava_like.replay.service import array_store, reverb_store
 
-        return ArrayStore
-    _if_installed("launchpad")
-    from mava_like.replay.reverb_store import ReverbStore
-
-    return ReverbStore
+    return array_store if request.param == "array" else _if_installed("launchpad") and reverb_store
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ def _observation(env, random):
         return {agent: int(random.randint(3)) for agent in ("agent_0", "agent_1")}
     if env == "cases:stacked_beacon":
         return random.randint(256, size=(2, 16, 16, 3)).astype(np.uint8)
+    if env == "jax_toys:Reel":
+        return random.randint(256, size=(4, 16, 16)).astype(np.uint8)
     if env == "cases:Beacon":
         return random.randint(256, size=(16, 16, 3)).astype(np.uint8)
     return random.normal(size=_FEATURES[env]).astype(np.float32)

@@ -1,6 +1,7 @@
 """What several test files need: commands as real processes, and experience from a real executor."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import os
@@ -21,11 +22,12 @@ from mava_like.nodes.executor import CentralPolicy, Executor
 from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.variables import Variable
-from mava_like.replay.array_store import ArrayStore
+from mava_like.replay import saved
 from mava_like.replay.service import Replay
-from mava_like.replay.table import TABLE_KINDS, TableSpec
+from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import read_records
+from mava_like.runs.replay_parts import read_parts
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -164,18 +166,53 @@ def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1)
     )
 
 
-def collect(system, env, sequences, num_envs=2, store=ArrayStore, central=False, **settings):
+def collect(system, env, sequences, num_envs=2, central=False, **settings):
     """Returns the plan, the system's first state, and the first sequences that an executor writes."""
     plan = make_plan(Experiment(system=system, env=env, launcher="inline", **settings))
     state = compiled(plan.system.init)(np.zeros(2, np.uint32))
     # The sample is never finished, so its size must leave the executor wanted for long enough.
-    replay = Replay(
-        TableSpec(TABLE_KINDS["queue"], plan.table.item_bytes, 10_000, sequences), store=store
-    )
+    sizes = {
+        "capacity": 10_000,
+        "sample_size": sequences,
+        "min_size": 1,
+        "samples_per_insert": None,
+    }
+    replay, layout = Replay(dataclasses.replace(plan.table, **sizes)), plan.rollouts.layout
     executor = lone_executor(plan, state, replay, num_envs, central)
     while replay.size() < sequences:
         executor.step()
     executor.close()
-    items = replay.sample().items
-    replay.close()
-    return plan, state, plan.rollouts.layout.unpack(items, np.ones(sequences, np.float32))
+    weight = np.ones(sequences, np.float32)
+    if plan.table.kind.reads_once:
+        return plan, state, layout.unpack(replay.sample().columns[0], weight)
+    columns = sequences_in([replay.export(0, sequences)], plan.table.rows)
+    return plan, state, layout.batch(columns, weight)
+
+
+def sequences_in(parts, rows):
+    """Returns the columns of the sequences in parts of saved replay."""
+    tables = [saved.table_of(part, rows) for part in parts]
+    for table in tables:  # A table's last slots are its padding, which a part leaves out.
+        padding = rows.blank_entries()
+        padding[0] += [len(ring.previous) for ring in table.rings[1:]]
+        for ring, blank in zip(table.rings, padding, strict=True):
+            ring.columns = [
+                np.concatenate([x, [y]]) for x, y in zip(ring.columns, blank, strict=True)
+            ]
+            ring.previous = np.append(ring.previous, len(ring.previous))
+    columns = (table.take(table.last, table.padded) for table in tables)
+    return [np.concatenate(each) for each in zip(*columns, strict=True)]
+
+
+def as_bytes(columns):
+    """Returns each sequence as one value."""
+    return [
+        b"".join(x.tobytes() for x in each) for each in zip(*map(np.asarray, columns), strict=True)
+    ]
+
+
+def saved_sequences(run_dir, learner=""):
+    """Returns those of the latest checkpoint, each as bytes."""
+    table = make_plan(Experiment.from_run(run_dir)).rollouts.learners[learner].table
+    parts = read_parts(CheckpointFolder(run_dir / "checkpoints").latest(), learner, table)
+    return as_bytes(sequences_in(parts, table.rows))

@@ -1,6 +1,5 @@
 """Plans a learner's table, and refuses one that would not fit."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,10 +11,10 @@ from mava_like.envs.stacks import FrameStack
 from mava_like.errors import UsageError
 from mava_like.experiment.sizes import at_fault, check_message, size_of
 from mava_like.host import machine
+from mava_like.replay.rows import RowSpec
 from mava_like.replay.shards import shard_of
-from mava_like.replay.table import SMALL_TABLE_BYTES, TABLE_KINDS, TableSpec
-from mava_like.rollout.layout import SequenceLayout
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.replay.table import TABLE_KINDS, TableSpec
+from mava_like.rollout.layout import Experience, SequenceLayout
 from mava_like.system import DataSpec, System
 
 # Bookkeeping for one item, besides its own bytes. `benchmarks/replay_memory.py` measures Reverb's.
@@ -51,22 +50,22 @@ def plan_table(
         in_flight = max(feeding.num_executors, 1) * feeding.envs_per_executor
         ahead = _samples_ahead(data, math.ceil(in_flight / data.batch_size))
         capacity = (1 + ahead) * sample_size + 2 * in_flight
-        return TableSpec(kind, layout.item_bytes, capacity, sample_size, samples_ahead=ahead), ()
-    sizes = data.capacity, sample_size, data.min_size, data.samples_per_insert
-    table = TableSpec(kind, layout.item_bytes, *sizes, data.priority_exponent)
-    if table.capacity * table.item_bytes <= SMALL_TABLE_BYTES:
-        return table, ()
+        rows = _plan_rows(system, layout, feeding)
+        return TableSpec(kind, rows, capacity, sample_size, samples_ahead=ahead), ()
     recorded = [*system.spec.groups, *[None] * data.uses_state]
     stacks = tuple(stack for stack in find_stacks() if stack.group in recorded)
-    return dataclasses.replace(table, windows=layout.windows(data.stride, stacks)), stacks
+    rows = _plan_rows(system, layout, feeding, stacks)
+    sizes = data.capacity, sample_size, data.min_size, data.samples_per_insert
+    return TableSpec(kind, rows, *sizes, data.priority_exponent), stacks
 
 
-def replay_bytes(spec: RolloutSpec, feeding: Feeding, system: System, taken: int = 0) -> int:
+def replay_bytes(spec: Experience, feeding: Feeding, system: System, taken: int = 0) -> int:
     """Returns the memory that a full replay takes, if the machine has it besides what is `taken`."""
     table, shards = spec.table, feeding.shards
     overhead = _REVERB_ITEM_BYTES * feeding.in_reverb
     overhead += _PRIORITY_BYTES * table.kind.prioritized
-    needed = shards * shard_of(table, shards).capacity * (table.held_item_bytes + overhead)
+    shard = shard_of(table, shards)
+    needed = shards * shard.capacity * (shard.held_item_bytes + overhead)
     if feeding.num_executors == 0:
         needed = size_of(
             jax.eval_shape(make_table(spec, feeding.envs_per_executor, feeding.block_length).empty)
@@ -80,6 +79,28 @@ def replay_bytes(spec: RolloutSpec, feeding: Feeding, system: System, taken: int
             f"{memory / 1e9:,.1f} GB. Lower {flag}."
         )
     return needed
+
+
+def _plan_rows(
+    system: System, layout: SequenceLayout, feeding: Feeding, stacks: tuple[FrameStack, ...] = ()
+) -> RowSpec:
+    data, team = system.data, system.spec
+    spans_episodes = TABLE_KINDS[data.kind].spans_episodes
+    envs = max(feeding.num_executors, 1) * feeding.envs_per_executor
+    return RowSpec(
+        layout.padding(),
+        layout.record.blank(),
+        layout.carry.blank(),
+        data.length,
+        stride=data.length if spans_episodes else data.stride,
+        burn_in=data.burn_in,
+        spans_episodes=spans_episodes,
+        streams=envs * (len(team.agents) if team.turn_based else 1),
+        block_rows=2 * feeding.block_length,  # A step can also bring its episode's last row.
+        time_limit=team.time_limit,
+        stacks=layout.placed(stacks),
+        names=layout.names,
+    )
 
 
 def _samples_ahead(data: DataSpec, batches_in_flight: int) -> int:

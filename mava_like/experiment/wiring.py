@@ -33,8 +33,7 @@ from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.trainer import Trainer
 from mava_like.nodes.variables import VariableClient, VariableSource
 from mava_like.policies.fixed import parse_opponents
-from mava_like.replay.array_store import ArrayStore
-from mava_like.replay.service import Replay, reverb_store
+from mava_like.replay.service import Replay, array_store, reverb_store
 from mava_like.replay.shards import Shard, shard_of
 from mava_like.rollout.spec import RolloutSpec, derive_seed
 from mava_like.runs.arrays import Arrays, under
@@ -115,7 +114,7 @@ def _replay_names(plan: Plan, team: str) -> list[str]:
 def _add_replay(program: Program, plan: Plan, team: str, trainer_steps: int) -> list[Any]:
     """Returns the handles of its shards."""
     spec, names = plan.rollouts.learners[team], _replay_names(plan, team)
-    store = ByLauncher(ArrayStore, {"launchpad": reverb_store})
+    store = ByLauncher(array_store, {"launchpad": reverb_store})
     if len(names) == 1:
         seed = derive_seed(spec.seed, 1, trainer_steps)
         return [program.add(names[0], Replay, spec.table, seed, store=store)]

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 from mava_like.errors import FatalError, UsageError
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, PoolHandle
-from mava_like.nodes.saved_replay import SavedReplay
+from mava_like.nodes.saved_replay import SavedReplay, fitting_parts
+from mava_like.replay.saved import Part
+from mava_like.replay.table import TableSpec
 from mava_like.rollout.query import Counts, with_team_steps
 from mava_like.runs import history
 from mava_like.runs.arrays import Arrays, joined, under
 from mava_like.runs.checkpoints import (
-    DEVICE_REPLAY,
     OPPONENTS,
     POLICY,
     STATE,
@@ -73,6 +74,8 @@ class Checkpointer:
         self._handed: dict[str, _Handed] = {}
         self._last: dict[str, _Handed] = {}
         self._snapshots: dict[float, dict[str, tuple[Arrays, float]]] = {}
+        self._unread_replay: dict[str, Iterator[Part]] = {}
+        self._folder.discard_ahead()
         self._restored = self._folder.latest()
         self._folder.set_aside_after(self._restored)
         info = self._restored.info if self._restored else {}
@@ -100,15 +103,15 @@ class Checkpointer:
     def restored_state(self, team: str = "") -> Arrays | None:
         return under(self._restored.read(STATE), team) if self._restored else None
 
-    def restored_device_replay(self, number: int) -> Arrays | None:
-        """Returns a piece of the compiled loop's replay, or None after the last."""
-        if self._restored and (name := _device_piece(number)) in self._restored.checksums:
-            return self._restored.read(name)
-        return None
+    def next_replay_part(self, learner: str, table: TableSpec) -> Part | None:
+        """Gives the compiled loop a learner's saved replay, one part a call, and then None."""
+        if self._restored and learner not in self._unread_replay:
+            self._unread_replay[learner] = fitting_parts(self._restored, learner, table)
+        return next(self._unread_replay.get(learner, iter(())), None)
 
-    def hold_device_replay(self, arrays: Arrays, number: int) -> None:
-        """Takes a piece of the compiled loop's replay, for the next checkpoint."""
-        self._folder.write_ahead(_device_piece(number), arrays, is_first=number == 0)
+    def hold_replay(self, name: str, part: Part) -> None:
+        """Takes a part of the compiled loop's replay, for the next checkpoint."""
+        self._folder.write_ahead(name, part)
 
     def save(self, state: Arrays, policy: Arrays, trainer_steps: int, team: str = "") -> None:
         """Writes a checkpoint now. If that fails, training goes on and the next may succeed."""
@@ -183,6 +186,7 @@ class Checkpointer:
         counts = with_team_steps(self.counter.get_counts(), steps)
         self._fill_in_snapshots(handed, counts)
         if _work(counts) == unless_at:
+            self._folder.discard_ahead()
             return
         info = {"counts": counts, "metrics_bytes": metrics_bytes, "seconds": seconds}
         self._folder.write(self._parts(handed), info, self.keep)
@@ -219,10 +223,6 @@ class Checkpointer:
             yield OPPONENTS, self.pool.export()
         for replay in self.replays:
             yield from replay.parts()
-
-
-def _device_piece(number: int) -> str:
-    return f"{DEVICE_REPLAY}-{number:05}" if number else DEVICE_REPLAY
 
 
 def best_result(info: dict[str, Any]) -> dict[str, float]:

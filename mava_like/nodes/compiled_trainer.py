@@ -62,7 +62,9 @@ class CompiledTrainer(TrainingNode):
         steps = self._counts["executor_steps"]
         loop.start(self.spec.node_seed(steps), steps)
         if self.checkpoint_replay:
-            restore_device_replay(self.checkpointer, self.team, loop.restore_replay)
+            restore_device_replay(
+                self.checkpointer, self.team, self.spec.table, loop.restore_replay
+            )
         return loop
 
     def _new_round(self, loop: CompiledLoop) -> tuple[Counts, Orders, Progress]:

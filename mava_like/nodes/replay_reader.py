@@ -9,7 +9,7 @@ from mava_like.batch import Batch
 from mava_like.compute.learner import importance_weights
 from mava_like.replay.shards import ShardedReplay
 from mava_like.replay.table import Sample
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.layout import Experience
 
 
 class Drawn(NamedTuple):
@@ -23,7 +23,7 @@ class Drawn(NamedTuple):
 class ReplayReader:
     """Make it once the checkpointer has answered, which it does after restoring the shards."""
 
-    def __init__(self, spec: RolloutSpec, shards: Sequence[Any], seed: int) -> None:
+    def __init__(self, spec: Experience, shards: Sequence[Any], seed: int) -> None:
         self._spec = spec
         self._replay = shards[0] if len(shards) == 1 else ShardedReplay(spec.table, shards, seed)
 
@@ -37,12 +37,16 @@ class ReplayReader:
 
     def blank_batches(self) -> Batch:
         """Returns zeros in the shapes of a sample, to compile the update with."""
-        count = self._spec.table.sample_size
-        items = np.zeros((count, self._spec.layout.item_bytes), np.uint8)
-        return self._unpack(Sample(items, np.zeros(count), np.ones(count)))
+        layout, count = self._spec.layout, self._spec.table.sample_size
+        columns = layout.sequences.zeros(count)
+        columns = [layout.pack(columns)] if self._spec.table.kind.reads_once else columns
+        return self._unpack(Sample(columns, np.zeros(count), np.ones(count)))
 
     def _unpack(self, sample: Sample) -> Batch:
-        data = self._spec.data
+        data, layout = self._spec.data, self._spec.layout
         shape = data.updates_per_call, data.batch_size
         weight = importance_weights(sample.probabilities.reshape(shape), data)
-        return self._spec.layout.unpack(sample.items.reshape(*shape, -1), weight)
+        columns = [x.reshape(*shape, *x.shape[1:]) for x in sample.columns]
+        if self._spec.table.kind.reads_once:
+            return layout.unpack(columns[0], weight)
+        return layout.batch(columns, weight)

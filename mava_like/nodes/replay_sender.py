@@ -7,9 +7,10 @@ import numpy as np
 
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import ReplayHandle
+from mava_like.replay.rows import Block
 from mava_like.replay.shards import Route
-from mava_like.replay.table import Block
-from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.layout import Experience
+from mava_like.rollout.writer import Written
 
 
 class ReplaySender:
@@ -17,13 +18,13 @@ class ReplaySender:
 
     def __init__(
         self,
-        specs: Mapping[str, RolloutSpec],
+        specs: Mapping[str, Experience],
         shards: Mapping[str, Sequence[ReplayHandle]],
         executor: int,
         num_executors: int,
         num_envs: int,
     ) -> None:
-        self._specs, self._executor, self._num_envs = specs, executor, num_envs
+        self._specs = specs
         self._routes = {
             name: Route.of(each, executor, num_executors, num_envs) for name, each in shards.items()
         }
@@ -36,7 +37,7 @@ class ReplaySender:
             # The shard that is written last is the one that can know whether the batch is complete.
             runtime.wait_until(self._routes[name].shards[-1].wants_rollouts)
 
-    def send(self, splits: Sequence[Mapping[str, Block]]) -> None:
+    def send(self, splits: Sequence[Mapping[str, Written]]) -> None:
         """Takes each learner's block, for each split of the executor's environments."""
         addressed = {name: self._addressed(name, splits) for name in self._routes}
         # Whether another rollout is wanted depends on this one.
@@ -51,32 +52,32 @@ class ReplaySender:
             runtime.current().result_of(insertion)
 
     def _addressed(
-        self, name: str, splits: Sequence[Mapping[str, Block]]
-    ) -> list[tuple[ReplayHandle, Block]]:
-        """Returns a block for each shard, with streams numbered across the whole run."""
+        self, name: str, splits: Sequence[Mapping[str, Written]]
+    ) -> list[tuple[ReplayHandle, Block | np.ndarray]]:
+        """Returns what each shard gets from each split."""
         route, per_env = self._routes[name], self._specs[name].streams_per_env
-        items = [each[name].items for each in splits]
-        per_split = per_env * self._num_envs // len(splits)
-        streams = np.concatenate([x[name].streams + n * per_split for n, x in enumerate(splits)])
-        block = Block(
-            np.concatenate(items) if len(items) > 1 else items[0],
-            streams + self._executor * self._num_envs * per_env,
-        )
-        if len(route.shards) == 1:
-            return [(route.shards[0], block)]
-        owners = route.of_env[streams // per_env]
-        return [(shard, block.pick(owners == n)) for n, shard in enumerate(route.shards)]
+        owners = np.split(np.repeat(route.of_env, per_env), len(splits))
+        addressed: list[tuple[ReplayHandle, Block | np.ndarray]] = []
+        for of_stream, written in zip(owners, (each[name] for each in splits), strict=True):
+            shards = range(of_stream[0], of_stream[-1] + 1)
+            if len(shards) == 1:  # Picking would copy.
+                whole = written if isinstance(written, Block) else written.items
+                addressed.append((route.shards[shards[0]], whole))
+            else:
+                addressed += [(route.shards[n], written.pick(of_stream == n)) for n in shards]
+        return addressed
 
 
-def _insert(left: list[tuple[ReplayHandle, Block]]) -> None:
+def _insert(addressed: list[tuple[ReplayHandle, Block | np.ndarray]]) -> None:
     """Takes the tables in turn, so that one that is full keeps no other waiting."""
+    left = [(to, to.write(x) if isinstance(x, Block) else x) for to, x in addressed]
 
     def attempt() -> bool:
-        taken = [replay.insert(*block) for replay, block in left]
+        taken = [replay.insert(items) for replay, items in left]
         if not any(taken) and runtime.current().closing:
             raise runtime.Stopped  # The trainer may never make room again.
-        left[:] = [(to, x.pick(np.s_[count:])) for (to, x), count in zip(left, taken, strict=True)]
+        left[:] = [(to, items[count:]) for (to, items), count in zip(left, taken, strict=True)]
         return any(taken)
 
-    while left := [(replay, block) for replay, block in left if len(block.items)]:
+    while left := [(replay, items) for replay, items in left if len(items)]:
         runtime.wait_until(attempt)

@@ -1,64 +1,60 @@
-"""Moves one learner's replay between its nodes and a checkpoint, a part at a time."""
+"""Moves one learner's replay between its tables and a checkpoint, a part at a time."""
 
+import functools
 import itertools
 import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mava_like.errors import UsageError
 from mava_like.graph import runtime
 from mava_like.nodes.interfaces import CheckpointerHandle, ReplayHandle
 from mava_like.replay import saved
 from mava_like.replay.table import TableSpec
-from mava_like.runs.arrays import Arrays
-from mava_like.runs.checkpoints import REPLAY, Checkpoint
+from mava_like.runs.checkpoints import Checkpoint
+from mava_like.runs.replay_parts import DoesNotFit, part_name, read_parts
 
 _LOG = logging.getLogger(__name__)
 
 
 class SavedReplay(NamedTuple):
-    """A part's name has its team, its number and, with several shards, its shard."""
+    """A learner's replay in replay nodes."""
 
-    team: str
+    learner: str
     table: TableSpec
     shards: Sequence[ReplayHandle]
 
-    def parts(self) -> Iterator[tuple[str, Arrays]]:
-        size = max(1, saved.PART_BYTES // self.table.held_item_bytes)
+    def parts(self) -> Iterator[tuple[str, saved.Part]]:
         for index, shard in enumerate(self.shards):
-            oldest, end = shard.held_range()
-            suffix = f"-{index}" if len(self.shards) > 1 else ""
-            for number, start in enumerate(range(oldest, end, size)):
+            held = range(*shard.held_range())
+            for number, part in enumerate(
+                saved.in_parts(held, self.table.held_item_bytes, shard.export)
+            ):
                 runtime.current().heartbeat()
-                part = shard.export(start, min(start + size, end))
-                yield f"{self._prefix}{number:05}{suffix}", part
+                yield part_name(self.learner, number, index if len(self.shards) > 1 else None), part
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """With another number of shards than were saved, each gets an even share of every part."""
-        owners = {
-            name: int(name.removeprefix(self._prefix).partition("-")[2] or 0)
-            for name in checkpoint.parts(self._prefix)
-        }
-        count, dealt = len(self.shards), 0
-        has_same_shards = set(owners.values()) == set(range(count))
-        for name, owner in owners.items():
-            runtime.current().heartbeat()
-            part = checkpoint.read(name)
-            if saved.item_bytes_of(part) != self.table.item_bytes:
-                _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
-                return
-            if has_same_shards:
-                self.shards[owner].restore(**part)
-                continue
-            for shard, share in zip(
-                self.shards, saved.dealt(part, count, dealt % count), strict=True
-            ):
-                shard.restore(**share)
-            dealt += len(part["priorities"])
+        """Gives each shard an equal run of the saved sequences, however many shards saved them."""
+        parts = functools.partial(fitting_parts, checkpoint, self.learner, self.table)
+        count, done = len(self.shards), 0
+        # One shard takes everything, so the parts need not be read an extra time to count them.
+        total = sum(len(part["last"]) for part in parts()) if count > 1 else sys.maxsize
+        for part in parts() if total else ():
+            for index, shard in enumerate(self.shards):
+                start, stop = (max(total * n // count - done, 0) for n in (index, index + 1))
+                if len((share := saved.sliced(part, start, stop))["last"]):
+                    shard.restore(share)
+            done += len(part["last"])
 
-    @property
-    def _prefix(self) -> str:
-        return f"{REPLAY}.{self.team}." if self.team else f"{REPLAY}-"
+
+def fitting_parts(checkpoint: Checkpoint, learner: str, table: TableSpec) -> Iterator[saved.Part]:
+    """Yields the learner's saved parts, or warns if they were saved under other settings."""
+    try:
+        for part in read_parts(checkpoint, learner, table):
+            runtime.current().heartbeat()
+            yield part
+    except DoesNotFit:
+        _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
 
 
 def save_device_replay(
@@ -66,14 +62,16 @@ def save_device_replay(
 ) -> None:
     """Hands in one learner's table of the compiled loop, for the next checkpoint."""
     for number, part in enumerate(parts):
-        checkpointer.hold_device_replay(part, number)
+        checkpointer.hold_replay(part_name(learner, number), part)
 
 
 def restore_device_replay(
-    checkpointer: CheckpointerHandle, learner: str, restore: Callable[[Iterator[Any]], None]
+    checkpointer: CheckpointerHandle,
+    learner: str,
+    table: TableSpec,
+    restore: Callable[[Iterator[saved.Part]], None],
 ) -> None:
-    parts = map(checkpointer.restored_device_replay, itertools.count())
-    try:
-        restore(itertools.takewhile(bool, parts))
-    except UsageError:
-        _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
+    """Calls `restore` with the learner's saved parts, if there are any that fit its table."""
+    parts = iter(lambda: checkpointer.next_replay_part(learner, table), None)
+    if not table.kind.reads_once and (first := next(parts, None)):
+        restore(itertools.chain([first], parts))

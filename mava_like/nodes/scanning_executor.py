@@ -13,9 +13,9 @@ from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.executor import Executor
 from mava_like.nodes.inference import LocalPolicy
-from mava_like.replay.table import Block
 from mava_like.rollout.query import pack_context
 from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.writer import Written
 from mava_like.system import System, as_version
 
 
@@ -43,7 +43,7 @@ class _ScannedLoop:
         for row in zip(*leaves, strict=True):
             self._writer.add(*jax.tree.unflatten(structure, row))
 
-    def flush(self) -> tuple[dict[str, Block], int, ScoreSums]:
+    def flush(self) -> tuple[dict[str, Written], int, ScoreSums]:
         return (
             {"": self._writer.flush(self._upcoming)},
             int(self._totals.steps),

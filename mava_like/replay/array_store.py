@@ -1,98 +1,118 @@
-"""A table in NumPy arrays."""
+"""A replay node's table in NumPy arrays."""
+
+import collections
 
 import numpy as np
 
-from mava_like.replay.items import SharedSteps, WholeItems
-from mava_like.replay.saved import Part
+from mava_like.replay import saved, sum_tree
+from mava_like.replay.array_ops import ArrayOps
+from mava_like.replay.row_table import RowTable, Streams
+from mava_like.replay.rows import Block
 from mava_like.replay.table import Sample, TableSpec
 
 
-class ArrayStore:
-    """A ring of items. An item's key is its insertion number."""
+class ArrayQueue:
+    """Gives each packed rollout once, in order."""
 
-    def __init__(self, spec: TableSpec, seed: int) -> None:
-        self._spec = spec
-        self._random = np.random.default_rng(seed)
-        self.items = (
-            SharedSteps(spec.windows, spec.capacity)
-            if spec.windows
-            else WholeItems(spec.item_bytes, spec.capacity)
-        )
-        self._priorities = np.ones(spec.capacity * spec.kind.prioritized)
-        self._tree = _SumTree(spec.capacity) if spec.kind.prioritized else None
-        self._oldest = 0
-        self._next = 0
+    def __init__(self) -> None:
+        self._items = collections.deque[np.ndarray]()
 
-    def insert(self, items: np.ndarray, priorities: np.ndarray, streams: np.ndarray) -> None:
-        capacity = self._spec.capacity
-        keys = np.arange(self._next, self._next + len(items))[-capacity:]
-        self._next += len(items)
-        self._oldest = max(self._oldest, self._next - capacity)
-        self.items.put(keys, items[-capacity:], streams[-capacity:])
-        self.update_priorities(keys, priorities[-capacity:])
+    def insert(self, items: np.ndarray, priority: float) -> int:
+        self._items.extend(items)
+        return len(items)
 
     def sample(self, count: int) -> Sample:
-        capacity, size = self._spec.capacity, self._next - self._oldest
-        if self._spec.kind.reads_once:
-            keys, probabilities = np.arange(self._oldest, self._oldest + count), np.ones(count)
-            self._oldest += count
-        elif self._tree is None:
-            keys = self._random.integers(self._oldest, self._next, count)
-            probabilities = np.full(count, 1 / size)
-        else:
-            slots, probabilities = self._tree.draw(self._random.random(count))
-            keys = self._oldest + (slots - self._oldest) % capacity
-        return Sample(self.items.take(keys), keys, probabilities)
-
-    def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        if self._tree is None:
-            return
-        held = keys >= self._oldest
-        slots = keys[held] % self._spec.capacity
-        self._priorities[slots] = priorities[held]
-        self._tree.set(slots, self._priorities[slots] ** self._spec.priority_exponent)
-
-    def total_weight(self) -> float:
-        assert self._tree is not None
-        return self._tree.total
-
-    def export(self, start: int, stop: int) -> Part:
-        keys = np.arange(start, stop)
-        priorities = (
-            self._priorities[keys % self._spec.capacity] if self._tree else np.ones(len(keys))
-        )
-        return self.items.export(keys) | {"priorities": priorities}
+        items = np.array([self._items.popleft() for _ in range(count)])
+        return Sample([items], np.arange(count), np.ones(count))
 
     def close(self) -> None:
-        del self.items
+        self._items.clear()
 
 
-class _SumTree:
-    """Draws slots in proportion to their weights. Node i is the sum of nodes 2i and 2i + 1."""
+class ArrayReplay:
+    """A `RowTable` with its priorities. A sequence's key is its insertion number."""
 
-    def __init__(self, capacity: int) -> None:
-        self._depth = (capacity - 1).bit_length()
-        self._first_leaf = 1 << self._depth
-        self._sums = np.zeros(2 * self._first_leaf)
+    def __init__(self, spec: TableSpec, seed: int) -> None:
+        self._spec, self._random = spec, np.random.default_rng(seed)
+        self._table = RowTable.empty(spec.rows, spec.capacity, ArrayOps())
+        self._restorer = saved.Restorer(self._table)
+        self._streams: dict[tuple[int, int], Streams] = {}  # By the block that may continue them.
+        self._priorities = np.ones(spec.capacity * spec.kind.prioritized)
+        self._tree = sum_tree.levels_of(0 * self._priorities) if spec.kind.prioritized else None
+        self.held = range(0)  # The sequences' insertion numbers.
 
-    @property
-    def total(self) -> float:
-        return float(self._sums[1])
+    def write(self, block: Block) -> np.ndarray:
+        """Stores rows, and returns the sequences that they complete."""
+        if block.keep.size > self._table.rings[0].size // 4:
+            raise ValueError(
+                f"A block of {block.keep.shape} rows is more than replay was planned for."
+            )
+        streams = self._streams.pop((block.source, block.number), None)
+        streams = streams or self._table.new_streams(len(block.keep))
+        streams, sequences, is_complete = self._table.write(streams, block)
+        self._streams[block.source, block.number + 1] = streams
+        self._note_dropped()
+        return sequences[is_complete]
 
-    def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
-        nodes = slots + self._first_leaf
-        self._sums[nodes] = weights
-        for _ in range(self._depth):
-            nodes = nodes // 2
-            self._sums[nodes] = self._sums[2 * nodes] + self._sums[2 * nodes + 1]
+    def insert(self, sequences: np.ndarray, priority: float) -> int:
+        """Returns how many it took: all, unless they waited while half of a ring was written."""
+        earliest = [ring.written - ring.size // 2 for ring in self._table.rings]
+        is_recent = (sequences[:, 2:] >= earliest).all(axis=1)
+        _, is_held = self._table.insert(sequences, is_recent)
+        self._note_inserted(np.full(is_held.sum(), priority))
+        return int(is_recent.sum())
 
-    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mass = uniforms * self._sums[1]
-        nodes = np.ones(len(uniforms), np.int64)
-        for _ in range(self._depth):
-            left = self._sums[2 * nodes]
-            # Rounding must not lead into the empty part of the tree.
-            go_right = (mass >= left) & (self._sums[2 * nodes + 1] > 0)
-            mass -= left * go_right
-            nodes = 2 * nodes + go_right
-        return nodes - self._first_leaf, self._sums[nodes] / self._sums[1]
+    def sample(self, count: int) -> Sample:
+        oldest = self.held.start
+        if self._tree is None:
+            return self._sample_of(self._random.integers(oldest, self.held.stop, count))
+        places = sum_tree.draw(self._tree, self._random.random(count))
+        return self._sample_of(oldest + (places - oldest) % self._spec.capacity)
+
+    def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        """Ignores the keys of sequences that have been dropped."""
+        self._set_priorities(keys, priorities)
+
+    def total_weight(self) -> float:
+        """The sum of what sequences are drawn in proportion to."""
+        return float(self._tree[-1][0]) if self._tree else len(self.held)
+
+    def export(self, start: int, stop: int) -> saved.Part:
+        numbers = np.arange(max(start, self.held.start), min(stop, self.held.stop))
+        places = numbers % self._spec.capacity
+        priorities = self._priorities[places] if self._tree else np.ones(len(places))
+        return saved.part_of(self._table, places, priorities)
+
+    def restore(self, part: saved.Part) -> None:
+        for _, priorities in self._restorer.insert(part):
+            self._note_inserted(priorities)
+
+    def close(self) -> None:
+        self._table.rings.clear()
+
+    def _sample_of(self, keys: np.ndarray) -> Sample:
+        table, places = self._table, keys % self._spec.capacity
+        columns = table.take(table.last[places], table.padded[places])
+        weights = self._tree[0][places] if self._tree else np.ones(len(keys))
+        return Sample(columns, keys, weights / self.total_weight())
+
+    def _note_inserted(self, priorities: np.ndarray) -> None:
+        """Takes the priorities of the newest sequences."""
+        self._note_dropped()
+        self._set_priorities(self.held.stop + np.arange(-len(priorities), 0), priorities)
+
+    def _note_dropped(self) -> None:
+        before, end = self.held, int(self._table.inserted)
+        self.held = range(end - int(self._table.size), end)
+        # The places of those that left because the table was full have new sequences.
+        lost = np.arange(max(before.start, end - self._spec.capacity), self.held.start)
+        if self._tree and len(lost):
+            sum_tree.set_weights(self._tree, lost % self._spec.capacity, 0.0)
+
+    def _set_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        if self._tree:
+            is_held = keys >= self.held.start
+            places = keys[is_held] % self._spec.capacity
+            self._priorities[places] = priorities[is_held]
+            weights = self._priorities[places] ** self._spec.priority_exponent
+            sum_tree.set_weights(self._tree, places, weights)

@@ -9,16 +9,15 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mava_like.graph import runtime
-from mava_like.replay.array_store import ArrayStore
-from mava_like.replay.service import Replay, checked_priorities
-from mava_like.replay.table import Sample, Store, TableSpec
+from mava_like.replay.service import Replay, StoreMaker, array_store, checked_priorities
+from mava_like.replay.table import Sample, TableSpec
 
 # While the trainer waits, each round of calls is held open twice as long as the last, within these.
 # Short rounds pass an idle shard's allowance on to the others, and long ones cost little.
@@ -52,7 +51,7 @@ class Route(NamedTuple):
 
     @classmethod
     def of(cls, shards: Sequence[Any], executor: int, num_executors: int, envs: int) -> "Route":
-        """An environment stays with one shard, where its items can share their steps."""
+        """An environment stays with one shard, which holds the earlier rows of its streams."""
         numbers = (executor * envs + np.arange(envs)) * len(shards) // (num_executors * envs)
         return cls(shards[numbers[0] : numbers[-1] + 1], numbers - numbers[0])
 
@@ -62,15 +61,15 @@ def shard_of(table: TableSpec, count: int) -> TableSpec:
     # A queue's shard that is full must be able to give a whole sample, or all could wait for ever.
     own = table.sample_size * table.kind.reads_once
     capacity = own + math.ceil((table.capacity - own) / count)
-    return dataclasses.replace(table, capacity=capacity, min_size=min(table.min_size, capacity))
+    rows = dataclasses.replace(table.rows, streams=math.ceil(table.rows.streams / count))
+    min_size = min(table.min_size, capacity)
+    return dataclasses.replace(table, rows=rows, capacity=capacity, min_size=min_size)
 
 
 class Shard(Replay):
     """The node that holds a part of a table."""
 
-    def __init__(
-        self, spec: TableSpec, seed: int = 0, store: Callable[[TableSpec, int], Store] = ArrayStore
-    ) -> None:
+    def __init__(self, spec: TableSpec, seed: int = 0, store: StoreMaker = array_store) -> None:
         super().__init__(spec, seed, store)
         self._allowance = Allowance()
         self._serials = itertools.count(1)
@@ -84,8 +83,8 @@ class Shard(Replay):
         if inserted > self._inserted:
             runtime.current().wake_held_calls()
             runtime.hold_call(lambda: self._inserted >= inserted, seconds)
-        counts = self._inserted, self._restored, self.size()
-        weight = self._store.total_weight() if self._spec.kind.prioritized else self.size()
+        counts = self._inserted, self._restored, self._filled()
+        weight = self.size() if self._spec.kind.reads_once else self._rows.total_weight()
         return Stock(next(self._serials), *counts, weight, self._max_priority)
 
     def draw(self, allowance: Allowance, count: int) -> tuple[Stock, Sample | None]:
@@ -95,7 +94,7 @@ class Shard(Replay):
 
     def reprioritize(self, allowance: Allowance, keys: np.ndarray, priorities: np.ndarray) -> Stock:
         if len(keys):
-            self._store.update_priorities(keys, priorities)
+            self._rows.update_priorities(keys, priorities)
         return self.report(allowance)
 
     def _follow(self, allowance: Allowance) -> None:
@@ -212,13 +211,16 @@ class ShardedReplay:
         like = samples[owners[0]].keys
         keys = np.empty(len(owners), [("shard", int), ("key", like.dtype, like.shape[1:])])
         keys["shard"] = owners
-        items = np.empty((len(owners), self._spec.item_bytes), np.uint8)
+        columns = [
+            np.empty((len(owners), *x.shape[1:]), x.dtype) for x in samples[owners[0]].columns
+        ]
         probabilities = np.ones(len(owners))
         for shard in np.unique(owners):
-            places, sample = owners == shard, samples[shard]
-            items[places], keys["key"][places] = sample.items, sample.keys
-            if (
-                self._spec.kind.prioritized
-            ):  # These are the true odds even if `odds` was out of date.
+            places, sample = np.flatnonzero(owners == shard), samples[shard]
+            keys["key"][places] = sample.keys
+            for column, own in zip(columns, sample.columns, strict=True):
+                column[places] = own
+            # These are the true odds even if `odds` was out of date.
+            if self._spec.kind.prioritized:
                 probabilities[places] = odds[shard] * sample.probabilities
-        return Sample(items, keys, probabilities)
+        return Sample(columns, keys, probabilities)

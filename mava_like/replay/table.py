@@ -1,4 +1,4 @@
-"""What a replay table is, and what a store must do to hold one."""
+"""What a table is, and when it may be written and read."""
 
 import dataclasses
 import math
@@ -7,23 +7,18 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mava_like.errors import UsageError
-from mava_like.replay.items import SharedSteps
-from mava_like.replay.saved import Part
-from mava_like.replay.windows import Windows
+from mava_like.replay.rows import RowSpec
 
 # Keeps every item reachable, and importance weights finite.
 MIN_PRIORITY = 1e-6
-# Up to this size a table spends memory to save time: its items are whole, and quicker to sample.
-SMALL_TABLE_BYTES = 32 * 2**20
 
 
 class TableKind(NamedTuple):
     """All that differs between a queue and the two kinds of replay."""
 
     reads_once: bool = False  # Items leave in order when sampled. Else the oldest leave when full.
-    on_policy: bool = (
-        False  # Executors collect, with the newest weights, only what the next batch lacks.
-    )
+    # Executors collect, with the newest weights, only what the next batch lacks.
+    on_policy: bool = False
     spans_episodes: bool = False  # Sequences follow each other, and run on over resets.
     prioritized: bool = False
 
@@ -38,25 +33,23 @@ TABLE_KINDS = {
 
 @dataclasses.dataclass(frozen=True)
 class TableSpec:
-    """A table of items, each a row of `item_bytes` bytes.
+    """A table of items. An item is a sequence of replay, or a rollout in a queue.
 
     Attributes:
         sample_size: Items in one sample.
         min_size: Items held before the first sample.
         samples_per_insert: Inserts and samples wait for each other to hold this ratio.
         samples_ahead: Samples that executors may collect for a queue beyond the next one.
-        windows: If given, the items share their steps.
     """
 
     kind: TableKind
-    item_bytes: int
+    rows: RowSpec
     capacity: int
     sample_size: int
     min_size: int = 1
     samples_per_insert: float | None = None
     priority_exponent: float = 1.0
     samples_ahead: int = 0
-    windows: Windows | None = None
 
     def __post_init__(self) -> None:
         needed = self.sample_size if self.kind.reads_once else self.min_size
@@ -67,8 +60,10 @@ class TableSpec:
 
     @property
     def held_item_bytes(self) -> int:
-        """The memory that one more item takes."""
-        return SharedSteps.bytes_per_item(self.windows) if self.windows else self.item_bytes
+        """The memory of a full table, for each item."""
+        if self.kind.reads_once:
+            return self.rows.item_bytes
+        return math.ceil(self.rows.table_bytes(self.capacity) / self.capacity)
 
     def rollouts_wanted(self, inserted: int, trained: int) -> int:
         """The items that a queue lacks for its next updates. More would only go stale."""
@@ -90,20 +85,11 @@ class TableSpec:
         return max(self.min_size - size, unearned, 0)
 
 
-class Block(NamedTuple):
-    """Items on their way to a table."""
-
-    items: np.ndarray  # [n, item_bytes] uint8
-    streams: np.ndarray  # [n]; an item may overlap the last one of the same stream.
-
-    def pick(self, which: slice | np.ndarray) -> "Block":
-        return Block(self.items[which], self.streams[which])
-
-
 class Sample(NamedTuple):
     """The items for one call of the learner."""
 
-    items: np.ndarray  # [n, item_bytes] uint8
+    # Each is `[n, ...]`: replay's as from `RowTable.take`, or a queue's one column of packed bytes.
+    columns: list[np.ndarray]
     keys: np.ndarray  # [n, ...]; only the store that gave them can read them.
     probabilities: np.ndarray  # [n]
     held_seconds: float = 0.0  # For how long the call was held open until the items were due.
@@ -112,17 +98,6 @@ class Sample(NamedTuple):
 class Store(Protocol):
     """Holds items and selects among them. It never waits: `Replay` decides when to call it."""
 
-    def insert(self, items: np.ndarray, priorities: np.ndarray, streams: np.ndarray) -> None: ...
-
+    def insert(self, items: np.ndarray, priority: float) -> int: ...
     def sample(self, count: int) -> Sample: ...
-
-    def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        """Sets priorities. Keys of items that have been dropped are ignored."""
-
-    def total_weight(self) -> float:
-        """Under priorities, the sum of what items are drawn in proportion to."""
-
-    def export(self, start: int, stop: int) -> Part:
-        """Returns the items with these insertion numbers, and their priorities."""
-
     def close(self) -> None: ...

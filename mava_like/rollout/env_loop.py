@@ -8,10 +8,10 @@ import tree
 from mava_like.batch import Array
 from mava_like.envs.episodes import EpisodeTracker, ScoreSums
 from mava_like.envs.step import Step, TeamObservation, check_finite
-from mava_like.replay.table import Block
 from mava_like.rollout.query import ActorState, Decision, Query, Version
 from mava_like.rollout.recorders import make_recorder
 from mava_like.rollout.spec import RolloutSpec
+from mava_like.rollout.writer import Written
 from mava_like.system import as_version
 
 
@@ -38,7 +38,7 @@ class _Recording:
         for row in rows:
             self._writer.add(*row)
 
-    def flush(self, observed: TeamObservation) -> Block:
+    def flush(self, observed: TeamObservation) -> Written:
         observed = self._view(observed) if self._team else observed
         return self._writer.flush(self._recorder.upcoming(self._state, observed))
 
@@ -85,7 +85,7 @@ class EnvLoop:
         self._steps += np.count_nonzero(step.valid)
         self._tracker.add(step)
 
-    def flush(self) -> tuple[dict[str, Block], int, ScoreSums]:
+    def flush(self) -> tuple[dict[str, Written], int, ScoreSums]:
         """Returns what is new: each learner's items, the steps, and the episodes' scores."""
         steps, scores, self._steps = int(self._steps), self._tracker.take(), 0
         items = {team: each.flush(self._observed) for team, each in self._recordings.items()}

@@ -1,8 +1,7 @@
-"""Packs sequences into rows of bytes, so that a block travels as one array and is stored as one."""
+"""The arrays of a row and of a sequence, and how they make a batch."""
 
-import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tree
@@ -10,7 +9,9 @@ import tree
 from mava_like.batch import Action, Array, Batch, Nest
 from mava_like.envs.stacks import FrameStack
 from mava_like.envs.step import TeamObservation
-from mava_like.replay.windows import Stack, Windows
+from mava_like.replay.rows import Block, Stack
+from mava_like.replay.table import TableSpec
+from mava_like.system import DataSpec
 
 
 class StepRecord(NamedTuple):
@@ -26,81 +27,87 @@ class StepRecord(NamedTuple):
     version: Array
 
 
-class Packer:
-    """Converts between a nest of arrays and bytes. The example has no leading dimensions."""
+class Shapes:
+    """A nest of arrays, known from an example without leading dimensions."""
 
     def __init__(self, example: Nest) -> None:
         self._structure = tree.map_structure(lambda leaf: None, example)
-        self._fields: list[tuple[slice, tuple[int, ...], np.dtype]] = []
-        self.size = 0
-        for leaf in tree.flatten(example):
-            end = self.size + math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize
-            self._fields.append((slice(self.size, end), tuple(leaf.shape), np.dtype(leaf.dtype)))
-            self.size = end
+        self.shapes = [(tuple(leaf.shape), np.dtype(leaf.dtype)) for leaf in tree.flatten(example)]
 
-    def offsets(self) -> Nest:
-        """Returns the nest with the first byte of each array in its place."""
-        return tree.unflatten_as(self._structure, [span.start for span, _, _ in self._fields])
-
-    def zeros(self, count: int) -> Nest:
-        return self.unpack(np.zeros((count, self.size), np.uint8))
-
-    def pack(self, nests: list[Nest], count: int, after: np.ndarray | None = None) -> np.ndarray:
-        """Takes nests of `[count, ...]` arrays. Returns the rows of `after`, then `count` a nest."""
-        held = 0 if after is None else len(after)
-        packed = np.empty((held + len(nests) * count, self.size), np.uint8)
-        if held:
-            packed[:held] = after
-        columns = zip(*map(tree.flatten, nests), strict=True)
-        for (span, shape, dtype), column in zip(self._fields, columns, strict=True):
-            if span.stop > span.start:
-                np.concatenate(column, out=packed[held:, span].view(dtype).reshape(-1, *shape))
-        return packed
-
-    def unpack(self, packed: np.ndarray) -> Nest:
-        leaves = [
-            np.ascontiguousarray(packed[..., span]).view(dtype).reshape(packed.shape[:-1] + shape)
-            for span, shape, dtype in self._fields
-        ]
+    def nest(self, leaves: Sequence[Any]) -> Nest:
         return tree.unflatten_as(self._structure, leaves)
+
+    def zeros(self, count: int, xp: Any = np) -> Nest:
+        return self.nest([xp.zeros((count, *shape), dtype) for shape, dtype in self.shapes])
+
+    def blank(self) -> list[np.ndarray]:
+        return [np.zeros(shape, dtype) for shape, dtype in self.shapes]
 
 
 class SequenceLayout:
-    """An item is T + 1 observations, then T steps, then the carry before the first step."""
+    """A sequence is a list of columns: T + 1 observations, T steps, and the carry before the first."""
 
     def __init__(
         self, observed: TeamObservation, record: StepRecord, carry: Nest, steps: int
     ) -> None:
-        self.observed, self.record, self.carry = Packer(observed), Packer(record), Packer(carry)
-        self.steps = steps
-        self._observed_end = (steps + 1) * self.observed.size
-        self._records_end = self._observed_end + steps * self.record.size
-        self.item_bytes = self._records_end + self.carry.size
-        # Padding is all zeros, but with every action legal, so that no softmax turns NaN.
-        blank = self.observed.zeros(1)
+        self.observed, self.record, self.carry = Shapes(observed), Shapes(record), Shapes(carry)
+        self._row, self.steps = Shapes((observed, record, carry)), steps
+        paths = tree.flatten_with_path((observed, record, carry))
+        self.names = ["/".join(map(str, path)) for path, _ in paths]
+        self._spans: list[slice | int] = [slice(steps + 1)] * len(self.observed.shapes)
+        self._spans += [slice(steps)] * len(self.record.shapes) + [0] * len(self.carry.shapes)
+        rows = [np.broadcast_to(x, (steps + 1, *x.shape)) for x in self._row.blank()]
+        columns = [x[span] for x, span in zip(rows, self._spans, strict=True)]
+        self.sequences = Shapes(columns)
+        self._ends = np.cumsum([column.nbytes for column in columns])
+        self.item_bytes = int(self._ends[-1])
+
+    def padding(self) -> list[np.ndarray]:
+        """The observation outside an episode: zeros, with every action legal so no softmax is NaN."""
+        blank = self.observed.nest(self.observed.blank())
         for observation in blank.observation.values():
             observation.legal[:] = True
-        self.observed_padding = self.observed.pack([blank], 1)
+        return tree.flatten(blank)
 
-    def windows(self, stride: int, stacks: Iterable[FrameStack] = ()) -> Windows:
-        """Describes the items to a table that shares their steps."""
-        blank, offsets, placed = self.observed.zeros(1), self.observed.offsets(), []
-        for stack in stacks:
-            features = stack.features_in(blank)
-            width, size = features.shape[-1], features.itemsize
-            begin, agents = stack.features_in(offsets) + stack.begin * size, features.size // width
-            shape = stack.outer, stack.frames, stack.inner * size
-            placed.append(Stack(begin, agents, width * size, *shape))
-        sizes = self.record.size, self.carry.size
-        return Windows(self.steps, stride, self.observed_padding.tobytes(), *sizes, tuple(placed))
+    def placed(self, stacks: Iterable[FrameStack]) -> list[Stack]:
+        """Says in which columns the stacks lie."""
+        numbers = self.observed.nest(range(len(self.observed.shapes)))
+        return sorted(Stack(stack.features_in(numbers), *stack[1:]) for stack in stacks)
+
+    def whole_rollouts(self, block: Block) -> list[Array]:
+        """Returns the sequences of a block that is exactly one rollout of each stream."""
+        return [column[:, span] for column, span in zip(block.columns, self._spans, strict=True)]
+
+    def batch(self, columns: Sequence[Array], weight: Array) -> Batch:
+        observed, record, carry = self._row.nest(columns)
+        return Batch(**observed._asdict(), **record._asdict(), carry=carry, weight=weight)
+
+    def pack(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """Returns `[n, item_bytes]` bytes, so that a queue stores and moves each rollout as one array."""
+        items = np.empty((len(columns[0]), self.item_bytes), np.uint8)
+        for view, column in zip(self._views(items), columns, strict=True):
+            view[...] = column
+        return items
 
     def unpack(self, items: np.ndarray, weight: np.ndarray) -> Batch:
         """Turns `[..., item_bytes]` items into a batch with the same leading dimensions."""
-        leading = items.shape[:-1]
-        observed = items[..., : self._observed_end].reshape(*leading, self.steps + 1, -1)
-        record = items[..., self._observed_end : self._records_end].reshape(
-            *leading, self.steps, -1
-        )
-        carry = self.carry.unpack(items[..., self._records_end :])
-        fields = self.observed.unpack(observed)._asdict() | self.record.unpack(record)._asdict()
-        return Batch(**fields, carry=carry, weight=weight)
+        return self.batch([view.copy() for view in self._views(items)], weight)
+
+    def _views(self, items: np.ndarray) -> list[np.ndarray]:
+        spans = zip(np.split(items, self._ends[:-1], axis=-1), self.sequences.shapes, strict=True)
+        return [x.view(dtype).reshape(*items.shape[:-1], *shape) for x, (shape, dtype) in spans]
+
+
+class Experience(Protocol):
+    """What tables need to know of one learner's experience."""
+
+    @property
+    def data(self) -> DataSpec: ...
+    @property
+    def table(self) -> TableSpec: ...
+    @property
+    def layout(self) -> SequenceLayout: ...
+    @property
+    def streams_per_env(self) -> int: ...
+    @property
+    def is_in_lockstep(self) -> bool: ...

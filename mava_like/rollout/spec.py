@@ -12,7 +12,7 @@ from mava_like.envs.team import Team
 from mava_like.graph import runtime
 from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.rollout.layout import SequenceLayout
-from mava_like.rollout.writer import SequenceWriter
+from mava_like.rollout.writer import Writer
 from mava_like.system import DataSpec
 
 # Steps of all its environments that an executor collects for replay before it writes them.
@@ -56,9 +56,8 @@ class RolloutSpec:
     def block_length(self, num_envs: int) -> int:
         return block_length(self.data, num_envs)
 
-    def make_writer(self, num_streams: int) -> SequenceWriter:
-        stride = None if self.table.kind.spans_episodes else self.data.stride
-        return SequenceWriter(self.layout, num_streams, stride, self.data.burn_in)
+    def make_writer(self, num_streams: int) -> Writer:
+        return Writer(self, num_streams)
 
     def node_seed(self, *salt: float) -> int:
         """Returns a seed that no other node, restart or resumed launch of the run shares."""

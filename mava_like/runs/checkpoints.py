@@ -22,7 +22,7 @@ from mava_like.runs.arrays import Arrays, from_bytes, to_bytes
 _LOG = logging.getLogger(__name__)
 
 STATE, POLICY, REPLAY = "state", "policy", "replay"
-DEVICE_REPLAY = "device-replay"  # That of the compiled loop.
+DEVICE_REPLAY = "device-replay"  # That of the compiled loop, in formats 2 and 3.
 OPPONENTS = "opponents"
 _MANIFEST = "checkpoint.json"
 _PARTIAL, _LEAVING, _AHEAD = ".partial", ".leaving", ".ahead"
@@ -149,10 +149,8 @@ class CheckpointFolder:
             self.discard_ahead()
         self._remove(self._entries("")[:-keep])
 
-    def write_ahead(self, part: str, arrays: Arrays, is_first: bool) -> None:
+    def write_ahead(self, part: str, arrays: Arrays) -> None:
         """Puts a part of the next `write` on disk now. If that fails, it is `write` that raises."""
-        if is_first:
-            self.discard_ahead()
         if self._ahead_error is None:
             try:
                 (self._path / _AHEAD).mkdir(parents=True, exist_ok=True)

@@ -1,34 +1,43 @@
-"""Runs with `--replay_shards`, and with a replay that is large enough to share its steps."""
+"""Runs with `--replay_shards`, and with replay that is saved."""
+
+import collections
+import dataclasses
+import functools
 
 import games
+import jax
 import numpy as np
 import pytest
 from cases import Beacon, stacked_beacon
 from jax_toys import Blind, Reel, Walk
-from support import TOYS, checked_policy_lags, needs, records, status, toy_experiment
+from support import (
+    TOYS,
+    checked_policy_lags,
+    lone_executor,
+    needs,
+    records,
+    saved_sequences,
+    status,
+    toy_experiment,
+)
 from toys import Relay
 
-from mava_like import Experiment, UsageError, build_program, train
-from mava_like.compute import pieces
+from mava_like import Counter, Experiment, UsageError, build_program, train
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.stacks import FrameStack, find_stacks
 from mava_like.experiment.plan import make_plan
+from mava_like.nodes.checkpointer import Checkpointer
+from mava_like.nodes.metrics import Metrics
+from mava_like.nodes.saved_replay import restore_device_replay, save_device_replay
 from mava_like.replay import saved
+from mava_like.replay.service import Replay
 from mava_like.runs.checkpoints import CheckpointFolder
 
-LARGE = {"kind": "prioritized", "length": 2, "stride": 1, "burn_in": 1, "capacity": 10_000}
+REPLAY = {"kind": "prioritized", "length": 2, "stride": 1, "burn_in": 1, "capacity": 10_000}
 
 
 def latest(run_dir):
     return CheckpointFolder(run_dir / "checkpoints").latest()
-
-
-def saved_items(run_dir):
-    checkpoint = latest(run_dir)
-    parts = map(checkpoint.read, checkpoint.parts("replay"))
-    return [
-        item.tobytes() for part in parts for block in saved.blocks_of(part) for item in block[0]
-    ]
 
 
 def test_teams_train_from_a_sharded_queue_and_a_sharded_replay(launcher, tmp_path):
@@ -54,7 +63,7 @@ def test_teams_train_from_a_sharded_queue_and_a_sharded_replay(launcher, tmp_pat
     assert result.state == "finished" and not any(x.restarts for x in result.nodes.values())
     sizes = [result.nodes[f"replay/b/{shard}"].values["size"] for shard in range(2)]
     assert min(sizes) > 20 and "replay/b" not in result.nodes
-    assert len(saved_items(tmp_path)) == sum(sizes)
+    assert len(saved_sequences(tmp_path, "b")) == sum(sizes)
     state = latest(tmp_path).read("state")
     assert state["b/ticks"].item() * 8 == pytest.approx(sum(sizes), abs=48)  # One sample an insert.
     assert launcher == "launchpad" or state["a/ticks"].item() > 10
@@ -78,32 +87,50 @@ def test_shards_take_turn_based_games_and_central_inference(tmp_path):
     assert status(tmp_path)["counts"]["trainer_steps"] * 8 == pytest.approx(sum(sizes), abs=48)
 
 
-def test_shared_steps_are_saved_once_and_restored_to_any_number_of_shards(tmp_path, messages):
-    settings = {"system_config": LARGE, "checkpoint_replay": True, "replay_shards": 2}
-    train(toy_experiment(tmp_path, env="cases:stacked_beacon", max_steps=300, **settings))
-    items = saved_items(tmp_path)
-    files = latest(tmp_path).path.glob("replay*")
-    assert len(items) > 250 and sum(x.stat().st_size for x in files) < sum(map(len, items)) / 6
-    for shards, capacity in (2, 10_000), (3, 10_000), (1, 2000):  # The last has whole items.
-        steps, config = status(tmp_path)["counts"]["executor_steps"], {"capacity": capacity}
-        changes = {"replay_shards": shards, "max_steps": steps + 1, "system_config": config}
-        train(Experiment.from_run(tmp_path, **changes))
-        before, items = items, saved_items(tmp_path)
-        assert set(before) <= set(items) and len(before) <= len(items) < len(before) + 70
-    assert "does not fit" not in messages.text
-
-
-def test_the_compiled_loop_saves_a_large_replay_in_pieces(tmp_path, monkeypatch, messages):
-    monkeypatch.setattr(pieces, "PART_BYTES", 2**20)
-    settings = {"system_config": LARGE | {"min_size": 200}, "checkpoint_replay": True}
-    train(toy_experiment(tmp_path, env="jax_toys:Reel", max_steps=400, **settings))
-    first = latest(tmp_path)
-    train(Experiment.from_run(tmp_path, max_steps=first.info["counts"]["executor_steps"] + 1))
-    second = latest(tmp_path)
-    assert second.read("device-replay")["size"] > first.read("device-replay")["size"] > 300
-    (before,), (after,) = (x.read("device-replay-00001").values() for x in (first, second))
-    assert before[:40].any() and np.array_equal(before[:40], after[:40])
+def test_saved_replay_is_restored_to_any_placement_and_any_number_of_shards(
+    tmp_path, monkeypatch, messages
+):
+    monkeypatch.setattr(saved, "PART_BYTES", 2**15)
+    settings = {"system_config": REPLAY, "checkpoint_replay": True, "replay_shards": 2}
+    train(toy_experiment(tmp_path, env="jax_toys:Reel", max_steps=300, **settings))
+    items, files = saved_sequences(tmp_path), list(latest(tmp_path).path.glob("replay*"))
+    assert len(items) > 250 and len(files) > 2
+    assert sum(x.stat().st_size for x in files) < sum(map(len, items)) / 6
+    for shards, executors, envs in (1, 0, 8), (1, 0, 4), (3, 1, 4):
+        steps = status(tmp_path)["counts"]["executor_steps"]
+        changes = {"replay_shards": shards, "num_executors": executors, "envs_per_executor": envs}
+        result = train(Experiment.from_run(tmp_path, max_steps=steps + 1, **changes))
+        before, items = items, saved_sequences(tmp_path)
+        assert not collections.Counter(before) - collections.Counter(items)
+        assert len(items) < len(before) + 70
+    assert min(result.nodes[f"replay/{n}"].values["size"] for n in range(3)) >= len(before) // 3
     assert "does not fit" not in messages.text and not list(tmp_path.glob("checkpoints/.*"))
+
+    longer = {"max_steps": steps + 100, "system_config": {"length": 3}}
+    train(Experiment.from_run(tmp_path, **longer))
+    assert messages.text.count("does not fit") == 1 and len(saved_sequences(tmp_path)) < 200
+
+
+def test_each_learner_of_a_compiled_loop_has_its_own_saved_replay(tmp_path):
+    plan = make_plan(toy_experiment(tmp_path, system_config=REPLAY))
+    replay = Replay(dataclasses.replace(plan.table, samples_per_insert=None))
+    executor = lone_executor(plan, plan.system.init(jax.random.key(0)), replay, 2)
+    executor.step()
+    executor.close()
+
+    def checkpointer():
+        return Checkpointer(tmp_path / "checkpoints", Counter(), Metrics(tmp_path), keep=1)
+
+    first, weights = checkpointer(), {"w": np.zeros(1)}
+    for learner, count in ("a", 3), ("b", 5):
+        save_device_replay(first, learner, [replay.export(0, count), replay.export(count, 9)])
+    first.save(weights, weights, 1)
+    second, found = checkpointer(), {}
+    for learner in "bac":
+        restore = functools.partial(lambda name, parts: found.update({name: list(parts)}), learner)
+        restore_device_replay(second, learner, plan.table, restore)
+    sizes = {name: [len(part["last"]) for part in parts] for name, parts in found.items()}
+    assert sizes == {"a": [3, 6], "b": [5, 4]}
 
 
 @pytest.mark.parametrize(
@@ -119,11 +146,11 @@ def test_stacks_are_told_from_other_arrays(env, stacks):
     assert list(find_stacks(open_environment(env))) == stacks
 
 
-def test_a_million_atari_frames_take_less_than_9_gb(monkeypatch):
+def test_a_million_atari_frames_take_about_8_gb(monkeypatch):
     needs("ale_py")
     monkeypatch.setattr("mava_like.host.machine.memory_bytes", lambda: 16 * 10**9)
     plan = make_plan(Experiment("madqn", "ALE/Pong-v5", system_config={"replay_size": 10**6}))
-    assert 84 * 84 * 10**6 < plan.replay_bytes < 9 * 10**9
+    assert 84 * 84 * 10**6 < plan.replay_bytes < 8.3 * 10**9
 
 
 @pytest.mark.parametrize(

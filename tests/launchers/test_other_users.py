@@ -23,13 +23,12 @@ HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 
 
 SCRIPT = """
 import json, os, pathlib, sys, mava_like
-from mava_like.replay.table import TABLE_KINDS, TableSpec
 
 class Service:
     def __init__(self):
         if sys.modules.get('courier'):
-            from mava_like.replay.reverb_store import ReverbStore
-            self.store = ReverbStore(TableSpec(TABLE_KINDS['queue'], 4, 10, 1), 0)
+            from mava_like.replay.reverb_store import TABLE, ReverbTable, reverb
+            self.store = ReverbTable(reverb.Table.queue(TABLE, 10), 1)
     def pid(self): return os.getpid()
 
 class Caller:

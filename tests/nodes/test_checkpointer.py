@@ -129,7 +129,7 @@ def test_only_saved_replay_is_private_and_a_copy_without_it_works(
 
 def test_replay_is_private_on_its_way_and_in_an_earlier_format(tmp_path, usual_umask):
     folder = CheckpointFolder(tmp_path / "checkpoints")
-    folder.write_ahead("device-replay", WEIGHTS, is_first=True)
+    folder.write_ahead(f"{REPLAY}-00000", WEIGHTS)
     assert modes(tmp_path) == {(True, 0o600)}
     info = {"counts": {"executor_steps": 1, "trainer_steps": 1}}
     folder.write([(f"{REPLAY}.red.00000", WEIGHTS)], info, keep=1)

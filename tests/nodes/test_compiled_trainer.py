@@ -100,7 +100,7 @@ def test_replay_and_counts_go_on_after_a_resume_also_with_executors(tmp_path, me
         )
     )
     first = latest(tmp_path)
-    assert first.read("device-replay")["size"] > 100
+    assert len(first.read("replay-00000")["last"]) > 100
     train(Experiment.from_run(tmp_path, max_steps=1300))  # Too few to fill replay anew.
     second = latest(tmp_path)
     assert (
@@ -109,8 +109,8 @@ def test_replay_and_counts_go_on_after_a_resume_also_with_executors(tmp_path, me
         > first.read("state")["ticks"]
     )
     train(Experiment.from_run(tmp_path, max_steps=2500, envs_per_executor=4))
-    assert "does not fit" in messages.text
     train(Experiment.from_run(tmp_path, max_steps=4000, num_executors=1))
+    assert "does not fit" not in messages.text
     assert latest(tmp_path).read("state")["ticks"] == status(tmp_path)["counts"]["trainer_steps"]
 
 

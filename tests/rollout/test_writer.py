@@ -1,81 +1,11 @@
 """What an executor writes."""
 
-import contextlib
-
 import numpy as np
 import pytest
-import tree
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
-from hypothesis import example, given
-from hypothesis import strategies as st
 from support import collect
 from toys import Clock, Ticker
-
-from mava_like.batch import Observation
-from mava_like.envs.step import TeamObservation
-from mava_like.replay.service import Replay
-from mava_like.replay.table import TABLE_KINDS, TableSpec
-from mava_like.rollout.layout import SequenceLayout, StepRecord
-from mava_like.rollout.writer import SequenceWriter
-
-
-def row(episode, step, valid):
-    """One environment's row. The features and the carry name their place."""
-    features = np.array([[[episode + 1, step]]], np.float32)
-    seen = TeamObservation(
-        {"g": Observation(features, np.ones((1, 1, 2), bool), np.ones((1, 1), bool))},
-        np.zeros((1, 0)),
-    )
-    happened = StepRecord({}, {}, {}, {}, {}, (), np.array([valid]), np.zeros(1, np.int32))
-    return seen, happened, np.array([step], np.int32)
-
-
-@given(
-    lengths=st.lists(st.integers(1, 25), min_size=1, max_size=5),
-    length=st.integers(1, 12),
-    stride=st.integers(1, 12),
-    burn_in=st.integers(0, 20),
-    block=st.integers(1, 9),
-)
-@example(lengths=[13, 18, 20, 5], length=20, stride=10, burn_in=20, block=7)
-@example(lengths=[13, 18, 20, 5], length=20, stride=20, burn_in=20, block=1)
-def test_no_sequence_holds_two_episodes_and_every_step_is_trained_on(
-    store, lengths, length, stride, burn_in, block
-):
-    stride = min(stride, length)
-    rows = [row(e, step, step < n) for e, n in enumerate(lengths) for step in range(n + 1)]
-    layout = SequenceLayout(
-        *tree.map_structure(lambda x: np.asarray(x[0]), rows[0]), burn_in + length
-    )
-    writer = SequenceWriter(layout, 1, stride, burn_in)
-    starts = [(e + 1, step) for e, n in enumerate(lengths) for step in range(0, n, stride)]
-    with contextlib.closing(
-        Replay(TableSpec(TABLE_KINDS["queue"], layout.item_bytes, 500, len(starts)), 0, store)
-    ) as replay:
-        for index, each in enumerate(rows, 1):
-            writer.add(*each)
-            if index % block == 0 or index == len(rows):
-                written = writer.flush(rows[index % len(rows)][0])
-                assert not len(written.items) or replay.insert(*written) == len(written.items)
-        assert replay.size() == len(starts)
-        batch = layout.unpack(replay.sample().items, np.ones(len(starts)))
-
-    features, trained = batch.observation["g"].features[:, :, 0], set()
-    assert [tuple(first) for first in features[:, burn_in].tolist()] == starts
-    for (episode, start), seen, valid, carry in zip(
-        starts, features, batch.valid, batch.carry, strict=True
-    ):
-        steps = np.arange(start - burn_in, start + length + 1)
-        inside = (steps >= 0) & (steps <= lengths[episode - 1])
-        np.testing.assert_array_equal(
-            seen, inside[:, None] * np.stack([0 * steps + episode, steps], 1)
-        )
-        np.testing.assert_array_equal(valid, inside[:-1] & inside[1:])
-        assert carry == max(start - burn_in, 0)
-        trained |= {(episode, step) for step in steps[burn_in:-1][valid[burn_in:]]}
-    assert trained == {(e + 1, step) for e, n in enumerate(lengths) for step in range(n)}
-    assert batch.observation["g"].legal.all()
 
 
 @pytest.mark.parametrize("kind", ["queue", "uniform"])

@@ -1,19 +1,20 @@
 """Run folders written by released versions. Never rewrite a fixture: add a migration instead."""
 
 import collections
+import hashlib
 import json
 import shutil
 
 import pytest
 from released_actions import actions_of, recorded_in
-from support import FIXTURES, records, status
+from support import FIXTURES, records, saved_sequences, status
 
 import mava_like
 from mava_like import Experiment, UsageError
 from mava_like.experiment.plan import as_saved, make_plan
-from mava_like.replay.saved import blocks_of
 from mava_like.runs.checkpoints import CheckpointFolder
 from mava_like.runs.formats import LATER_SETTINGS
+from mava_like.runs.replay_parts import DoesNotFit, read_parts
 
 
 @pytest.mark.parametrize(
@@ -49,51 +50,38 @@ def test_a_run_from_launchpad_on_python_3_10_plays_the_same_and_resumes_on_ray(t
     )
 
 
-def test_saved_replay_is_restored(tmp_path, messages):
-    run_dir = shutil.copytree(FIXTURES / "format_1" / "madqn", tmp_path / "run")
-    result = mava_like.train(
-        Experiment.from_run(run_dir, max_steps=status(run_dir)["counts"]["executor_steps"] + 1)
-    )
-    assert result.nodes["replay"].values["size"] == 200
-    assert "does not fit" not in messages.text
-
-
+# Each digest is that of the sequences as the release that saved them gave them to its trainer.
 @pytest.mark.parametrize(
-    ("name", "shards"),
-    [("format_1/madqn", 2), ("format_2/left-and-right", 1), ("format_3/madqn", 3)],
+    ("name", "learner", "shards", "count", "digest"),
+    [
+        ("format_1/madqn", "", 2, 200, "838f42854127"),
+        ("format_2/left-and-right", "right", 1, 100, "9629da86af6d"),
+        ("format_2/madqn-compiled", "", 1, 100, "6af9c169aa03"),
+        ("format_3/madqn", "", 3, 36, "67195f90b4a7"),
+        ("format_3/madqn-compiled", "", 1, 60, "ceab600e275a"),
+    ],
 )
-def test_saved_replay_of_each_format_goes_into_shards_that_share_steps(
-    name, shards, tmp_path, monkeypatch
+def test_saved_replay_of_each_format_is_restored(
+    name, learner, shards, count, digest, tmp_path, messages
 ):
-    def items_in(checkpoint):
-        parts = map(checkpoint.read, checkpoint.parts("replay"))
-        return [x.tobytes() for part in parts for block in blocks_of(part) for x in block[0]]
-
-    monkeypatch.setattr("mava_like.experiment.plan.SMALL_TABLE_BYTES", 0)
     run_dir = shutil.copytree(FIXTURES / name, tmp_path / "run")
-    checkpoints = CheckpointFolder(run_dir / "checkpoints")
-    before, steps = items_in(checkpoints.latest()), status(run_dir)["counts"]["executor_steps"]
+    before, steps = saved_sequences(run_dir, learner), status(run_dir)["counts"]["executor_steps"]
+    assert (len(before), hashlib.sha256(b"".join(before)).hexdigest()[:12]) == (count, digest)
     changes = {"max_steps": steps + 1, "replay_shards": shards}
-    if "madqn" in name:  # Room for what one more block brings.
+    if not learner:  # Room for what one more block brings.
         changes["system_config"] = {"replay_size": 1000}
     mava_like.train(Experiment.from_run(run_dir, **changes))
-    after = checkpoints.latest()
-    assert "rows" in after.read(after.parts("replay")[0])
-    kept = before if "madqn" in name else before[-30:]
-    assert not collections.Counter(kept) - collections.Counter(items_in(after))
-
-
-def test_the_device_replay_of_format_2_keeps_its_form(tmp_path, monkeypatch, messages):
-    monkeypatch.setattr("mava_like.experiment.plan.SMALL_TABLE_BYTES", 0)
-    run_dir = shutil.copytree(FIXTURES / "format_2" / "madqn-compiled", tmp_path / "run")
-    checkpoints = CheckpointFolder(run_dir / "checkpoints")
-    before, steps = (
-        checkpoints.latest().read("device-replay"),
-        status(run_dir)["counts"]["executor_steps"],
-    )
-    mava_like.train(Experiment.from_run(run_dir, max_steps=steps + 1))
-    assert (checkpoints.latest().read("device-replay")["written"] > before["written"]).all()
+    kept, after = before[-30:] if learner else before, saved_sequences(run_dir, learner)
+    assert after != before and not collections.Counter(kept) - collections.Counter(after)
     assert "does not fit" not in messages.text
+
+
+@pytest.mark.parametrize("name", ["format_1/madqn", "format_2/madqn-compiled", "format_3/madqn"])
+def test_older_replay_of_another_shape_does_not_fit(name):
+    table = make_plan(Experiment("madqn", "CartPole-v1", system_config={"n_step": 9})).table
+    checkpoint = CheckpointFolder(FIXTURES / name / "checkpoints").latest()
+    with pytest.raises(DoesNotFit):
+        list(read_parts(checkpoint, "", table))
 
 
 def test_a_newer_format_is_refused(tmp_path):
