@@ -17,7 +17,9 @@ from mava_like.runs.metrics import read_records
 
 _SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "A run for each.")
 _LAUNCHERS = flags.DEFINE_list("launchers", ["inline", "launchpad", "ray"], "Taken in turn.")
-_ONLY = flags.DEFINE_list("only", ["scripted", "learning", "pool", "untuned", "speed"], "The contests to run.")
+_ONLY = flags.DEFINE_list(
+    "only", ["scripted", "learning", "pool", "untuned", "speed"], "The contests to run."
+)
 _SCRIPTED_STEPS = flags.DEFINE_integer(
     "scripted_steps", 200_000, "On simple_tag, against the script."
 )
@@ -134,7 +136,9 @@ def _pool(**settings: Any) -> tuple[str, bool]:
 def _untuned(**settings: Any) -> tuple[str, bool]:
     settings |= {"opponents": "latest:0.3,past:0.5,random:0.2", "max_steps": 400_000}
     mava_like.train(mava_like.Experiment("ppo", "pgx/tic_tac_toe", num_executors=0, **settings))
-    won = np.mean(np.greater(mava_like.load_policy(settings["run_dir"]).evaluate(_GAMES).returns, 0))
+    won = np.mean(
+        np.greater(mava_like.load_policy(settings["run_dir"]).evaluate(_GAMES).returns, 0)
+    )
     return f"{won:.1%} of games of tic-tac-toe won against random", won >= 0.85
 
 

@@ -23,8 +23,7 @@ from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.saved_replay import SavedReplay
 from mava_like.nodes.training_node import Training
 from mava_like.nodes.variables import VariableSource
-from mava_like.replay.array_store import ArrayStore
-from mava_like.replay.service import Replay, reverb_store
+from mava_like.replay.service import Replay, array_store, reverb_store
 from mava_like.replay.shards import Shard, shard_of
 from mava_like.rollout.spec import derive_seed
 from mava_like.runs.arrays import Arrays
@@ -95,7 +94,7 @@ def _who_plays(plan: Plan) -> str:
 def _add_replay(program: Program, plan: Plan, learner: str, trainer_steps: int) -> list[Any]:
     """Returns the handles of its shards."""
     spec, names = plan.spec.learners[learner], plan.placement.replay_nodes(learner)
-    store: Any = ByLauncher(ArrayStore, {"launchpad": reverb_store})
+    store: Any = ByLauncher(array_store, {"launchpad": reverb_store})
     if len(names) == 1:
         seed = derive_seed(spec.seed, 1, trainer_steps)
         return [program.add(names[0], Replay, spec.table, seed, store=store)]

@@ -41,6 +41,7 @@ class CompiledTrainer(TrainingNode):
         self._unrecorded = self._game.scoring.no_episodes()
         self._cycles_left, self._has_started = 0, False
         super().__post_init__()
+        self._published_steps = self._counts["trainer_steps"]
         sizes = self.num_envs, self.block_length
         self._loop = CompiledLoop(self.training.spec, self._learners, *sizes)
         self._past = PastOpponents(self.training.pool, self._game, self._loop.policy)
@@ -50,31 +51,28 @@ class CompiledTrainer(TrainingNode):
         if not self._has_started:
             self._start()
         if not self._cycles_left:
-            self._cycles_left, self._steps_before = (
-                self._loop.round_cycles,
-                self._counts["trainer_steps"],
-            )
+            self._cycles_left = self._loop.round_cycles
             self._roster = self._past.refreshed(self._roster, [self._loop], self._counts)
         wanted = min(self._schedule.next_step(), self._next_snapshot, self._next_opponent)
         cycles = min(self._cycles_left, self._cycles_per_call, self._cycles_until(wanted))
         self._run(cycles)
         is_wanted, has_room = self._counts["executor_steps"] >= wanted, True
         self._cycles_left = 0 if is_wanted else self._cycles_left - cycles
-        if is_wanted or (
-            not self._cycles_left and self._counts["trainer_steps"] > self._steps_before
-        ):
-            has_room = self._publish()
+        has_learned = self._counts["trainer_steps"] > self._published_steps
+        if is_wanted or (has_learned and not self._cycles_left):
+            has_room, self._published_steps = self._publish(), self._counts["trainer_steps"]
         self._save_if_due()
         if not has_room:
             runtime.wait_until(self.training.variable_source.has_room)
 
     def _start(self) -> None:
         self._roster = self._past.refreshed(self._roster, [], self._counts)
-        seed = node_seed(self.training.spec.seed, self._counts["executor_steps"])
+        spec = self.training.spec
+        seed = node_seed(spec.seed, self._counts["executor_steps"])
         self._loop.start(seed, self._counts, self._roster)
         for name in self._learners if self.checkpoint_replay else ():
             restore = functools.partial(self._loop.restore_replay, name)
-            restore_device_replay(self._checkpointer, name, restore)
+            restore_device_replay(self._checkpointer, name, spec.learners[name].table, restore)
         self._has_started = True
 
     def _cycles_until(self, wanted_step: float) -> int:

@@ -12,9 +12,9 @@ from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
 from mava_like.nodes.executor import Executor
 from mava_like.nodes.inference import LocalPolicy
-from mava_like.replay.table import Block
 from mava_like.rollout.game import Roster
 from mava_like.rollout.spec import RunSpec, block_length
+from mava_like.rollout.writer import Written
 from mava_like.system import as_version
 
 
@@ -45,7 +45,7 @@ class _ScannedLoop:
             for row in zip(*leaves, strict=True):
                 self._writers[name].add(*jax.tree.unflatten(structure, row))
 
-    def flush(self) -> tuple[dict[str, Block], int, ScoreSums]:
+    def flush(self) -> tuple[dict[str, Written], int, ScoreSums]:
         blocks = {name: each.flush(self._upcoming[name]) for name, each in self._writers.items()}
         return blocks, int(self._totals.steps), self._totals.scores
 

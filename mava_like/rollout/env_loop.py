@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from mava_like.envs.episodes import Running, ScoreSums
-from mava_like.replay.table import Block
 from mava_like.rollout.game import Roster
 from mava_like.rollout.play import play_in_python
 from mava_like.rollout.query import Decisions
 from mava_like.rollout.recorders import Recorders
 from mava_like.rollout.spec import RunSpec
+from mava_like.rollout.writer import Written
 from mava_like.system import as_version
 
 
@@ -45,7 +45,7 @@ class EnvLoop:
         if step.last.any():
             self._ended.append(self.playing.running.of(step.last))
 
-    def flush(self) -> tuple[dict[str, Block], int, ScoreSums]:
+    def flush(self) -> tuple[dict[str, Written], int, ScoreSums]:
         """Returns what is new: each learner's block, the steps, and the episodes' scores."""
         steps, scores = self._steps, self._play.scoring.scores_of(self._ended)
         self._steps, self._ended = 0, []

@@ -13,7 +13,7 @@ from mava_like.graph import runtime
 from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.rollout.game import Game
 from mava_like.rollout.layout import SequenceLayout
-from mava_like.rollout.writer import SequenceWriter
+from mava_like.rollout.writer import Writer
 from mava_like.system import DataSpec
 
 # Steps of all its environments that an executor collects for replay before it writes them.
@@ -41,9 +41,8 @@ class LearnerSpec:
         team = self.team.spec
         return len(team.agents) if team.turn_based else 1
 
-    def make_writer(self, num_streams: int) -> SequenceWriter:
-        stride = None if self.table.kind.spans_episodes else self.data.stride
-        return SequenceWriter(self.layout, num_streams, stride, self.data.burn_in)
+    def make_writer(self, num_streams: int) -> Writer:
+        return Writer(self, num_streams)
 
 
 @dataclasses.dataclass(frozen=True)
