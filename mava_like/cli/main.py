@@ -29,7 +29,7 @@ _COMMANDS = {
     "tournament": ("tournaments", "Plays policies against each other, and rates them."),
     "graph": ("training", "Prints the program that `train` would run, and starts nothing."),
     "evaluate": ("policies", "Plays a saved policy, and can record a video."),
-    "report": ("reporting", "Compares runs: a page to explore, a figure, or the ranking."),
+    "report": ("reporting", "Compares runs: a page to explore, a figure, or a table."),
     "export": ("policies", "Writes a policy that runs without this package."),
 }
 _USAGE = "\n".join(

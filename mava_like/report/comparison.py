@@ -12,10 +12,12 @@ import numpy as np
 from mava_like.errors import UsageError, listing, suggestion
 from mava_like.report import curves, readers, statistics
 from mava_like.report.curves import Key, Recorded
-from mava_like.report.folders import Run, find_runs
-from mava_like.report.groups import Group, group_runs
+from mava_like.report.folders import STAGE, Run, find_runs
+from mava_like.report.groups import Group, group_runs, with_labels
+from mava_like.report.labels import Labels
 from mava_like.report.statistics import Estimate
 from mava_like.runs.ranking import Ranking
+from mava_like.runs.study import CONFIRMATION
 
 DEFAULT_METRIC = Ranking().field
 THRESHOLDS = np.linspace(0, 1, 101)  # Of a performance profile.
@@ -82,9 +84,11 @@ class Overall:
 class Comparison:
     """Runs, with their curves, their scores and their ranking by one metric."""
 
-    def __init__(self, runs: list[Run], recorded: dict[Run, Recorded], metric: Metric) -> None:
+    def __init__(
+        self, runs: list[Run], recorded: dict[Run, Recorded], metric: Metric, labels: Labels
+    ) -> None:
         self.runs, self.recorded, self.metric = runs, recorded, metric
-        self.groups = group_runs(runs)
+        self.groups = with_labels(group_runs(runs), labels)
         self.tasks = list(dict.fromkeys(group.task for group in self.groups))
         self.methods = list(dict.fromkeys(group.method for group in self.groups))
         self.ranking = sorted(
@@ -104,6 +108,11 @@ class Comparison:
     def scored_on(self, task: str) -> list[Standing]:
         """Best first."""
         return [each for each in self.ranking if each.group.task == task and each.iqm]
+
+    def competing_on(self, task: str) -> list[Standing]:
+        """Those that can win. A search's own scores flatter the trials that they picked."""
+        standings = self.scored_on(task)
+        return [x for x in standings if x.group.settings.get(STAGE) == CONFIRMATION] or standings
 
     def rank(self, standing: Standing) -> int | None:
         """Its place on its own task. Equal scores share a place."""
@@ -164,13 +173,17 @@ class Comparison:
         return Standing(group, scores, iqm, dict(left_out))
 
 
-def compare(folders: Sequence[Path], metric: str | None = None) -> Comparison:
+def compare(
+    folders: Sequence[Path], metric: str | None = None, labels: Labels | None = None
+) -> Comparison:
     runs = find_runs(folders)
     recorded = dict(zip(runs, readers.read_all([run.path for run in runs]), strict=True))
     if metric:
         keys = dict.fromkeys(key for each in recorded.values() for key in each.curves)
-        return Comparison(runs, recorded, _find_metric(metric, keys))
-    return Comparison(runs, recorded, Metric.shared_by(run.settings["best_by"] for run in runs))
+        chosen = _find_metric(metric, keys)
+    else:
+        chosen = Metric.shared_by(run.settings["best_by"] for run in runs)
+    return Comparison(runs, recorded, chosen, labels or {})
 
 
 def _find_metric(text: str, keys: Collection[Key]) -> Metric:

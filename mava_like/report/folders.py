@@ -24,7 +24,15 @@ STAGE = "stage"  # Keeps the runs that chose a search's winner apart from those 
 # These do not make two runs different experiments.
 _INCIDENTAL = "seed", "run_dir", "system_config", "sinks", "ray_address", *history.BOOKKEEPING
 _OF_SYSTEM = "system_config."
-_OF_TRAINING = _OF_SYSTEM, "env_kwargs", "env_schedule", "teams", "opponents", "sources"
+_OF_TRAINING = (
+    _OF_SYSTEM,
+    "env_kwargs",
+    "env_schedule",
+    "reward_from_info",
+    "teams",
+    "opponents",
+    "sources",
+)
 
 
 @dataclasses.dataclass(eq=False)

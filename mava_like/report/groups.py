@@ -10,6 +10,7 @@ from typing import Any
 from mava_like.envs.infos import parse_info_keys
 from mava_like.host.references import names_a_file
 from mava_like.report.folders import Run, differing_settings, json_text
+from mava_like.report.labels import Labels, renamed, require_distinct
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +39,15 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     details = functools.partial(_method_details, task_of)
     methods = _labels(firsts, "system", details, lambda run: str(run.path), tasks)
     return [Group(methods[members[0]], tasks[members[0]], members) for members in alike]
+
+
+def with_labels(groups: Sequence[Group], labels: Labels) -> list[Group]:
+    """Two methods may share a label if no task has both, as where settings were tuned for each task."""
+    new = renamed([*(each.method for each in groups), *(each.task for each in groups)], labels)
+    require_distinct(tasks := dict.fromkeys(each.task for each in groups), new)
+    for task in tasks:
+        require_distinct((each.method for each in groups if each.task == task), new)
+    return [Group(new[each.method], new[each.task], each.runs) for each in groups]
 
 
 def _conditions(runs: Sequence[Run]) -> dict[Run, dict[str, Any]]:

@@ -49,15 +49,17 @@ def _results(compared: Comparison, standing: Standing) -> dict[str, Any]:
         "note": "; ".join(notes),
         "metric": compared.metric.field,
         "scores": json_text(sorted(standing.scores.tolist())),
+        "method": standing.group.method,
+        "task": standing.group.task,
     }
 
 
 def save_tournament(matrix: Matrix, path: Path) -> None:
     columns = [] if matrix.rating is None else [("rating", matrix.rating)]
     for name, cells in matrix.tables.items():
-        columns += zip((f"{name}/{player}" for player in matrix.players), cells.T, strict=True)
+        columns += zip((f"{name}/{player}" for player in matrix.full_names), cells.T, strict=True)
     header, values = zip(*columns, strict=True)
-    _write(path, [["player", *header], *zip(matrix.players, *values, strict=True)])
+    _write(path, [["player", *header], *zip(matrix.full_names, *values, strict=True)])
 
 
 def _write(path: Path, rows: Iterable[Sequence[Any]]) -> None:

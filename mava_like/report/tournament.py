@@ -10,6 +10,7 @@ import numpy as np
 
 from mava_like.errors import UsageError
 from mava_like.report import statistics
+from mava_like.report.labels import Labels, renamed, require_distinct
 from mava_like.report.style import number
 
 
@@ -27,6 +28,7 @@ class Matrix:
     rating: np.ndarray | None
     episodes: int | None
     env: str | None
+    labels: Labels = dataclasses.field(default_factory=dict)  # By player.
 
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> "Matrix":
@@ -53,8 +55,24 @@ class Matrix:
             content.get("env"),
         )
 
+    def with_labels(self, labels: Labels) -> "Matrix":
+        """A key is the game, or a player as it was given or as it is shown."""
+        new = renamed([*self.players, *self.short_names, *filter(None, [self.env])], labels)
+        pairs = list(zip(self.players, self.short_names, strict=True))
+        shown = {whole: new[whole] if whole in labels else new[short] for whole, short in pairs}
+        require_distinct(self.players, shown)
+        changed = {whole: shown[whole] for whole, short in pairs if shown[whole] != short}
+        return dataclasses.replace(self, env=self.env and new[self.env], labels=changed)
+
+    @property
+    def full_names(self) -> list[str]:
+        return [self.labels.get(player, player) for player in self.players]
+
     @property
     def short_names(self) -> list[str]:
+        return list(map(self.labels.get, self.players, self._without_folders()))
+
+    def _without_folders(self) -> list[str]:
         """The players without as many leading folders as they can lose and still be told apart."""
         parts = [PurePath(player).parts for player in self.players]
         for kept in range(1, max(map(len, parts))):

@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from mava_like.host.console import show_log_messages
 from mava_like.report import statistics
 from mava_like.report.comparison import Comparison, Standing
-from mava_like.report.folders import STAGE
 from mava_like.report.statistics import MIN_RUNS, Tasks
 from mava_like.report.style import listed, number, printable, with_interval
-from mava_like.runs.study import CONFIRMATION
 
 _LOG = logging.getLogger(__name__)
 
@@ -37,10 +35,8 @@ def _over_tasks(compared: Comparison) -> str:
 
 
 def _on_task(compared: Comparison, task: str) -> str | None:
-    standings, metric = compared.scored_on(task), compared.metric
-    # A search's own scores flatter the trials that they picked.
-    confirmed = [each for each in standings if each.group.settings.get(STAGE) == CONFIRMATION]
-    if not (standings := confirmed or standings):
+    standings, metric = compared.competing_on(task), compared.metric
+    if not standings:
         return None
     first, *others = standings
     ends = f"{first.group.method} ends with {metric.title} {_score(first, not others)}"

@@ -1,11 +1,12 @@
 """Writes the kind of report that a file's suffix names."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from mava_like.errors import UsageError, suggestion
 from mava_like.report.curves import AXES
+from mava_like.report.labels import checked
 from mava_like.runs.outputs import refuse_suffixes, replacing
 from mava_like.runs.study import BEST_FLAGS, JOURNAL, STUDY
 
@@ -13,7 +14,7 @@ Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 FIGURES = "curves", "scores", "profile", "improvement"
 _IMAGES = ".pdf", ".svg", ".png"
-_OTHER_FORMATS = ".jpg .jpeg .gif .webp .eps .tif .tiff .json .md .tex .tsv .xlsx"
+_OTHER_FORMATS = ".jpg .jpeg .gif .webp .eps .tif .tiff .json .md .tsv .xlsx"
 
 
 def write_report(
@@ -22,22 +23,25 @@ def write_report(
     metric: str | None = None,
     figure: str = "curves",
     against: str = "steps",
+    labels: Mapping[str, str] | None = None,
 ) -> Path:
     """Compares runs, and returns the path of the file that it wrote. Imports no code that they name.
 
     Args:
         sources: Run folders or folders that hold them, or one JSON file of a tournament.
-        out: A page (.html), a figure (.pdf, .svg or .png), or the ranking (.csv).
+        out: A page (.html), a figure (.pdf, .svg or .png), a LaTeX table (.tex), or the ranking (.csv).
         metric: The field to rank by, with a leading `-` if lower is better. By default, the runs'
             `best_by`.
         figure: What a figure shows: `curves`, `scores`, `profile` or `improvement`.
         against: What curves are drawn against: `steps` or `seconds`.
+        labels: New names for methods, tasks or players, as `{"mine.py:Mine": "Ours"}`.
     """
     # Imported here, because sweeps use this package's statistics and have no use for the rest.
-    from mava_like.report import comparison, figures, page, tables, tournament, verdict
+    from mava_like.report import comparison, figures, latex, page, tables, tournament, verdict
 
     paths, suffix = as_paths(sources), Path(out).suffix.lower()
-    refuse_suffixes(os.fspath(out), _OTHER_FORMATS, ".html, .pdf, .svg, .png or .csv")
+    refuse_suffixes(os.fspath(out), _OTHER_FORMATS, ".html, .pdf, .svg, .png, .tex or .csv")
+    labels = checked({} if labels is None else labels)
     for flag, value, known in ("figure", figure, FIGURES), ("against", against, AXES):
         if value not in known:
             raise UsageError(
@@ -50,19 +54,23 @@ def write_report(
         raise UsageError("report: a tournament's JSON comes alone, with no --metric or --figure.")
     with replacing(Path(out), "out") as path:
         if is_tournament:
-            matrix = tournament.read(paths[0])
+            matrix = tournament.read(paths[0]).with_labels(labels)
             if suffix in _IMAGES:
                 figures.save_tournament(matrix, path)
             elif suffix == ".csv":
                 tables.save_tournament(matrix, path)
+            elif suffix == ".tex":
+                latex.save_tournament(matrix, path)
             else:
                 page.save_tournament(matrix, path)
         else:
-            compared = comparison.compare(paths, metric)
+            compared = comparison.compare(paths, metric, labels)
             if suffix in _IMAGES:
                 figures.save(compared, path, figure, against)
             elif suffix == ".csv":
                 tables.save_ranking(compared, path)
+            elif suffix == ".tex":
+                latex.save_ranking(compared, path)
             else:
                 page.save(compared, path, against)
             verdict.announce(compared)
