@@ -18,6 +18,7 @@ _PROVIDERS = {
     "mujoco": "'mava-like[mujoco]'",
     "box2d": "'gymnasium[box2d]'",
     "pygame": "pygame-ce",
+    "imageio": "imageio",
     **{name: name.replace("_", "-") for name in ("gymnasium_robotics", "lbforaging", "rware")},
     **dict.fromkeys(("chess", "rlcard", "pyspiel", "shimmy"), "'pettingzoo[classic]'"),
     **dict.fromkeys(("pymunk", "scipy"), "'pettingzoo[sisl]'"),

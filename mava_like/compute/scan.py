@@ -46,7 +46,7 @@ def finite_fields(step: Step, spec: TeamSpec) -> Array:
     """Takes one step or a block of them. A sum is finite only if all its terms are."""
     fields = float_fields(step, spec)
     if step.match:  # An opponent's reward is hidden from the other fields.
-        fields["reward"] = [step.match.reward]
+        fields["reward"].append(step.match.reward)
     return jnp.stack([jnp.isfinite(sum(jnp.sum(0 * x) for x in fields[name])) for name in _FIELDS])
 
 

@@ -90,10 +90,11 @@ class Scoring:
         )
         info, reports = running.info, running.reports
         if self.info_keys:
-            is_reported = step.valid[:, None, None] & xp.isfinite(step.info)
+            now = step.info[..., : len(self.info_keys)]
+            is_reported = step.valid[:, None, None] & xp.isfinite(now)
             kinds = np.array([key.reduction for key in self.info_keys])
-            merged = xp.where(kinds == "max", xp.maximum(info, step.info), info + step.info)
-            merged = xp.where((kinds == "last") | (reports == 0), step.info, merged)
+            merged = xp.where(kinds == "max", xp.maximum(info, now), info + now)
+            merged = xp.where((kinds == "last") | (reports == 0), now, merged)
             info, reports = xp.where(is_reported, merged, info), reports + is_reported
         return Running(running.returns + reward, running.length + step.valid, info, reports, *seats)
 

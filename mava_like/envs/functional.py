@@ -20,6 +20,7 @@ from mava_like.batch import Array, Nest
 from mava_like.envs import conform, dataflow, wrappers
 from mava_like.envs.auto_resets import WithoutResets, has_plain_step
 from mava_like.envs.conventions import Conventions
+from mava_like.envs.painters import Painter, own_painter
 from mava_like.envs.spaces import map_space
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.envs.traced_spaces import measured
@@ -100,6 +101,10 @@ class FunctionalEnv(abc.ABC):
     def last_view(self, state: Nest, view: View) -> View:
         """In a turn-based game, what every agent sees when a time limit has cut the episode off."""
         return view
+
+    def painter(self) -> Painter | None:
+        """Returns what draws the environment's own states, if anything can."""
+        return own_painter(self._env)
 
     def close(self) -> None:  # noqa: B027
         """It holds nothing."""

@@ -1,7 +1,7 @@
-"""Reads the numbers that `--log_info` names out of what an environment calls its `info`."""
+"""Reads the numbers that `--log_info` and `--reward_from_info` name out of an environment's `info`."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,12 +41,14 @@ class InfoReader:
     """Gives `[copies, agents, keys]` values, with NaN where none was reported.
 
     A value stands under its key, for all agents or for each, or in an agent's own dict. A key with
-    slashes may lead through nested dicts.
+    slashes may lead through nested dicts. The `rewarded` keys come after the `logged` ones.
     """
 
-    def __init__(self, keys: Sequence[InfoKey], agents: Sequence[Any]) -> None:
-        self._names, self._agents = [key.name for key in keys], list(agents)
-        self._missing, self._seen = set(self._names), set[str]()
+    def __init__(
+        self, logged: Sequence[InfoKey], agents: Sequence[Any], rewarded: Collection[str] = ()
+    ) -> None:
+        self._names, self._agents = [*(key.name for key in logged), *rewarded], list(agents)
+        self._rewarded, self.missing, self._seen = rewarded, set(self._names), set[str]()
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -55,19 +57,21 @@ class InfoReader:
         if type(info) is conform.Rows:
             return np.concatenate([self.read(each, 1) for each in info])
         info = conform.mapping(info, "info")
-        if self._missing:
+        if self.missing:
             self._seen.update(self._paths(info))
         return xp.stack([self._values(info, name, count, xp) for name in self._names], axis=-1)
 
     def warn_of_missing(self) -> None:
         """Says once which keys have not come so far."""
-        others = listing(sorted(self._seen)) or "nothing"
-        for name in sorted(self._missing):
-            _LOG.warning(
-                "--log_info: '%s' has not appeared in the environment's info.%s The info has held: %s.",
-                *(name, suggestion(name, self._seen), others),
-            )
-        self._missing.clear()
+        for name in sorted(self.missing):
+            _LOG.warning("--log_info: %s", self.describe_missing(name))
+        self.missing.clear()
+
+    def describe_missing(self, name: str) -> str:
+        return (
+            f"'{name}' has not appeared in the environment's info.{suggestion(name, self._seen)} "
+            f"The info has held: {listing(sorted(self._seen)) or 'nothing'}."
+        )
 
     def _values(self, info: Mapping[Any, Any], name: str, count: int, xp: Any) -> Array:
         value, is_given = _find(info, name)
@@ -82,17 +86,18 @@ class InfoReader:
     def _numbers(self, value: Any, is_given: Any, name: str, shape: Any, xp: Any) -> Array:
         if value is None:
             return xp.full(shape, np.nan, np.float32)
-        self._missing.discard(name)
+        self.missing.discard(name)
         if getattr(value, "dtype", None) == np.object_:
             value = [np.nan if each is None else each for each in value]
         field = f"info's '{name}'"
+        flag = "--reward_from_info" if name in self._rewarded else "--log_info"
         if isinstance(value, Mapping):
             inner = listing(f"{name}/{key}" for key in self._paths(value))
-            raise EnvironmentFault(f"The {field} is a dict. --log_info can name one of: {inner}.")
+            raise EnvironmentFault(f"The {field} is a dict. {flag} can name one of: {inner}.")
         array = conform.numbers(value, field, xp).astype(np.float32)
         if array.size not in (1, shape[0], shape[0] * shape[1]):
             raise EnvironmentFault(
-                f"The {field} has the shape {array.shape}, but --log_info needs one number, or one "
+                f"The {field} has the shape {array.shape}, but {flag} needs one number, or one "
                 "for each agent."
             )
         array = array.reshape(min(array.size, shape[0]), -1)

@@ -11,7 +11,7 @@ import numpy as np
 from mava_like.batch import Action, Array, Observations, TeamSpec
 from mava_like.envs.episodes import EpisodeTracker
 from mava_like.envs.spaces import highest
-from mava_like.envs.step import Step, check_finite
+from mava_like.envs.step import EnvBatch, Step, check_finite
 from mava_like.host.clock import awake_seconds
 
 if TYPE_CHECKING:  # The package of adapters imports this module when it loads.
@@ -49,19 +49,24 @@ def legal_actions(
 def random_steps(
     environment: "Adapter", num_envs: int, seconds: float, max_steps: int | None = None
 ) -> Generator[Step, None, None]:
-    """Plays for a while, not counting the first step, which may have to be compiled."""
-    spec, random = environment.team.spec, np.random.default_rng(0)
     with contextlib.closing(environment.make_batch(num_envs, with_state=True)) as envs:
-        observed = envs.reset(0)
-        for count in itertools.islice(itertools.count(), max_steps):
-            step = envs.step(random_actions(spec, observed.observation, random))
-            check_finite(step, spec)
-            if count == 0:
-                deadline = awake_seconds() + seconds
-            yield step
-            observed = step.observed
-            if awake_seconds() > deadline:
-                return
+        yield from random_steps_of(envs, environment.team.spec, seconds, max_steps)
+
+
+def random_steps_of(
+    envs: EnvBatch, spec: TeamSpec, seconds: float, max_steps: int | None
+) -> Iterator[Step]:
+    """Plays for a while, not counting the first step, which may have to be compiled."""
+    observed, random = envs.reset(0), np.random.default_rng(0)
+    for count in itertools.islice(itertools.count(), max_steps):
+        step = envs.step(random_actions(spec, observed.observation, random))
+        check_finite(step, spec)
+        if count == 0:
+            deadline = awake_seconds() + seconds
+        yield step
+        observed = step.observed
+        if awake_seconds() > deadline:
+            return
 
 
 def until_failure(play: Iterator[T]) -> Iterator[T]:

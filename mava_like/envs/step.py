@@ -42,7 +42,7 @@ class Step(NamedTuple):
     last: np.ndarray  # [E]; this step ended an episode.
     final: TeamObservation | None = None
     left: dict[str, np.ndarray] | None = None  # In a turn-based game, agents whose episode ended.
-    info: Array = None  # [E, agents, keys], with `--log_info`. See `InfoReader`.
+    info: Array = None  # [E, agents, keys], if any key is asked for. See `InfoReader`.
     match: Match | None = None
 
 

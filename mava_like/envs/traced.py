@@ -17,6 +17,7 @@ from mava_like.graph import runtime
 
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
 _FOR_STEPS, _FOR_RESETS = np.array([[2**30, 0], [2**31, 0]], np.uint32)
+_FOR_DRAWS = 2**30  # Far from the keys that the environment splits off the same one.
 _NEXT_KEY = np.array([0, 1], np.uint32)
 
 
@@ -31,6 +32,7 @@ class EnvState(NamedTuple):
     values: dict[str, Array]  # [E] each; those that a curriculum set when the episode began.
     allowed: Nest = None  # By group, a legal action for each agent, which is sent if it is absent.
     raw: Nest = None  # For scripts, the agents' observations as the environment gave them.
+    filmed: Nest = None  # For a video, the environment's own states before and after any restart.
 
 
 class TracedEnvs:
@@ -38,7 +40,7 @@ class TracedEnvs:
 
     def __init__(self, adapter: Adapter, num_envs: int, with_state: bool) -> None:
         self.num_envs, self.infos = num_envs, adapter.info_reader()
-        self.curriculum, self.keeps_raw = adapter.curriculum, False
+        self.curriculum, self.keeps_raw, self.is_filmed = adapter.curriculum, False, False
         self._env: FunctionalEnv = adapter.make()
         self._team = adapter.team
         self._with_state = with_state and adapter.team.state is not None
@@ -46,7 +48,7 @@ class TracedEnvs:
     def reset(self, seed: Array, run_steps: Array = 0) -> tuple[EnvState, TeamObservation]:
         seeds = jnp.asarray(seed, jnp.uint32) + jnp.arange(self.num_envs, dtype=jnp.uint32)
         state, view = self._fresh(jnp.stack([seeds, jnp.zeros_like(seeds)], axis=1), run_steps)
-        return self._showing(state, view, state.alive)
+        return self._showing(self._filmed(state, state.inner), view, state.alive)
 
     def step(
         self, state: EnvState, actions: dict[str, Action], run_steps: Array = 0
@@ -58,12 +60,15 @@ class TracedEnvs:
         inner, view, outcome = jax.vmap(self._env.pure_step)(
             step_keys, state.values, state.inner, by_agent, steps
         )
-        stepped = state._replace(inner=inner, steps=steps, keys=keys, allowed=None, raw=None)
+        stepped = EnvState(inner, state.alive, state.is_over, steps, keys, state.values)
         finish = self._turn if team.spec.turn_based else self._together
         state, step = finish(stepped, view, outcome, run_steps)
         if self.infos:
             step = step._replace(info=self.infos.read(outcome.info, self.num_envs, jnp))
-        return state, step
+        return self._filmed(state, inner), step
+
+    def _filmed(self, state: EnvState, before: State) -> EnvState:
+        return state._replace(filmed=(before.own, state.inner.own)) if self.is_filmed else state
 
     def _together(
         self, state: EnvState, view: View, outcome: Outcome, run_steps: Array
@@ -120,14 +125,22 @@ class TracedEnvs:
 
     def _fresh(self, keys: Array, run_steps: Array) -> tuple[EnvState, View]:
         def reset(key: Array) -> tuple[Nest, View, Nest]:
+            values = self._values(key, run_steps)
             return *self._env.pure_reset(key, values), values
 
-        values = (
-            self.curriculum.at(jnp.asarray(run_steps, "float32"), jnp) if self.curriculum else {}
-        )
         inner, view, each = jax.vmap(reset)(keys + _FOR_RESETS)
         is_over, steps = jnp.zeros(self.num_envs, bool), jnp.zeros(self.num_envs, jnp.int32)
         return EnvState(inner, self._at_start(view), is_over, steps, keys, each), view
+
+    def _values(self, key: Array, run_steps: Array) -> dict[str, Array]:
+        """Those of the attributes that the curriculum sets, for an episode that begins with this key."""
+        if not (curriculum := self.curriculum):
+            return {}
+        key = jax.random.fold_in(key, _FOR_DRAWS)
+        uniform = jax.random.uniform(key, (len(curriculum.ranges),), "float32")
+        return curriculum.at(jnp.asarray(run_steps, "float32"), jnp) | curriculum.drawn(
+            uniform, jnp
+        )
 
     def _at_start(self, view: View) -> Array:
         agents = len(self._env.agents)
@@ -197,6 +210,10 @@ class SteppedFromPython:
 
     def raw(self, index: int, agent: Any) -> tuple[Any, Any]:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[index], self._state.raw[agent]), None
+
+    def filmed_states(self) -> tuple[Nest, Nest]:
+        """The first copy's own state after the last step, and that after any restart."""
+        return jax.tree.map(lambda leaf: leaf[0], self._state.filmed)
 
     def close(self) -> None:
         """It holds nothing."""

@@ -30,10 +30,17 @@ def offers(env: Any, *names: str) -> bool:
     return all(defines(env, n) or (passes_on and owner_of(env, n) is not None) for n in names)
 
 
+def layer_from(env: Any, package: str, class_name: str) -> Any:
+    """Returns the outermost layer that is an instance of a suite's class, or None. It imports nothing."""
+    for layer in layers(env):
+        for base in type(layer).__mro__:
+            if base.__name__ == class_name and base.__module__.startswith(f"{package}."):
+                return layer
+    return None
+
+
 def is_from(env: Any, package: str, class_name: str) -> bool:
-    """Whether any layer is an instance of a suite's class. It imports nothing."""
-    classes = (base for layer in layers(env) for base in type(layer).__mro__)
-    return any(x.__name__ == class_name and x.__module__.startswith(f"{package}.") for x in classes)
+    return layer_from(env, package, class_name) is not None
 
 
 def rebuilt(env: Any, change: Callable[[Any], Any], outer: tuple[Any, ...] = ()) -> Any:

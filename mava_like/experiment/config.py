@@ -96,7 +96,14 @@ class Experiment:
         "auto", "The same for the global state, in centralised critics and mixers.", fixed=True
     )
     env_schedule: dict[str, Any] = setting(
-        {}, 'A curriculum: JSON from an attribute to its schedule, as {"gap": "linear:1:9"}.'
+        {},
+        'JSON from an attribute of the environment to its schedule, as {"gap": "linear:1:9"}. '
+        "uniform:LOW:HIGH draws it anew for each episode.",
+    )
+    reward_from_info: dict[str, Any] = setting(
+        {},
+        "JSON from a key of info to a number or a schedule. Their product is added to the reward "
+        'that is learned from: {"shaped_reward": "linear:1:0"}.',
     )
     init_from: str | dict[str, str] | None = setting(
         None, "RUN[:CHECKPOINT], whose weights and normalisers a new run starts from.", fixed=True
@@ -137,7 +144,7 @@ class Experiment:
         "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
         "num_executors launcher",
         "Teams and opponents": "shared_weights agent_net_keys teams opponents pool_size",
-        "Networks and curricula": "encoder state_encoder init_from env_schedule",
+        "Networks and curricula": "encoder state_encoder init_from env_schedule reward_from_info",
         "Evaluation": "eval_interval eval_episodes eval_episode_steps eval_env_kwargs eval_mode "
         "best_by",
         "Records": "log_info log_interval executor_log_interval sinks",

@@ -1,21 +1,29 @@
 """Refuses, before anything starts, an encoder, a schedule or a flag that could not take effect."""
 
+import contextlib
 import copy
+import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from mava_like.compute.compilation import caching_everything
 from mava_like.compute.context import at_step
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.curriculum import Uniform
+from mava_like.envs.shaping import require_keys
 from mava_like.envs.team import Team
-from mava_like.errors import UsageError, users_line
+from mava_like.errors import EnvironmentFault, UsageError, users_line
 from mava_like.experiment.config import Experiment
 from mava_like.schedules import Schedule
 from mava_like.settings import parse_schedule, values_of
 from mava_like.system import System
+
+T = TypeVar("T")
 
 
 def check_team_flags(experiment: Experiment) -> None:
@@ -67,14 +75,58 @@ def check_schedules(system: System) -> None:
 
 
 def with_curriculum(environment: Adapter, experiment: Experiment) -> Adapter:
-    schedules = {}
-    for name, text in experiment.env_schedule.items():
-        try:
-            schedules[name] = parse_schedule(text).ending_at(experiment.max_steps)
-        except ValueError as error:
-            raise UsageError(f"--env_schedule: '{name}' {error}, but got {text!r}.") from None
-    _require_ends({f"--env_schedule: '{n}'": x for n, x in schedules.items()})
+    given = experiment.env_schedule
+    ranges = {name: x for name, x in given.items() if str(x).strip().lower().startswith("uniform")}
+    lines = {name: x for name, x in given.items() if name not in ranges}
+    schedules: dict[str, Schedule | Uniform] = {
+        **_read("env_schedule", ranges, _parse_uniform),
+        **_read("env_schedule", lines, lambda x: _with_end(x, experiment.max_steps)),
+    }
     return environment.following(schedules) if schedules else environment
+
+
+def with_reward_weights(environment: Adapter, experiment: Experiment) -> Adapter:
+    def parse(given: Any) -> Schedule:
+        if ":" in str(given):
+            return _with_end(given, experiment.max_steps)
+        try:
+            return parse_schedule(f"linear:{given}:{given}:1")
+        except ValueError:
+            raise ValueError("takes a finite number, or a schedule such as linear:1:0") from None
+
+    if not (weights := _read("reward_from_info", experiment.reward_from_info, parse)):
+        return environment
+    environment = dataclasses.replace(environment, reward_weights=weights)
+    try:
+        with caching_everything():
+            require_keys(environment)
+    except EnvironmentFault as fault:
+        raise UsageError(f"--reward_from_info: {fault}") from None
+    return environment
+
+
+def _read(flag: str, given: Mapping[str, Any], parse: Callable[[Any], T]) -> dict[str, T]:
+    parsed = {}
+    for name, value in given.items():
+        try:
+            parsed[name] = parse(value)
+        except ValueError as error:
+            raise UsageError(f"--{flag}: '{name}' {error}, but got {value!r}.") from None
+    _require_ends({f"--{flag}: '{n}'": x for n, x in parsed.items() if isinstance(x, Schedule)})
+    return parsed
+
+
+def _with_end(text: Any, max_steps: int | None) -> Schedule:
+    return parse_schedule(text).ending_at(max_steps)
+
+
+def _parse_uniform(text: str) -> Uniform:
+    kind, *ends = text.strip().lower().split(":")
+    with contextlib.suppress(ValueError):
+        low, high = map(float, ends)
+        if kind == "uniform" and low <= high and math.isfinite(high - low):
+            return Uniform(low, high)
+    raise ValueError("takes uniform:LOW:HIGH, with LOW <= HIGH")
 
 
 def check_same_team(training: Team, evaluation: Team) -> None:

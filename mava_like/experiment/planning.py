@@ -93,6 +93,7 @@ def _make_plan(given: Experiment) -> Plan:
     preflight.check_scripts(eval_game)  # It has every script, also those of no share in training.
     placement = choose_placement(request, policy, game, launcher)
     specs, replay_bytes = _plan_learners(request, policy, game, placement.feeding)
+    environment = own_choices.with_reward_weights(environment, request)
     game = dataclasses.replace(game, environment=own_choices.with_curriculum(environment, request))
     run_dir = Path(given.run_dir or _new_run_dir(given)).expanduser().absolute()
     experiment = dataclasses.replace(

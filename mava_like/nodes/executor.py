@@ -148,13 +148,13 @@ class Executor:
             self._play(self._block_calls * self.index // self.num_executors, is_recorded=False)
 
     def _play(self, calls: int, is_recorded: bool = True) -> None:
-        node, context = runtime.current(), self._context()
+        node, context, steps = runtime.current(), self._context(), self._counts["executor_steps"]
         answers = [self._policy.ask(loop.playing.query(context)) for loop in self._loops if calls]
         for calls_left in reversed(range(calls)):
             node.check_stop()
             for number, loop in enumerate(self._loops):
                 decisions, self._versions = answers[number]()
-                loop.advance(decisions, self._versions, self._roster, is_recorded)
+                loop.advance(decisions, self._versions, steps, self._roster, is_recorded)
                 if calls_left:
                     answers[number] = self._policy.ask(loop.playing.query(context))
             node.heartbeat()
@@ -184,4 +184,6 @@ def executor_record(
     }
     if curriculum := game.environment.curriculum:
         values |= {f"env/{n}": x for n, x in curriculum.at(counts["executor_steps"], np).items()}
+    for name, weight in game.environment.reward_weights.items():
+        values[f"reward_weight/{name}"] = weight.at(counts["executor_steps"], np)
     return values

@@ -109,8 +109,6 @@ class Policy:
         game = games.evaluation_game(self._settings, self.game, self._whole[0], self._team)
         if video is None:
             return self._play(game, episodes, episodes, seed)
-        if self.game.is_traceable:
-            raise UsageError("--video cannot record an environment that is written in JAX.")
         with replacing(video, "video") as path, filming(self.game, path) as filmed:
             return self._play(dataclasses.replace(game, environment=filmed), 1, episodes, seed)
 

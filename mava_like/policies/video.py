@@ -6,15 +6,24 @@ import inspect
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from mava_like.batch import Action, Nest
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.adapters.traceable import TraceableAdapter
+from mava_like.envs.step import Step, TeamObservation
+from mava_like.envs.traced import SteppedFromPython, TracedEnvs
 from mava_like.errors import UsageError, import_extra, install_hint
+from mava_like.policies.pictures import as_rgb
 
 _FORMATS = ".mp4", ".webm", ".gif"
 _DEFAULT_FPS = 30
+_CANNOT_DRAW = (
+    "--video: neither this environment nor its suite can draw it. Give it a method render(state), or "
+    "for gymnax render(state, params), that returns a uint8 array or a Matplotlib figure."
+)
 
 
 @contextlib.contextmanager
@@ -24,15 +33,20 @@ def filming(environment: Adapter, path: Path) -> Iterator[Adapter]:
         raise UsageError(f"--video must end in {', '.join(_FORMATS)}, but got {path.name}.")
     film = _Film(path)
     try:
-        yield dataclasses.replace(
-            environment, make=lambda **size: _Filmed(environment.make, size, film)
-        )
+        if isinstance(environment, TraceableAdapter):
+            with _closing_new_figures():
+                yield cast(Adapter, _FilmedInJax(environment, film))
+        else:
+            yield dataclasses.replace(
+                environment, make=lambda **size: _Filmed(environment.make, size, film)
+            )
     finally:
         film.close()
 
 
 def prefer_offscreen_rendering() -> None:
-    """MuJoCo reads this when it is imported."""
+    """MuJoCo and Matplotlib read these when they are imported."""
+    os.environ.setdefault("MPLBACKEND", "agg")
     if os.name == "posix" and not os.environ.get("DISPLAY") and os.uname().sysname == "Linux":
         os.environ.setdefault("MUJOCO_GL", "egl")
 
@@ -90,31 +104,82 @@ class _Filmed:
         return self._after(self._env.step(action))
 
     def _after(self, answer: Any) -> Any:
-        try:
-            frame = (
-                self._env.render() if inspect.ismethod(getattr(self._env, "render", 0)) else None
-            )
-        except NotImplementedError:
-            frame = None
-        except Exception as error:
+        can_render = inspect.ismethod(getattr(self._env, "render", None))
+        picture = _drawn(self._env.render) if can_render else None
+        if (frame := as_rgb(answer[0] if picture is None and answer else picture)) is None:
             raise UsageError(
-                f"--video: the environment's render() failed: {type(error).__name__}: {error}"
-                + install_hint(error)
-            ) from error
-        self._film.add(_as_rgb(answer[0] if frame is None and answer else frame), self._fps)
+                "--video: the environment gives no picture. It must take render_mode='rgb_array', "
+                "and return a uint8 array from render()."
+            )
+        self._film.add(frame, self._fps)
         return answer
 
 
-def _as_rgb(picture: Any) -> np.ndarray:
-    """Takes a frame or an image observation, perhaps in a batch, grey, or a stack of grey ones."""
-    frame = np.asarray(picture if isinstance(picture, np.ndarray | list) else [])
-    frame = frame[0] if frame.ndim == 4 else frame
-    if frame.dtype != np.uint8 or frame.ndim not in (2, 3):
+class _FilmedInJax:
+    """Stands in for an adapter in JAX. Its copies are stepped from Python, so that each state is seen."""
+
+    is_traceable = False
+
+    def __init__(self, environment: TraceableAdapter, film: _Film) -> None:
+        self._environment, self._film = environment, film
+        if (painter := _drawn(environment.make().painter)) is None:
+            raise UsageError(_CANNOT_DRAW)
+        self._painter = painter
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._environment, name)
+
+    def make_batch(self, num_envs: int, with_state: bool = False) -> SteppedFromPython:
+        return _FilmedBatch(self._environment.traced(num_envs, with_state), self._show)
+
+    def _show(self, state: Nest) -> None:
+        if (frame := as_rgb(_drawn(self._painter.draw, state))) is None:
+            raise UsageError(_CANNOT_DRAW)
+        self._film.add(frame, self._painter.frames_per_second)
+
+
+class _FilmedBatch(SteppedFromPython):
+    """An episode's first state is shown only with its first step, since that episode may not be played."""
+
+    def __init__(self, envs: TracedEnvs, show: Callable[[Nest], None]) -> None:
+        envs.is_filmed = True
+        super().__init__(envs)
+        self._show, self._is_first = show, True
+
+    def reset(self, seed: int) -> TeamObservation:
+        self._is_first = True
+        return super().reset(seed)
+
+    def step(self, actions: dict[str, Action]) -> Step:
+        if self._is_first:
+            self._show(self.filmed_states()[1])
+        step = super().step(actions)
+        if step.valid[0]:
+            self._show(self.filmed_states()[0])
+        self._is_first = step.first[0]
+        return step
+
+
+def _drawn(draw: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return draw(*arguments)
+    except NotImplementedError:
+        return None
+    except Exception as error:
         raise UsageError(
-            "--video: the environment gives no picture. It must take render_mode='rgb_array', "
-            "and return a uint8 array from render()."
-        )
-    if frame.ndim == 3 and frame.shape[2] in (3, 4):
-        return frame[..., :3]
-    grey = frame if frame.ndim == 2 else frame[..., 0] if frame.shape[2] == 1 else frame[-1]
-    return np.stack([grey] * 3, axis=-1)
+            f"--video: the environment's render() failed: {type(error).__name__}: {error}"
+            + install_hint(error)
+        ) from error
+
+
+@contextlib.contextmanager
+def _closing_new_figures() -> Iterator[None]:
+    """The suites draw with pyplot, which keeps each figure until it is closed."""
+    from matplotlib import pyplot
+
+    before = set(pyplot.get_fignums())
+    try:
+        yield
+    finally:
+        for number in set(pyplot.get_fignums()) - before:
+            pyplot.close(number)

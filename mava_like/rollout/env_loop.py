@@ -29,11 +29,16 @@ class EnvLoop:
         self.playing = self._play.start(seed, 0, roster)
 
     def advance(
-        self, decisions: Decisions, steps: Mapping[str, int], roster: Roster, is_recorded: bool
+        self,
+        decisions: Decisions,
+        steps: Mapping[str, int],
+        run_steps: float,
+        roster: Roster,
+        is_recorded: bool,
     ) -> None:
         """`steps` are the trainer steps of the weights that decided, by learner."""
         seen = self.playing.seen
-        self.playing, step = self._play.step(self.playing, decisions, 0, roster)
+        self.playing, step = self._play.step(self.playing, decisions, run_steps, roster)
         if is_recorded:
             versions = {name: as_version(count) for name, count in steps.items()}
             answers = self._recorders.rows(self._recording, seen, decisions, versions, step)

@@ -8,6 +8,7 @@ import tree
 
 from mava_like.batch import Action, Array, Nest
 from mava_like.envs.episodes import Running
+from mava_like.envs.shaping import shaped
 from mava_like.envs.step import Step, TeamObservation, check_finite
 from mava_like.rollout.backend import NUMPY, Backend
 from mava_like.rollout.game import Game, Roster
@@ -46,7 +47,7 @@ class Play:
 
     def __init__(self, game: Game, envs: Any, carry: Mapping[str, Nest], backend: Backend) -> None:
         self.envs, self.num_envs, self.scoring = envs, envs.num_envs, game.scoring
-        self._carry, self._backend = dict(carry), backend
+        self._carry, self._backend, self._environment = dict(carry), backend, game.environment
         self._seats = Seats(game, envs.num_envs, backend) if game.players else None
 
     def start(self, seed: Array, run_steps: Array, roster: Roster) -> Playing:
@@ -77,6 +78,8 @@ class Play:
         if seats and seating:
             step = seats.match(seating, step)
         running = self.scoring.add(running, step, xp)
+        if self._environment.reward_weights:  # After the scores, which keep the own rewards.
+            step = shaped(step, self._environment, run_steps, xp)
         if seats and seating:
             seating = seats.after(seating, roster, step, running.returns, key_data)
         if shown := self._shown(seating, observed):

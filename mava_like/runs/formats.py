@@ -21,6 +21,7 @@ LATER_SETTINGS: Config = {
     "inference": "local",
     "sinks": [],
     "env_schedule": {},
+    "reward_from_info": {},
     "log_info": [],
     "best_by": "mean_return",
     "eval_env_kwargs": {},

@@ -10,7 +10,7 @@ import numpy as np
 
 from mava_like.envs import conform
 from mava_like.envs.conventions import Conventions
-from mava_like.envs.curriculum import Curriculum, ScheduledEnv
+from mava_like.envs.curriculum import Curriculum, ScheduledEnv, Uniform
 from mava_like.envs.episodes import Scoring
 from mava_like.envs.infos import InfoKey, InfoReader
 from mava_like.envs.step import EnvBatch
@@ -32,6 +32,8 @@ class Adapter(abc.ABC):
     team: Team
     info_keys: tuple[InfoKey, ...] = ()
     curriculum: Curriculum | None = None
+    # By key of `info`, as `--reward_from_info` gives them.
+    reward_weights: Mapping[str, Schedule] = dataclasses.field(default_factory=dict)
     api: ClassVar[str]  # As `check` names it.
     wrapper: ClassVar[Any] = None  # Converts each environment to the API of a parent class.
     is_traceable: ClassVar[bool] = False  # It is written in JAX, and can be compiled.
@@ -42,9 +44,9 @@ class Adapter(abc.ABC):
         return Scoring(self.team.spec.agents, self.info_keys)
 
     def info_reader(self) -> InfoReader:
-        return InfoReader(self.info_keys, list(self.team.agent_spaces))
+        return InfoReader(self.info_keys, list(self.team.agent_spaces), self.reward_weights)
 
-    def following(self, schedules: Mapping[str, Schedule]) -> "Adapter":
+    def following(self, schedules: Mapping[str, Schedule | Uniform]) -> "Adapter":
         """Returns this environment with attributes that follow the schedules."""
         curriculum = Curriculum.of(env := self.make(num_envs=1), schedules)
         conform.close(env)

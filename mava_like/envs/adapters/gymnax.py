@@ -10,6 +10,8 @@ from mava_like.envs import time_limits, wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter, own_method
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
+from mava_like.envs.painters import Painter
+from mava_like.envs.suites import gymnax as suite
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.envs.traced_spaces import action_space_of, from_gymnax_space
 from mava_like.errors import EnvironmentFault
@@ -29,6 +31,9 @@ class _FromGymnax(FunctionalEnv):
 
     def declared_observation_space(self, agent: str) -> Any:
         return from_gymnax_space(self._env.observation_space(self._params))
+
+    def painter(self) -> Painter | None:
+        return suite.painter(self._env, self._params)
 
     def reset(self, key: Array) -> tuple[Nest, View]:
         observation, state = own_method(self._env, "reset")(key, self._params)

@@ -12,6 +12,8 @@ from mava_like.envs import conform, time_limits, wrappers
 from mava_like.envs.adapters.traceable import ByName, own_method
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import KEY, Actions, FunctionalEnv, Outcome, View, cut_at
+from mava_like.envs.painters import Painter
+from mava_like.envs.states import part_with
 from mava_like.envs.suites import jaxmarl as suite
 from mava_like.envs.traced_spaces import action_space_of, from_gymnax_space
 from mava_like.errors import EnvironmentFault
@@ -68,6 +70,9 @@ class _FromJaxMarl(FunctionalEnv):
         known = suite.explained(self._env, state, outcome)
         return known or (outcome if "truncation" in outcome.info else find_time_limit())
 
+    def painter(self) -> Painter | None:
+        return suite.painter(self._env)
+
     def join_actions(self, actions: Mapping[Any, Any]) -> Any:
         actions = {**self._idle, **actions}
         return actions if self.takes_dicts else jnp.stack([actions[a] for a in self._all_agents])
@@ -88,7 +93,7 @@ class _FromJaxMarl(FunctionalEnv):
 
     def _view(self, observation: Any, state: Nest) -> View:
         mover = None
-        if (game := suite.part_with(state, "cur_player_idx")) is not None:
+        if (game := part_with(state, "cur_player_idx")) is not None:
             mover = jnp.argmax(game.cur_player_idx)
             mover = game.seat_order[mover] if hasattr(game, "seat_order") else mover
         world_state = observation.get("world_state") if self.takes_dicts else None

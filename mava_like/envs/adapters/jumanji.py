@@ -13,6 +13,7 @@ from mava_like.envs import conform, time_limits, wrappers
 from mava_like.envs.adapters.traceable import TraceableAdapter
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import KEY, Actions, FunctionalEnv, Outcome, View
+from mava_like.envs.painters import Painter
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.suites import jumanji as suite
 from mava_like.envs.team import SINGLE_AGENT
@@ -55,6 +56,9 @@ class _FromJumanji(FunctionalEnv):
         if np.ndim(low):
             return spaces.MultiDiscrete(high.astype(int) - low + 1, start=low.astype(int))
         return spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+
+    def painter(self) -> Painter | None:
+        return suite.painter(self._env)
 
     def reset(self, key: Array) -> tuple[Nest, View]:
         state, timestep = self._env.reset(key)

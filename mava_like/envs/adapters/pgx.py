@@ -11,7 +11,9 @@ from mava_like.envs import wrappers
 from mava_like.envs.adapters.traceable import ByName, TraceableAdapter
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View, are_equal
+from mava_like.envs.painters import Painter
 from mava_like.envs.spaces import MASK_KEY
+from mava_like.envs.suites import pgx as suite
 
 
 class _FromPgx(FunctionalEnv):
@@ -22,6 +24,9 @@ class _FromPgx(FunctionalEnv):
 
     def action_space(self, agent: str) -> Any:
         return spaces.Discrete(self._choices)
+
+    def painter(self) -> Painter | None:
+        return suite.painter(self._env)
 
     def reset(self, key: Array) -> tuple[Nest, View]:
         state = self._env.init(key)

@@ -10,7 +10,7 @@ import numpy as np
 from mava_like.envs import conform, dataflow, double_precision, wrappers
 from mava_like.envs.adapters.base import Adapter, Factory, Spaces, wrapped
 from mava_like.envs.conventions import Conventions
-from mava_like.envs.curriculum import Curriculum
+from mava_like.envs.curriculum import Curriculum, Uniform
 from mava_like.envs.functional import KEY, FunctionalEnv
 from mava_like.envs.side_by_side import SideBySide
 from mava_like.envs.spaces import MASK_KEY
@@ -90,10 +90,11 @@ class TraceableAdapter(Adapter):
     def own_random_returns(self) -> Iterator[np.ndarray]:
         yield from self.make.side_by_side.returns()
 
-    def following(self, schedules: Mapping[str, Schedule]) -> Adapter:
+    def following(self, schedules: Mapping[str, Schedule | Uniform]) -> Adapter:
         env = self.make()
         curriculum = Curriculum.of(env, schedules)
-        values = curriculum.at(np.float32(0), np)
+        lowest = curriculum.drawn(np.zeros(len(curriculum.ranges), np.float32), np)
+        values = curriculum.at(np.float32(0), np) | lowest
 
         def play(key: Any, state: Any, actions: Any, *each: Any) -> Any:
             changed = env.with_values(dict(zip(values, each, strict=True)))

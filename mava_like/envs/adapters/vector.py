@@ -1,6 +1,8 @@
 """Gymnasium vector environments, in each auto-reset mode. Plain ones are wrapped in one."""
 
+import collections
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,18 @@ from mava_like.envs.adapters.base import Adapter, Spaces
 from mava_like.envs.adapters.global_state import batched_state_space, has_state, state_of
 from mava_like.envs.adapters.vector_answers import encode, observe, of_each_agent, read_step, row
 from mava_like.envs.conventions import Conventions
-from mava_like.envs.curriculum import ScheduledVectorEnv
+from mava_like.envs.curriculum import ScheduledVectorEnv, Uniform
+from mava_like.envs.random_play import random_steps
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation, agent_flags
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces
-from mava_like.errors import EnvironmentFault, listing
+from mava_like.errors import EnvironmentFault, UsageError, listing, users_line
+from mava_like.schedules import Schedule
 
 # An entry of `info` that scales the value of all that follows a step, as dm_env's discount does.
 DISCOUNT_KEY = "mava_like/discount"
 COPIES_KEY = "mava_like/copies"  # Holds each copy's own info, where they are not stacked.
+_PROBE_SECONDS, _PROBE_STEPS = 0.5, 200
 _TRUSTED = "gymnasium.", "ale_py.", "mava_like."
 
 
@@ -45,6 +50,20 @@ class VectorAdapter(Adapter):
 
     def make_batch(self, num_envs: int, with_state: bool = False) -> "VectorBatch":
         return VectorBatch(self.make(num_envs=num_envs), self, with_state)
+
+    def following(self, schedules: Mapping[str, Schedule | Uniform]) -> Adapter:
+        """Tries two numbers of copies, since an array may fit one of them by chance."""
+        adapter = super().following(schedules)
+        drawn = [name for name, each in schedules.items() if isinstance(each, Uniform)]
+        try:
+            for copies in (3, 5) if drawn else ():
+                collections.deque(random_steps(adapter, copies, _PROBE_SECONDS, _PROBE_STEPS), 0)
+        except Exception as error:
+            raise UsageError(
+                f"--env_schedule: to draw {drawn} for each episode, a batched environment must work "
+                f"with a value for each copy.{users_line(error)} {type(error).__name__}: {error}"
+            ) from error
+        return adapter
 
     def verify(self, seconds: float) -> list[str]:
         with contextlib.closing(self.make(num_envs=1)) as env:

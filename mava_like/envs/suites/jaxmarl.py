@@ -1,9 +1,18 @@
 """JaxMARL's tasks, SMAX's maps against its heuristic enemy, and what their API does not say of them."""
 
+import importlib
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from mava_like.envs import wrappers
+from mava_like.envs.painters import Painter, blank_axes, own_painter
+from mava_like.envs.states import part_with
+from mava_like.envs.suites import brax
 from mava_like.errors import import_extra, require_known
+
+Draw = Callable[[Any], Any]
 
 # These end only after a number of rounds, which they bind when they are made.
 _COUNTING_ROUNDS = "CoinGame", "InTheGrid", "InTheGrid_2p", "InTheMatrix"
@@ -51,12 +60,74 @@ def explained(env: Any, state: Any, outcome: Any) -> Any:
     return None
 
 
-def part_with(state: Any, name: str) -> Any:
-    """Returns the part of a state that has this field, or None. Wrappers nest a task's state."""
-    import jax
+def painter(env: Any) -> Painter | None:
+    """Each family of tasks has a visualiser of its own kind."""
+    if wrappers.is_from(env, "brax", "PipelineEnv"):
+        return brax.painter(env)
+    for class_name, field, make in _PAINTERS:
+        if task := wrappers.layer_from(env, "jaxmarl", class_name):
+            return _of_part(make(task), field)
+    return own_painter(env)
 
-    parts = jax.tree.leaves(state, is_leaf=lambda part: hasattr(part, name))
-    return next((part for part in parts if hasattr(part, name)), None)
+
+def _of_part(draw: Draw, field: str) -> Painter:
+    return Painter(lambda state: draw(part_with(state, field)))
+
+
+def _particles(env: Any) -> Draw:
+    module = import_extra("jaxmarl.environments.mpe.mpe_visualizer", "jaxmarl")
+    view: Any = None
+
+    def draw(state: Any) -> Any:
+        nonlocal view
+        view = view or module.MPEVisualizer(env, [state])
+        view.state_seq = [state]
+        view.update(0)
+        return view.fig
+
+    return draw
+
+
+def _units(env: Any) -> Draw:
+    """Shows no shots, since those happen between two steps."""
+    axes, no_attacks = blank_axes(), dict.fromkeys(env.agents, 0)
+    return lambda state: env.init_render(axes, (None, state, no_attacks), 0, state.step).figure
+
+
+def _kitchen(env: Any) -> Draw:
+    view = import_extra("jaxmarl.viz.overcooked_visualizer", "jaxmarl").OvercookedVisualizer
+    inside = slice(env.agent_view_size - 2, 2 - env.agent_view_size)
+    return lambda state: view._render_grid(
+        np.asarray(state.maze_map[inside, inside]),
+        agent_dir_idx=np.asarray(state.agent_dir_idx),
+        agent_inv=np.asarray(state.agent_inv),
+    )
+
+
+def _second_kitchen(env: Any) -> Draw:
+    module = importlib.import_module("jaxmarl.viz.overcooked_v2_visualizer")  # It needs imageio.
+    return module.OvercookedV2Visualizer()._render_state
+
+
+def _robots(env: Any) -> Draw:
+    axes = blank_axes()
+
+    def draw(state: Any) -> Any:
+        axes.clear()
+        env.init_render(axes, state, lidar=False)
+        return axes.figure
+
+    return draw
+
+
+# A class of task, a field of its state, and what makes its drawing function.
+_PAINTERS = (
+    ("SimpleMPE", "p_pos", _particles),
+    ("SMAX", "unit_alive", _units),
+    ("Overcooked", "maze_map", _kitchen),
+    ("OvercookedV2", "grid", _second_kitchen),
+    ("JaxNav", "map_data", _robots),
+)
 
 
 def _maps() -> dict[str, Any]:

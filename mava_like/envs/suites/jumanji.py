@@ -1,8 +1,10 @@
 """Jumanji's tasks, and which fields of their teams' observations belong to one agent."""
 
+import warnings
 from typing import Any, NamedTuple
 
 from mava_like.envs import wrappers
+from mava_like.envs.painters import Painter, own_painter
 from mava_like.errors import import_extra, require_known
 
 
@@ -35,3 +37,21 @@ def load(task: str, /, **options: Any) -> Any:
 def team_fields(env: Any) -> TeamFields:
     known = (fields for name, fields in _TEAMS.items() if wrappers.is_from(env, "jumanji", name))
     return next(known, TeamFields())
+
+
+def painter(env: Any) -> Painter | None:
+    """A task's viewer would show its figure in a window, and is made to hand it over instead."""
+    parts = (part for layer in wrappers.layers(env) for part in vars(layer).values())
+    viewer = next((x for x in parts if wrappers.is_from(x, "jumanji", "MatplotlibViewer")), None)
+    if viewer is None:
+        return own_painter(env)
+    figures: list[Any] = []
+    viewer._display = figures.append
+
+    def draw(state: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* is non-interactive")
+            own = env.render(state)
+        return figures.pop() if figures else own
+
+    return Painter(draw)
