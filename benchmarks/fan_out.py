@@ -69,11 +69,10 @@ def _message_costs() -> None:
     plan = make_plan(mava_like.Experiment("mappo", _SPREAD))
     policy = jax.tree.leaves(jax.eval_shape(plan.system.policy, plan.state_shapes))
     sizes = [sum(leaf.size * leaf.dtype.itemsize for leaf in policy), 10**6, 10**7]
-    block = np.random.default_rng(0).integers(0, 256, (16, plan.table.item_bytes), np.uint8)
+    block = np.random.default_rng(0).integers(0, 256, (16, plan.table.rows.item_bytes), np.uint8)
     program = mava_like.Program()
-    table = program.add(
-        "table", Table, TableSpec(TABLE_KINDS["uniform"], block.shape[1], 1000, len(block))
-    )
+    queue = TableSpec(TABLE_KINDS["queue"], plan.table.rows, _CALLS * len(block), len(block))
+    table = program.add("table", Table, queue)
     program.add("caller", Caller, program.add("source", Source), table, block, sizes)
     for label, seconds in mava_like.launch(program, _LAUNCHER.value).results["caller"].items():
         print(f"{label}: {1000 * seconds:.2f} ms of the service's CPU", flush=True)

@@ -1,4 +1,4 @@
-"""Replay's bytes for each step, and the CPU time of a sample against that of whole items."""
+"""Replay's bytes for each step, and the CPU time of a sample against that of whole sequences."""
 
 import concurrent.futures
 import contextlib
@@ -20,13 +20,12 @@ from absl import app, flags
 from running import megabytes, own_megabytes, training
 
 import mava_like
-from mava_like.compute.device_tables import block_length, make_table
+from mava_like.compute.device_tables import make_table
 from mava_like.compute.scan import Collector
 from mava_like.envs.random_play import random_actions
 from mava_like.experiment.plan import Plan, make_plan
-from mava_like.replay.array_store import ArrayStore
-from mava_like.replay.service import reverb_store
-from mava_like.replay.table import Block
+from mava_like.replay.rows import Block, RowSpec
+from mava_like.replay.service import array_store, reverb_store
 from mava_like.rollout.env_loop import EnvLoop
 from mava_like.rollout.query import Decision, pack_context
 
@@ -72,7 +71,8 @@ def channels_last() -> Any:
 
 def _plan(system: str, env: Any, steps: int, **settings: Any) -> Plan:
     config = {"replay_size": steps, "updates_per_call": 1, **settings}
-    return make_plan(mava_like.Experiment(system, env, launcher="inline", system_config=config))
+    settings = {"launcher": "inline", "envs_per_executor": _ENVS, "system_config": config}
+    return make_plan(mava_like.Experiment(system, env, **settings))
 
 
 def _blocks(plan: Plan) -> Iterator[Block]:
@@ -86,8 +86,7 @@ def _blocks(plan: Plan) -> Iterator[Block]:
                 observation = loop.query(pack_context({})).observation
                 actions = random_actions(spec.environment.team.spec, observation, random)
                 loop.advance(Decision(actions, extras=extras, carry=carry, next_carry=carry), 0)
-            if len((block := loop.flush()[0][""]).items):
-                yield block
+            yield loop.flush()[0][""]
 
 
 def _cpu_seconds(*works: Callable[[], Any]) -> np.ndarray:
@@ -100,57 +99,65 @@ def _cpu_seconds(*works: Callable[[], Any]) -> np.ndarray:
     return np.median(times, axis=0)
 
 
-def _line(held: float, new: int, whole: float, seconds: np.ndarray) -> str:
+def _line(held: float, rows: RowSpec, seconds: np.ndarray) -> str:
+    new = sum(x.nbytes for entry in rows.blank_entries() for x in entry)
     return (
-        f"{held:,.0f} bytes a step, {held / new:.2f} times the {new:,} that are new; whole items "
-        f"take {whole:,.0f}. A batch takes {1000 * seconds[0]:.2f} ms, and {1000 * seconds[1]:.2f} ms "
-        "from whole items."
+        f"{held:,.0f} bytes a step, {held / new:.2f} times the {new:,} that are new; whole "
+        f"sequences take {rows.item_bytes / rows.stride:,.0f}. A sample takes "
+        f"{1000 * seconds[0]:.2f} ms, and {1000 * seconds[1]:.2f} ms from whole sequences."
     )
+
+
+def _whole_count(plan: Plan) -> int:
+    return min(plan.table.capacity, 5 * 10**8 // plan.table.rows.item_bytes)
 
 
 def _on_the_host(make: Any, system: str, env: Any, steps: int, **settings: Any) -> str:
     plan = _plan(system, env, steps, **settings)
     table, stride = plan.table, plan.system.data.stride
-    assert table.windows
     with contextlib.closing(make(table, 0)) as store:
-        blocks, inserted, readings = _blocks(plan), 0, []
+        blocks, readings = _blocks(plan), []
         # From a tenth full, when the passing buffers have their size, until the ring has gone round.
         for goal in (0.1, 1.3):
-            while inserted < goal * table.capacity:
-                items, streams = next(blocks)
-                store.insert(items, np.ones(len(items)), streams)
-                inserted += len(items)
-            readings.append((min(inserted, table.capacity) * stride, own_megabytes() * 1e6))
+            while store.held.stop < goal * table.capacity:
+                if len(sequences := store.write(next(blocks))):
+                    store.insert(sequences, 1.0)
+            readings.append((len(store.held) * stride, own_megabytes() * 1e6))
         grown_steps, grown_bytes = np.diff(readings, axis=0)[0]
-        count = min(table.capacity, 5 * 10**8 // table.item_bytes)
-        whole = ArrayStore(dataclasses.replace(table, windows=None, capacity=count, min_size=1), 0)
-        whole.insert(store.sample(count).items, np.ones(count), np.zeros(count, int))
-        size = table.sample_size
-        seconds = _cpu_seconds(lambda: store.sample(size), lambda: whole.sample(size))
-    held = grown_bytes / grown_steps
-    return _line(held, table.windows.step_bytes, table.item_bytes / stride, seconds)
+        count, size, random = _whole_count(plan), table.sample_size, np.random.default_rng(0)
+        whole = store.sample(count).columns
+
+        def from_whole() -> list[np.ndarray]:
+            places = random.integers(count, size=size)
+            return [column.take(places, axis=0) for column in whole]
+
+        seconds = _cpu_seconds(lambda: store.sample(size), from_whole)
+    return _line(grown_bytes / grown_steps, table.rows, seconds)
 
 
 def _on_the_device(steps: int) -> str:
     plan = _plan("madqn", Noise, steps)
-    large = plan.rollouts
-    small = dataclasses.replace(
-        large, table=dataclasses.replace(large.table, windows=None), stacks=()
+    spec, length, key = plan.rollouts, plan.rollouts.block_length(_ENVS), np.uint32([0, 1])
+    collector, table = Collector(plan.system, spec, _ENVS, length), make_table(spec, _ENVS, length)
+    params = plan.system.policy(jax.jit(plan.system.init)(key))
+
+    def play(playing: Any, state: Any) -> Any:
+        playing, rows, upcoming, _ = collector.block(playing, params, pack_context({}), 0)
+        return playing, table.add(state, rows, upcoming)
+
+    play = jax.jit(play, donate_argnums=1)
+    playing, state = jax.jit(collector.start)(np.uint32(0)), jax.jit(table.empty)()
+    for _ in range(steps // (_ENVS * length)):
+        playing, state = play(playing, state)
+    whole = [x + 1 for x in spec.layout.sequences.zeros(_whole_count(plan), jnp)]
+    places = np.random.default_rng(0).integers(len(whole[0]), size=plan.table.sample_size)
+    sample = jax.jit(lambda state: table.sample(state, key)[1])
+    from_whole = jax.jit(lambda columns: [x[places] for x in columns])
+    seconds = _cpu_seconds(
+        lambda: jax.block_until_ready(sample(state)),
+        lambda: jax.block_until_ready(from_whole(whole)),
     )
-    collector = Collector(plan.system, large, _ENVS, block_length(large, _ENVS))
-    params = plan.system.policy(jax.jit(plan.system.init)(np.zeros(2, np.uint32)))
-    playing = jax.jit(collector.start)(np.uint32(0))
-    _, rows, upcoming, _ = jax.jit(collector.block)(playing, params, pack_context({}), 0)
-    sizes, works = [], []
-    for table in (make_table(large, _ENVS), make_table(small, _ENVS)):
-        state, add = table.empty(), jax.jit(table.add, donate_argnums=0)
-        for _ in range(steps // rows.record.valid.size):
-            state = add(state, rows, upcoming)
-        sample = jax.jit(lambda state, key, table=table: table.sample(state, key)[1])
-        sizes.append(sum(leaf.nbytes for leaf in jax.tree.leaves(state)) / steps)
-        works.append(lambda s=sample, x=state: jax.block_until_ready(s(x, np.uint32([0, 1]))))
-    assert large.table.windows
-    return _line(sizes[0], large.table.windows.step_bytes, sizes[1], _cpu_seconds(*works))
+    return _line(sum(x.nbytes for x in jax.tree.leaves(state)) / steps, plan.table.rows, seconds)
 
 
 def _saving_on_the_device() -> str:
@@ -209,11 +216,11 @@ def _training_run() -> str:
 
 
 _STORES: dict[str, tuple[Any, ...]] = {
-    "madqn": (_on_the_host, ArrayStore, "madqn", _PONG, 30_000),
+    "madqn": (_on_the_host, array_store, "madqn", _PONG, 30_000),
     "madqn_reverb": (_on_the_host, reverb_store, "madqn", _PONG, 30_000),
-    "r2d2": (_on_the_host, ArrayStore, "r2d2", _PONG, 30_000),
-    "channels_last": (_on_the_host, ArrayStore, "madqn", channels_last, 10_000),
-    "cartpole": (_on_the_host, ArrayStore, "madqn", "CartPole-v1", 500_000),
+    "r2d2": (_on_the_host, array_store, "r2d2", _PONG, 30_000),
+    "channels_last": (_on_the_host, array_store, "madqn", channels_last, 10_000),
+    "cartpole": (_on_the_host, array_store, "madqn", "CartPole-v1", 1_000_000),
     "device": (_on_the_device, 20_000),
     "device_checkpoint": (_saving_on_the_device,),
 }

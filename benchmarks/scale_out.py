@@ -23,6 +23,7 @@ from absl import app, flags
 import mava_like
 from mava_like.nodes.counter import CounterClient
 from mava_like.nodes.variables import Variable
+from mava_like.replay.rows import Block, RowSpec
 from mava_like.replay.service import Replay
 from mava_like.replay.shards import Route, Shard, ShardedReplay, shard_of
 from mava_like.replay.table import TABLE_KINDS, TableSpec
@@ -41,7 +42,7 @@ _ADDRESS = flags.DEFINE_string(
 )
 
 # A block is 512 steps of simple_spread, and the policy is that of a large network.
-_BLOCK_ITEMS, _ITEM_BYTES, _POLICY_BYTES = 16, 16_600, 10**7
+_BLOCK_ITEMS, _ITEM_ROWS, _ROW_BYTES, _POLICY_BYTES = 16, 33, 503, 10**7
 _BLOCK_SECONDS, _ROUNDS_A_VERSION = 0.3, 3
 
 
@@ -58,7 +59,10 @@ class StandInExecutor:
     def __init__(self, index: int, replay: Any, source: Any, counter: Any, period: int) -> None:
         self._index, self._replay, self._counter = index, replay, CounterClient(counter)
         self._weights, self._period = mava_like.VariableClient(source, update_period=0), period
-        self._block = np.ones((_BLOCK_ITEMS, _ITEM_BYTES), np.uint8)
+        every = np.ones((_BLOCK_ITEMS, _ITEM_ROWS - 1), bool)
+        self._block = Block(
+            [np.ones((_BLOCK_ITEMS, _ITEM_ROWS, _ROW_BYTES), np.uint8)], every, every
+        )
         self._blocks = itertools.count(index)
 
     def step(self) -> None:
@@ -66,7 +70,7 @@ class StandInExecutor:
             self._weights.update()
             self._counter.add(**{f"blocks/{self._index}": self._period})
         mava_like.sleep(_BLOCK_SECONDS)
-        left = self._block
+        left = self._replay.write(self._block)
         while len(left):
             left = left[self._replay.insert(left) :]
             mava_like.sleep(0)
@@ -117,7 +121,10 @@ class StandInTrainer:
 def _measure(hosts: int) -> None:
     executors, shards = hosts * _EXECUTORS.value, hosts if _SHARDED.value else 1
     size, period = executors * _BLOCK_ITEMS, hosts if _THINNED.value else 1
-    table = TableSpec(TABLE_KINDS["prioritized"], _ITEM_BYTES, 4 * size, size, 1, 1.0)
+    length = _ITEM_ROWS - 1
+    row = [np.zeros(_ROW_BYTES, np.uint8)]
+    rows = RowSpec(row, [], [], length, stride=length, streams=size, block_rows=length)
+    table = TableSpec(TABLE_KINDS["prioritized"], rows, 4 * size, size, 1, 1.0)
     program = mava_like.Program(ray_address=_ADDRESS.value, stall_seconds=600)
     counter = program.add("counter", timed(mava_like.Counter))
     # Nobody calls it. What Ray and the supervisor cost it over the same time is taken off the others.

@@ -20,7 +20,7 @@ class ArrayOps:
         slots = slots[mask]
         for array, value in zip(arrays, values, strict=True):
             if array.size:
-                array[slots] = value[mask] if np.ndim(value) else value
+                array[slots] = value[mask] if value.ndim else value.astype(array.dtype)
         return list(arrays)
 
     def take(self, array: Array, slots: Array) -> Array:
@@ -36,7 +36,7 @@ class ArrayOps:
         slots = [last]
         for _ in range(count - 1):
             slots.append(previous.take(slots[-1]))
-        return np.moveaxis(np.array(slots[::-1]), 0, -1)
+        return np.array(slots[::-1]).transpose(*range(1, last.ndim + 1), 0)
 
     def frames_first(self, stacks: Array) -> Array:
         """Turns `[..., agents, outer, frames, inner]` into `[..., frames, agents, outer, inner]`."""

@@ -90,7 +90,7 @@ class RowTable:
         end on it. The stream's next row then overwrites that one.
         """
         xp, spec, age = self.ops.xp, self.spec, streams.age
-        written = xp.stack([ring.written for ring in self.rings])[:, None]
+        written = xp.array([ring.written for ring in self.rings])[:, None]
         if not spec.spans_episodes:
             reach = np.array([ring.size // 4 for ring in self.rings])[:, None]
             age = xp.where((written - streams.oldest <= reach).all(axis=0), age, 0)
@@ -116,9 +116,9 @@ class RowTable:
         is_complete = is_cut_short | (is_new[..., None] & (back == spec.length))
         is_complete &= back <= position[..., None]
         fields = slots[0][..., None], spec.length - back, *oldest[..., None, None]
-        sequences = xp.stack(xp.broadcast_arrays(*fields), axis=-1).reshape(-1, len(fields))
+        sequences = xp.array([x + 0 * back for x in fields]).reshape(len(fields), -1).T
 
-        age, last = position[:, -1], xp.stack([each[:, -1] for each in slots])
+        age, last = position[:, -1], xp.array([each[:, -1] for each in slots])
         age = xp.minimum(age, spec.length + (age - spec.length) % spec.stride)
         oldest = oldest if spec.spans_episodes else self._oldest_needed(last[0])
         return Streams(age, last, oldest), sequences, is_complete.ravel()
@@ -133,8 +133,8 @@ class RowTable:
         self.size = xp.minimum(self.size + count, capacity)
         for ring, oldest in zip(self.rings, sequences.T[2:], strict=True):
             distance = xp.where(mask, ring.written - oldest, 0).max(keepdims=True)
-            slot, stamp = (ring.heads[0] - distance) % ring.size, self.inserted.astype(np.int32)
-            (ring.needed_by,) = put([ring.needed_by], slot, [stamp], distance > 0)
+            slot = (ring.heads[0] - distance) % ring.size
+            (ring.needed_by,) = put([ring.needed_by], slot, [self.inserted], distance > 0)
         return places, is_held
 
     def places(self, ranks: Array) -> Array:
@@ -145,7 +145,7 @@ class RowTable:
         """Returns the columns of sequences: `[n, steps + 1]` observed, `[n, steps]` records, `[n]`."""
         ops, spec, (rows, *frames) = self.ops, self.spec, self.rings
         window, is_inside = self.window(last, padded)
-        slots = ops.xp.where(is_inside, window, len(rows.previous) - 1)
+        slots = ops.xp.where(is_inside, window, len(rows.previous) - 1).astype(int)
         wanted = [slots] * len(spec.observed) + [slots[:, :-1]] * len(spec.record)
         wanted += [window[:, 0]] * len(spec.carry)
         columns = [ops.take(x, at) for x, at in zip(rows.columns, wanted, strict=False)]
@@ -159,9 +159,9 @@ class RowTable:
         """
         xp, steps = self.ops.xp, self.spec.steps
         chain = self.ops.chain(self.rings[0].previous, last, steps + 1)
-        at = padded[:, None] + xp.arange(steps + 2)
-        slots = xp.take_along_axis(chain, xp.minimum(at, steps), axis=1)
-        return slots[:, :-1], (slots[:, :-1] != slots[:, 1:]) | (at[:, :-1] == steps)
+        at = xp.arange(steps + 2)[:, None] + padded  # With time first, NumPy's loops are long.
+        slots = chain.T.ravel()[xp.minimum(at, steps) * len(last) + xp.arange(len(last))]
+        return slots[:-1].T, ((slots[:-1] != slots[1:]) | (at[:-1] == steps)).T
 
     def frame_slots(self, row_slots: Array) -> list[Array]:
         """Returns the `[..., frames]` slots of each stack of these rows."""
@@ -184,12 +184,15 @@ class RowTable:
         own, before = ((lane + (ends - n) % ring.size).reshape(is_new.shape) for n in (1, 2))
         slots = xp.where(in_stream > 0, own, last[:, None])
         links = xp.where(is_first, slots, xp.where(in_stream > 1, before, last[:, None]))
-        stamp = self.inserted.astype(np.int32)
         if not self.spec.spans_episodes:
-            intact = xp.where(is_new, stamp - ring.needed_by[slots], self.size)
+            intact = xp.where(
+                is_new, (self.inserted - ring.needed_by[slots]).astype(np.int32), self.size
+            )
             self.size = xp.minimum(self.size, intact.min())
+        # This depends on the reading above, so XLA writes it in place and does not copy the array.
+        dropped = self.inserted - self.size
         ring.previous, ring.needed_by = self.ops.put(
-            [ring.previous, ring.needed_by], slots, [links, stamp], is_new
+            [ring.previous, ring.needed_by], slots, [links, dropped], is_new
         )
         ring.heads, ring.written = ends[:, -1] % ring.size, ring.written + is_new.sum()
         return slots.reshape(shape)
@@ -215,7 +218,7 @@ class RowTable:
     def _oldest_needed(self, last: Array) -> Array:
         first = self.ops.chain(self.rings[0].previous, last, self.spec.steps + 1)[:, 0]
         each = zip(self.rings, [first, *(x[:, 0] for x in self.frame_slots(first))], strict=True)
-        return self.ops.xp.stack([x.written - 1 - (x.heads - 1 - at) % x.size for x, at in each])
+        return self.ops.xp.array([x.written - 1 - (x.heads - 1 - at) % x.size for x, at in each])
 
 
 def new_frames(frames: Array, before: Array, is_first: Array, ops: ArrayOps) -> tuple[Array, Array]:

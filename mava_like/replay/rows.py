@@ -104,8 +104,9 @@ class RowSpec:
         small, sizes = SMALL_TABLE_BYTES // sum(self._entry_bytes()), []
         for most_per_row in 1, *(stack.frames for stack in self.stacks):
             # A sequence may reach back over a quarter of a ring. See `RowTable`.
-            ample = 4 * most_per_row * (capacity * (self.stride + 1) + unfinished)
-            sizes.append(max(usual, min(ample, small), 4 * most_per_row * unfinished))
+            least = 4 * most_per_row * unfinished
+            ample = least + most_per_row * capacity * (self.stride + 1)
+            sizes.append(max(least, usual, min(ample, small)))
         return sizes
 
     def table_bytes(self, capacity: int) -> int:

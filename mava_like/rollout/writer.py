@@ -52,13 +52,20 @@ class Writer:
         observed = tree.flatten(upcoming)
         rows = [*self._rows, observed + self._blanks[len(observed) :]]
         columns = [
-            np.concatenate(each, dtype=blank.dtype).reshape(len(rows), *blank.shape).swapaxes(0, 1)
-            for blank, *each in zip(self._blanks, *rows, strict=True)
+            _by_stream(each, blank) for blank, *each in zip(self._blanks, *rows, strict=True)
         ]
         keep, valid = np.array(self._flags, bool).transpose(1, 2, 0)
         block = Block(columns, keep, valid, self._source, self._blocks)
         self._rows, self._flags, self._blocks = [], [], self._blocks + 1
         return self._rollouts.cut(block) if self._rollouts else block
+
+
+def _by_stream(rows: list[np.ndarray], blank: np.ndarray) -> np.ndarray:
+    """Like `np.stack(rows, axis=1)`, which is several times slower for small arrays."""
+    if blank.ndim == 1:
+        return np.array(rows, blank.dtype).T.copy()
+    joined = np.concatenate(rows, axis=1, dtype=blank.dtype)
+    return joined.reshape(len(blank), len(rows), *blank.shape[1:])
 
 
 class _RolloutCutter:

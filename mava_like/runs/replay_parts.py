@@ -68,7 +68,7 @@ def _items_of(part: saved.Part) -> _Items:
 
 
 def _from_items(items: _Items, table: TableSpec) -> Iterator[saved.Part]:
-    """An item goes on from an earlier one if their overlap is equal. Padding counts as rows."""
+    """An item goes on from an earlier one if their overlap is equal."""
     spec, stride = table.rows, table.rows.stride
     ends = np.cumsum([x.nbytes for x in spec.columns])
     observed_end, record_end = ends[len(spec.observed) - 1], ends[-1 - len(spec.carry)]
@@ -82,17 +82,19 @@ def _from_items(items: _Items, table: TableSpec) -> Iterator[saved.Part]:
             raise DoesNotFit
         observed, records, carry = np.split(item, item_ends)
         observed, records = observed.reshape(spec.steps + 1, -1), records.reshape(spec.steps, -1)
-        window = overlaps.pop(_digest(observed[:-stride], records[:-stride]), [])
-        for observation in observed[len(window) :]:
-            previous.append(window[-1] if window else len(rows))
+        steps = np.flatnonzero(records.any(axis=1))  # Padding has zeros, and gets no rows.
+        first, last = steps[0], steps[-1] + 1
+        window = overlaps.pop(_digest(observed[:-stride], records[:-stride]), [-1] * first)
+        for observation in observed[len(window) : last + 1]:
+            previous.append(window[-1] if len(window) > first else len(rows))
             window.append(len(rows))
             rows.append(np.zeros(ends[-1], np.uint8))
             rows[-1][:observed_end] = observation
-        for row, record in zip(window, records, strict=False):
-            rows[row][observed_end:record_end] = record
-        rows[window[0]][record_end:] = carry
+        for step in steps:
+            rows[window[step]][observed_end:record_end] = records[step]
+        rows[window[first]][record_end:] = carry
         overlaps[_digest(observed[stride:], records[stride:])] = window[stride:]
-        sequences.append((window[-1], 0, priority))
+        sequences.append((window[last], spec.steps - last, priority))
     if sequences:
         spans = zip(np.split(np.array(rows), ends[:-1], axis=1), spec.columns, strict=True)
         columns = [span.view(x.dtype).reshape(len(rows), *x.shape) for span, x in spans]

@@ -14,14 +14,14 @@ from mava_like.rollout.spec import block_length
 
 QUEUE = {"kind": "queue", "length": 4, "stride": 4}
 REPLAY = {"kind": "uniform", "length": 3, "stride": 2, "burn_in": 2, "capacity": 24}
-TWINS = [
-    (Walk, WalkTwin, {}),
-    (Walk, WalkTwin, {"falls_at": 5}),
-    (Squad, SquadTwin, {}),
-    (Squad, SquadTwin, {"win": True}),
-    (Duel, DuelTwin, {}),
-    (Duel, DuelTwin, {"cut": True}),
-]
+TWINS = {
+    "walk-queue": (Walk, WalkTwin, {}, QUEUE),
+    "fall-replay": (Walk, WalkTwin, {"falls_at": 5}, REPLAY),
+    "squad-replay": (Squad, SquadTwin, {}, REPLAY),
+    "win-queue": (Squad, SquadTwin, {"win": True}, QUEUE),
+    "duel-queue": (Duel, DuelTwin, {}, QUEUE),
+    "cut-duel-replay": (Duel, DuelTwin, {"cut": True}, REPLAY),
+}
 
 
 def sequences(batch):
@@ -59,10 +59,7 @@ def from_the_device(plan, state, count, num_envs):
     return found
 
 
-@pytest.mark.parametrize("config", [QUEUE, REPLAY], ids=["queue", "replay"])
-@pytest.mark.parametrize(
-    ("env", "twin", "kwargs"), TWINS, ids=lambda x: getattr(x, "__name__", str(x))
-)
+@pytest.mark.parametrize(("env", "twin", "kwargs", "config"), TWINS.values(), ids=TWINS)
 def test_every_path_gives_the_same_batches(env, twin, kwargs, config):
     settings = {"env_kwargs": kwargs, "system_config": config, "num_envs": 3}
     expected = sequences(collect(Scripted, twin, 96, **settings)[2])

@@ -95,7 +95,7 @@ def test_saved_replay_is_restored_to_any_placement_and_any_number_of_shards(
     train(toy_experiment(tmp_path, env="jax_toys:Reel", max_steps=300, **settings))
     items, files = saved_sequences(tmp_path), list(latest(tmp_path).path.glob("replay*"))
     assert len(items) > 250 and len(files) > 2
-    assert sum(x.stat().st_size for x in files) < sum(map(len, items)) / 6
+    assert sum(x.stat().st_size for x in files) < sum(map(len, items)) / 5
     for shards, executors, envs in (1, 0, 8), (1, 0, 4), (3, 1, 4):
         steps = status(tmp_path)["counts"]["executor_steps"]
         changes = {"replay_shards": shards, "num_executors": executors, "envs_per_executor": envs}

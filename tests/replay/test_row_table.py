@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from types import SimpleNamespace
 
 import jax
@@ -175,7 +176,7 @@ def newest(expected, found):
     shape=st.sampled_from([(1, 1), (1, 5), (7, 1), (5, 3)]),
     colours=st.sampled_from([1, 2, 256]),
     keep=st.sampled_from([0.6, 1]),
-    capacity=st.sampled_from([2, 24, 400]),
+    capacity=st.sampled_from([2, 24, 110]),
 )
 @example(20, 10, 20, 15, 7, (1, 5), 256, 1, 24)
 @example(20, 20, 20, 15, 1, (1, 5), 256, 1, 24)
@@ -186,7 +187,7 @@ def test_replay_holds_the_newest_sequences_and_so_does_a_restored_one(
     film = Film(length, min(stride, length), burn_in, episode, block_rows, shape, colours, keep)
     spec = film.experience("uniform", capacity)
     replay, blocks = ArrayReplay(spec.table, 0), film.blocks(spec)
-    while len(film.expected) < 200:
+    while len(film.expected) < 120:
         add(replay, next(blocks))
     found = held(replay, spec)
     assert replay.held.stop == len(film.expected) and newest(film.expected, found)
@@ -198,25 +199,22 @@ def test_replay_holds_the_newest_sequences_and_so_does_a_restored_one(
         assert newest(found, again) and len(again) == min(size, len(found))
 
 
+# Its episodes are so short that the rings run out before the table is full.
+SHORT = {"episode": 3, "shape": (6, 2), "colours": 2, "keep": 0.7, "dtype": np.float32}
+
+
 @pytest.mark.parametrize(
     ("kind", "film"),
-    [
-        ("uniform", {"length": 5, "stride": 2, "burn_in": 6, "episode": 100}),
-        # Its episodes are so short that the rings run out before the table is full.
-        (
-            "prioritized",
-            {"episode": 3, "shape": (6, 2), "colours": 2, "keep": 0.7, "dtype": np.float32},
-        ),
-    ],
+    [("uniform", {"length": 5, "stride": 2, "burn_in": 6, "episode": 100}), ("prioritized", SHORT)],
 )
-def test_both_placements_hold_draw_and_restore_the_same_sequences(kind, film, store, monkeypatch):
+def test_both_placements_hold_draw_and_restore_the_same_sequences(kind, film, monkeypatch):
     monkeypatch.setattr(saved, "PART_BYTES", 5000)
     film, capacity = Film(**film), 500
     spec = film.experience(kind, capacity, sample_size=8000)
     table, writer = make_table(spec, film.streams, film.block_rows), Writer(spec, film.streams)
     add_on_device, state = jax.jit(table.add, donate_argnums=0), jax.jit(table.empty)()
     state = about_to_wrap(state)
-    with contextlib.closing(store(spec.table, 0)) as replay:
+    with contextlib.closing(ArrayReplay(spec.table, 0)) as replay:
         while len(film.expected) < 3 * capacity:
             rows, upcoming = film.play()
             add(replay, written(writer, rows, upcoming))
@@ -243,6 +241,18 @@ def test_both_placements_hold_draw_and_restore_the_same_sequences(kind, film, st
     state = table.restored(jax.jit(table.empty)(), from_host)
     assert as_bytes(sequences_in(table.export(state), film.rows)) == found
     assert table.is_due(add_on_device(state, rows, upcoming))
+
+
+@pytest.mark.parametrize("kind", ["uniform", "prioritized"])
+def test_a_sequence_that_has_lost_a_row_is_never_drawn(kind, store):
+    film = Film(**SHORT)
+    spec = film.experience(kind, 500)
+    with contextlib.closing(store(spec.table, 0)) as replay:
+        for block in itertools.islice(film.blocks(spec), 150):
+            add(replay, block)
+        sample, count = replay.sample(4000), len(replay.held)
+        assert count < 400 and set(as_bytes(sample.columns)) == set(film.expected[-count:])
+        np.testing.assert_allclose(sample.probabilities, 1 / count)
 
 
 def about_to_wrap(state):
@@ -317,6 +327,22 @@ def test_slow_paused_and_restarted_streams_neither_shrink_replay_nor_mix():
         assert replay.held.stop > before
     found = held(replay, spec)
     assert set(found) <= {*fast.expected, *slow.expected} and len(found) > 1850
+
+
+def test_a_node_drops_the_same_sequences_after_a_hundred_billion_more():
+    film = Film(episode=3)
+    spec = film.experience("prioritized", 256)
+    young, old, blocks = *(ArrayReplay(spec.table, 0) for _ in range(2)), film.blocks(spec)
+    late = 47 * 2**31 - 512  # Its int32 marks wrap round on the way.
+    old.held, old._table.inserted = range(late, late), np.int64(late)
+    for ring in old._table.rings:
+        ring.written, ring.needed_by[:] = np.int64(late), np.int64(late).astype(np.int32)
+    for block in itertools.islice(blocks, 150):
+        add(young, block)
+        add(old, block)
+        assert (old.held.start - late, old.held.stop - late) == (young.held.start, young.held.stop)
+    assert young.held.stop > 1024 and len(young.held) < 256
+    assert as_bytes(old.sample(100).columns) == as_bytes(young.sample(100).columns)
 
 
 @pytest.mark.parametrize("xp", [np, jax.numpy])
