@@ -23,11 +23,12 @@ import mava_like
 from mava_like.compute.device_tables import make_table
 from mava_like.compute.scan import Collector
 from mava_like.envs.random_play import random_actions
-from mava_like.experiment.plan import Plan, make_plan
+from mava_like.experiment.plan import Plan
+from mava_like.experiment.planning import make_plan
 from mava_like.replay.rows import Block, RowSpec
 from mava_like.replay.service import array_store, reverb_store
 from mava_like.rollout.env_loop import EnvLoop
-from mava_like.rollout.query import Decision, pack_context
+from mava_like.rollout.query import LONE, Decision, pack_context
 
 _CASES = flags.DEFINE_list("cases", None, "Some of the cases' names, and `run`. By default, all.")
 _LAUNCHER = flags.DEFINE_string("launcher", "auto", "For the training run.")
@@ -75,18 +76,27 @@ def _plan(system: str, env: Any, steps: int, **settings: Any) -> Plan:
     return make_plan(mava_like.Experiment(system, env, **settings))
 
 
+def _table(plan: Plan) -> Any:
+    return plan.spec.learners[LONE].table
+
+
 def _blocks(plan: Plan) -> Iterator[Block]:
     """What an executor writes, with random actions in place of the policy's."""
-    spec, random = plan.rollouts, np.random.default_rng(0)
+    spec, random, roster = (
+        plan.spec.learners[LONE],
+        np.random.default_rng(0),
+        plan.spec.game.rosters[0],
+    )
     extras, carry = spec.layout.record.zeros(_ENVS).extras, spec.layout.carry.zeros(_ENVS)
-    with contextlib.closing(EnvLoop(spec, _ENVS)) as loop:
-        loop.reset(0)
+    with contextlib.closing(EnvLoop(plan.spec, _ENVS)) as loop:
+        loop.reset(0, pack_context({}), roster)
         while True:
-            for _ in range(spec.block_length(_ENVS)):
-                observation = loop.query(pack_context({})).observation
-                actions = random_actions(spec.environment.team.spec, observation, random)
-                loop.advance(Decision(actions, extras=extras, carry=carry, next_carry=carry), 0)
-            yield loop.flush()[0][""]
+            for _ in range(plan.placement.feeding.block_length):
+                actions = random_actions(spec.team.spec, loop.playing.seen.observation, random)
+                loop.advance(
+                    {LONE: Decision(actions, carry, extras, carry)}, {LONE: 0}, roster, True
+                )
+            yield loop.flush()[0][LONE]
 
 
 def _cpu_seconds(*works: Callable[[], Any]) -> np.ndarray:
@@ -109,12 +119,12 @@ def _line(held: float, rows: RowSpec, seconds: np.ndarray) -> str:
 
 
 def _whole_count(plan: Plan) -> int:
-    return min(plan.table.capacity, 5 * 10**8 // plan.table.rows.item_bytes)
+    return min(_table(plan).capacity, 5 * 10**8 // _table(plan).rows.item_bytes)
 
 
 def _on_the_host(make: Any, system: str, env: Any, steps: int, **settings: Any) -> str:
     plan = _plan(system, env, steps, **settings)
-    table, stride = plan.table, plan.system.data.stride
+    table, stride = _table(plan), plan.spec.pace.stride
     with contextlib.closing(make(table, 0)) as store:
         blocks, readings = _blocks(plan), []
         # From a tenth full, when the passing buffers have their size, until the ring has gone round.
@@ -137,27 +147,31 @@ def _on_the_host(make: Any, system: str, env: Any, steps: int, **settings: Any) 
 
 def _on_the_device(steps: int) -> str:
     plan = _plan("madqn", Noise, steps)
-    spec, length, key = plan.rollouts, plan.rollouts.block_length(_ENVS), np.uint32([0, 1])
-    collector, table = Collector(plan.system, spec, _ENVS, length), make_table(spec, _ENVS, length)
-    params = plan.system.policy(jax.jit(plan.system.init)(key))
+    spec, length = plan.spec.learners[LONE], plan.placement.feeding.block_length
+    collector, table = (
+        Collector(plan.policy, plan.spec, _ENVS, length),
+        make_table(spec, _ENVS, length),
+    )
+    params = plan.policy.params(jax.jit(plan.policy.init)(key := np.uint32([0, 1])))
+    given = pack_context({}), plan.spec.game.rosters[0]
 
     def play(playing: Any, state: Any) -> Any:
-        playing, rows, upcoming, _ = collector.block(playing, params, pack_context({}), 0)
-        return playing, table.add(state, rows, upcoming)
+        *playing, rows, _ = collector.block(*playing, params, *given)
+        return playing, table.add(state, rows[LONE], collector.upcoming(*playing)[LONE])
 
     play = jax.jit(play, donate_argnums=1)
-    playing, state = jax.jit(collector.start)(np.uint32(0)), jax.jit(table.empty)()
+    playing, state = list(jax.jit(collector.start)(0, *given)), jax.jit(table.empty)()
     for _ in range(steps // (_ENVS * length)):
         playing, state = play(playing, state)
     whole = [x + 1 for x in spec.layout.sequences.zeros(_whole_count(plan), jnp)]
-    places = np.random.default_rng(0).integers(len(whole[0]), size=plan.table.sample_size)
+    places = np.random.default_rng(0).integers(len(whole[0]), size=_table(plan).sample_size)
     sample = jax.jit(lambda state: table.sample(state, key)[1])
     from_whole = jax.jit(lambda columns: [x[places] for x in columns])
     seconds = _cpu_seconds(
         lambda: jax.block_until_ready(sample(state)),
         lambda: jax.block_until_ready(from_whole(whole)),
     )
-    return _line(sum(x.nbytes for x in jax.tree.leaves(state)) / steps, plan.table.rows, seconds)
+    return _line(sum(x.nbytes for x in jax.tree.leaves(state)) / steps, _table(plan).rows, seconds)
 
 
 def _saving_on_the_device() -> str:

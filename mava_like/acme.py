@@ -5,7 +5,6 @@ from typing import Any
 
 import acme
 
-from mava_like.nodes.interfaces import VariableSourceHandle
 from mava_like.nodes.variables import VariableSource
 from mava_like.policies.saved import Policy
 
@@ -15,7 +14,7 @@ acme.VariableSource.register(VariableSource)
 class AcmeVariableSource(acme.VariableSource):
     """Gives the variable source's handle the type that Acme's own clients ask for."""
 
-    def __init__(self, source: VariableSourceHandle) -> None:
+    def __init__(self, source: VariableSource) -> None:
         self._source = source
 
     def get_variables(self, names: Sequence[str]) -> list[Any]:

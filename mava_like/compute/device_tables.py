@@ -24,12 +24,12 @@ from mava_like.replay.array_ops import ArrayOps
 from mava_like.replay.row_table import RowTable, Streams
 from mava_like.replay.rows import Block
 from mava_like.replay.table import MIN_PRIORITY
-from mava_like.rollout.layout import Experience
 from mava_like.rollout.recorders import Row
+from mava_like.rollout.spec import LearnerSpec
 
 
 def make_table(
-    spec: Experience, num_envs: int, block_length: int
+    spec: LearnerSpec, num_envs: int, block_length: int
 ) -> "RolloutQueue | SequenceTable":
     """`block_length` is the number of steps that each environment takes between two `add`s."""
     if spec.table.kind.on_policy and block_length == spec.data.length and spec.is_in_lockstep:
@@ -40,7 +40,7 @@ def make_table(
 class RolloutQueue:
     """On-policy, when each block is one rollout of each environment. The unread ones are its last."""
 
-    def __init__(self, spec: Experience, num_envs: int) -> None:
+    def __init__(self, spec: LearnerSpec, num_envs: int) -> None:
         self._layout, self._new, self._size = spec.layout, num_envs, spec.table.sample_size
         self._capacity = self._size + num_envs - math.gcd(self._size, num_envs)
 
@@ -86,7 +86,7 @@ class Sequences(NamedTuple):
 class SequenceTable:
     """A `RowTable` of any kind, with its priorities and its ratio of samples to inserts."""
 
-    def __init__(self, spec: Experience, num_envs: int, block_length: int) -> None:
+    def __init__(self, spec: LearnerSpec, num_envs: int, block_length: int) -> None:
         self._spec, self._layout = spec.table, spec.layout
         streams, capacity, lane_size = num_envs * spec.streams_per_env, spec.table.capacity, 0
         # In a turn-based game, one step can give an agent a move and its episode's last row.

@@ -163,8 +163,8 @@ def _plan_learner(
     preflight.check_types(shapes, params)
     preflight.check_weights(shapes, params, system)
     layout = sequence_layout(system, team, params)
-    table, stacks = tables.plan_table(system, layout, feeding, find)
-    return LearnerSpec(team, system.data, table, layout, seed, stacks)
+    table = tables.plan_table(system, layout, feeding, find)
+    return LearnerSpec(team, system.data, table, layout, seed)
 
 
 def _resumed_config(experiment: Experiment) -> dict[str, Any] | None:

@@ -14,7 +14,8 @@ from mava_like.host import machine
 from mava_like.replay.rows import RowSpec
 from mava_like.replay.shards import shard_of
 from mava_like.replay.table import TABLE_KINDS, TableSpec
-from mava_like.rollout.layout import Experience, SequenceLayout
+from mava_like.rollout.layout import SequenceLayout
+from mava_like.rollout.spec import LearnerSpec
 from mava_like.system import DataSpec, System
 
 # Bookkeeping for one item, besides its own bytes. `benchmarks/replay_memory.py` measures Reverb's.
@@ -37,8 +38,7 @@ def plan_table(
     layout: SequenceLayout,
     feeding: Feeding,
     find_stacks: Callable[[], tuple[FrameStack, ...]],
-) -> tuple[TableSpec, tuple[FrameStack, ...]]:
-    """Also returns the stacks whose frames the table holds once."""
+) -> TableSpec:
     data = system.data
     kind, sample_size = TABLE_KINDS[data.kind], data.batch_size * data.updates_per_call
     check_message("A batch", sample_size * layout.item_bytes, at_fault(system, "batch_size"))
@@ -51,15 +51,15 @@ def plan_table(
         ahead = _samples_ahead(data, math.ceil(in_flight / data.batch_size))
         capacity = (1 + ahead) * sample_size + 2 * in_flight
         rows = _plan_rows(system, layout, feeding)
-        return TableSpec(kind, rows, capacity, sample_size, samples_ahead=ahead), ()
+        return TableSpec(kind, rows, capacity, sample_size, samples_ahead=ahead)
     recorded = [*system.spec.groups, *[None] * data.uses_state]
     stacks = tuple(stack for stack in find_stacks() if stack.group in recorded)
     rows = _plan_rows(system, layout, feeding, stacks)
     sizes = data.capacity, sample_size, data.min_size, data.samples_per_insert
-    return TableSpec(kind, rows, *sizes, data.priority_exponent), stacks
+    return TableSpec(kind, rows, *sizes, data.priority_exponent)
 
 
-def replay_bytes(spec: Experience, feeding: Feeding, system: System, taken: int = 0) -> int:
+def replay_bytes(spec: LearnerSpec, feeding: Feeding, system: System, taken: int = 0) -> int:
     """Returns the memory that a full replay takes, if the machine has it besides what is `taken`."""
     table, shards = spec.table, feeding.shards
     overhead = _REVERB_ITEM_BYTES * feeding.in_reverb

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from mava_like.errors import FatalError, UsageError
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, PoolHandle
+from mava_like.nodes.counter import Counter
+from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.saved_replay import SavedReplay, fitting_parts
 from mava_like.replay.saved import Part
 from mava_like.replay.table import TableSpec
@@ -26,6 +27,7 @@ from mava_like.runs.checkpoints import (
     next_multiple,
 )
 from mava_like.runs.folder import read_config
+from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.ranking import Ranking
 
 _LOG = logging.getLogger(__name__)
@@ -60,14 +62,14 @@ class Checkpointer:
     """
 
     directory: Path
-    counter: CounterHandle
-    metrics: MetricsHandle
+    counter: Counter
+    metrics: Metrics
     keep: int
     replays: Sequence[SavedReplay] = ()  # Those that are to be saved too.
     snapshot_interval: int | None = None
     best_by: str = "mean_return"
     teams: Sequence[str] = ("",)
-    pool: PoolHandle | None = None
+    pool: PastPolicies | None = None
 
     def __post_init__(self) -> None:
         self._folder = CheckpointFolder(self.directory)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -15,10 +16,10 @@ from mava_like.graph import runtime
 from mava_like.nodes.counter import rest_at_limit
 from mava_like.nodes.executor import executor_record
 from mava_like.nodes.matchmaking import PastOpponents
-from mava_like.nodes.saved_replay import restore_device_replay, save_device_replay
 from mava_like.nodes.training_node import Record, TrainingNode
 from mava_like.rollout.query import Counts, trainer_steps, with_trainer_steps
 from mava_like.rollout.spec import node_seed
+from mava_like.runs.replay_parts import part_name
 
 _CALL_SECONDS = 0.4  # The aim. Only between calls can the node notice a stop.
 
@@ -71,8 +72,10 @@ class CompiledTrainer(TrainingNode):
         seed = node_seed(spec.seed, self._counts["executor_steps"])
         self._loop.start(seed, self._counts, self._roster)
         for name in self._learners if self.checkpoint_replay else ():
-            restore = functools.partial(self._loop.restore_replay, name)
-            restore_device_replay(self._checkpointer, name, spec.learners[name].table, restore)
+            table = spec.learners[name].table
+            parts = iter(functools.partial(self._checkpointer.next_replay_part, name, table), None)
+            if not table.kind.reads_once and (first := next(parts, None)):
+                self._loop.restore_replay(name, itertools.chain([first], parts))
         self._has_started = True
 
     def _cycles_until(self, wanted_step: float) -> int:
@@ -141,7 +144,8 @@ class CompiledTrainer(TrainingNode):
 
     def _to_save(self, name: str) -> Any:
         if self.checkpoint_replay and self._has_started:
-            save_device_replay(self._checkpointer, name, self._loop.export_replay(name))
+            for number, part in enumerate(self._loop.export_replay(name)):
+                self._checkpointer.hold_replay(part_name(name, number), part)
         return super()._to_save(name)
 
 

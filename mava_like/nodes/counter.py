@@ -4,7 +4,6 @@ import math
 
 from mava_like.errors import FatalError
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import CounterHandle
 from mava_like.rollout.query import Counts
 
 COUNT_NAMES = (
@@ -71,7 +70,7 @@ class Counter:
 class CounterClient:
     """One node's share of the counts. A restarted node gets a new share."""
 
-    def __init__(self, counter: CounterHandle) -> None:
+    def __init__(self, counter: Counter) -> None:
         node = runtime.current()
         self._counter = counter
         self._name = f"{node.name}#{node.incarnation}"

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import CounterHandle, MetricsHandle, VariableSourceHandle
+from mava_like.nodes.counter import Counter
+from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.variable import Variable
-from mava_like.nodes.variables import POLICY
+from mava_like.nodes.variables import POLICY, VariableSource
 from mava_like.rollout.query import Counts
 
 # Without an interval, the run takes this many steps for each of the evaluator's. Counting steps
@@ -28,9 +29,9 @@ class EvaluationSchedule:
     """
 
     interval: int | None
-    variable_source: VariableSourceHandle
-    counter: CounterHandle
-    metrics: MetricsHandle
+    variable_source: VariableSource
+    counter: Counter
+    metrics: Metrics
     _last_step: int | None = None  # The last multiple that this node has dealt with.
     _last_version: int | None = None
     _due_at_progress: float = 0.0

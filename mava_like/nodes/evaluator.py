@@ -8,13 +8,16 @@ from mava_like.compute.evaluation import Evaluation, EvaluationLoop
 from mava_like.compute.learner import named_arrays
 from mava_like.compute.players import against_snapshots
 from mava_like.graph import runtime
-from mava_like.nodes import interfaces
-from mava_like.nodes.counter import CounterClient
+from mava_like.nodes.checkpointer import Checkpointer
+from mava_like.nodes.counter import Counter, CounterClient
 from mava_like.nodes.evaluation_schedule import EvaluationSchedule
+from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.time_shares import TimeShares
 from mava_like.nodes.variable import Variable
+from mava_like.nodes.variables import VariableSource
 from mava_like.rollout.game import PAST, Game
 from mava_like.rollout.spec import node_seed
+from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.ranking import Ranking
 
 
@@ -25,17 +28,17 @@ class Evaluator:
     policy: JointPolicy
     game: Game
     seed: int
-    counter: interfaces.CounterHandle
-    metrics: interfaces.MetricsHandle
-    variable_source: interfaces.VariableSourceHandle
-    checkpointer: interfaces.CheckpointerHandle
+    counter: Counter
+    metrics: Metrics
+    variable_source: VariableSource
+    checkpointer: Checkpointer
     episodes: int
     max_episode_steps: int
     eval_interval: int | None
     stop_at_return: float | None
     best_by: str
     is_greedy: bool
-    pool: interfaces.PoolHandle | None
+    pool: PastPolicies | None
 
     def __post_init__(self) -> None:
         services = self.variable_source, self.counter, self.metrics

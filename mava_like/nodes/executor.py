@@ -11,10 +11,11 @@ import numpy as np
 
 from mava_like.envs.episodes import ScoreSums
 from mava_like.graph import runtime
-from mava_like.nodes.counter import CounterClient, rest_at_limit
-from mava_like.nodes.interfaces import CounterHandle, InferenceHandle, MetricsHandle, ReplayHandle
+from mava_like.nodes.counter import Counter, CounterClient, rest_at_limit
+from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.replay_sender import ReplaySender
 from mava_like.nodes.time_shares import TimeShares
+from mava_like.replay.service import Replay
 from mava_like.rollout.env_loop import EnvLoop
 from mava_like.rollout.game import Game, Roster
 from mava_like.rollout.query import Counts, Decisions, Query, pack_context
@@ -42,7 +43,8 @@ class PolicyClient(Protocol):
 class CentralPolicy:
     """Asks the inference node in the background, so that the executor can step another split."""
 
-    def __init__(self, inference: InferenceHandle) -> None:
+    def __init__(self, inference: Any) -> None:
+        """Takes the handle of an `Inference`, whose module would import JAX."""
         self._inference = inference
 
     def catch_up(self) -> None:
@@ -62,9 +64,9 @@ class Executor:
     """
 
     spec: RunSpec
-    counter: CounterHandle
-    metrics: MetricsHandle
-    replay: dict[str, list[ReplayHandle]]  # The shards of each learner.
+    counter: Counter
+    metrics: Metrics
+    replay: dict[str, list[Replay]]  # The shards of each learner.
     make_policy: Callable[[], PolicyClient]
     make_matchmaker: Callable[[], Matchmaker] | None  # Where the run plays against itself.
     index: int

@@ -11,17 +11,17 @@ from mava_like.compute.compilation import to_device
 from mava_like.compute.learner import from_named_arrays
 from mava_like.compute.players import on_device
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import PoolHandle
 from mava_like.nodes.variables import VariableClient
 from mava_like.rollout.game import LATEST, PAST, Game, Roster
 from mava_like.rollout.players import Weights
 from mava_like.rollout.query import Counts
+from mava_like.runs.past_policies import PastPolicies
 
 
 class PastOpponents:
     """Tells the pool how the games went, and takes its policies and their odds."""
 
-    def __init__(self, pool: PoolHandle | None, game: Game, policy: JointPolicy) -> None:
+    def __init__(self, pool: PastPolicies | None, game: Game, policy: JointPolicy) -> None:
         self._pool, self._size, self._policy = pool, game.pool_size, policy
         self._steps: list[int] = []
 
@@ -47,7 +47,7 @@ class Matchmaker:
 
     def __init__(
         self,
-        pool: PoolHandle,
+        pool: PastPolicies,
         game: Game,
         policy: JointPolicy,
         make_weights: Callable[[], VariableClient],

@@ -9,7 +9,7 @@ from mava_like.batch import Batch
 from mava_like.compute.learner import importance_weights
 from mava_like.replay.shards import ShardedReplay
 from mava_like.replay.table import Sample
-from mava_like.rollout.layout import Experience
+from mava_like.rollout.spec import LearnerSpec
 
 
 class Drawn(NamedTuple):
@@ -23,7 +23,7 @@ class Drawn(NamedTuple):
 class ReplayReader:
     """Make it once the checkpointer has answered, which it does after restoring the shards."""
 
-    def __init__(self, spec: Experience, shards: Sequence[Any], seed: int) -> None:
+    def __init__(self, spec: LearnerSpec, shards: Sequence[Any], seed: int) -> None:
         self._spec = spec
         self._replay = shards[0] if len(shards) == 1 else ShardedReplay(spec.table, shards, seed)
 

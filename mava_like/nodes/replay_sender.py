@@ -6,10 +6,10 @@ from concurrent.futures import Future
 import numpy as np
 
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import ReplayHandle
 from mava_like.replay.rows import Block
+from mava_like.replay.service import Replay
 from mava_like.replay.shards import Route
-from mava_like.rollout.layout import Experience
+from mava_like.rollout.spec import LearnerSpec
 from mava_like.rollout.writer import Written
 
 
@@ -18,8 +18,8 @@ class ReplaySender:
 
     def __init__(
         self,
-        specs: Mapping[str, Experience],
-        shards: Mapping[str, Sequence[ReplayHandle]],
+        specs: Mapping[str, LearnerSpec],
+        shards: Mapping[str, Sequence[Replay]],
         executor: int,
         num_executors: int,
         num_envs: int,
@@ -53,11 +53,11 @@ class ReplaySender:
 
     def _addressed(
         self, name: str, splits: Sequence[Mapping[str, Written]]
-    ) -> list[tuple[ReplayHandle, Block | np.ndarray]]:
+    ) -> list[tuple[Replay, Block | np.ndarray]]:
         """Returns what each shard gets from each split."""
         route, per_env = self._routes[name], self._specs[name].streams_per_env
         owners = np.split(np.repeat(route.of_env, per_env), len(splits))
-        addressed: list[tuple[ReplayHandle, Block | np.ndarray]] = []
+        addressed: list[tuple[Replay, Block | np.ndarray]] = []
         for of_stream, written in zip(owners, (each[name] for each in splits), strict=True):
             shards = range(of_stream[0], of_stream[-1] + 1)
             if len(shards) == 1:  # Picking would copy.
@@ -68,7 +68,7 @@ class ReplaySender:
         return addressed
 
 
-def _insert(addressed: list[tuple[ReplayHandle, Block | np.ndarray]]) -> None:
+def _insert(addressed: list[tuple[Replay, Block | np.ndarray]]) -> None:
     """Takes the tables in turn, so that one that is full keeps no other waiting."""
     left = [(to, to.write(x) if isinstance(x, Block) else x) for to, x in addressed]
 

@@ -1,15 +1,14 @@
 """Moves one learner's replay between its tables and a checkpoint, a part at a time."""
 
 import functools
-import itertools
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mava_like.graph import runtime
-from mava_like.nodes.interfaces import CheckpointerHandle, ReplayHandle
 from mava_like.replay import saved
+from mava_like.replay.service import Replay
 from mava_like.replay.table import TableSpec
 from mava_like.runs.checkpoints import Checkpoint
 from mava_like.runs.replay_parts import DoesNotFit, part_name, read_parts
@@ -22,7 +21,7 @@ class SavedReplay(NamedTuple):
 
     learner: str
     table: TableSpec
-    shards: Sequence[ReplayHandle]
+    shards: Sequence[Replay]
 
     def parts(self) -> Iterator[tuple[str, saved.Part]]:
         for index, shard in enumerate(self.shards):
@@ -55,23 +54,3 @@ def fitting_parts(checkpoint: Checkpoint, learner: str, table: TableSpec) -> Ite
             yield part
     except DoesNotFit:
         _LOG.warning("The saved replay does not fit the new settings, so it is refilled.")
-
-
-def save_device_replay(
-    checkpointer: CheckpointerHandle, learner: str, parts: Iterable[saved.Part]
-) -> None:
-    """Hands in one learner's table of the compiled loop, for the next checkpoint."""
-    for number, part in enumerate(parts):
-        checkpointer.hold_replay(part_name(learner, number), part)
-
-
-def restore_device_replay(
-    checkpointer: CheckpointerHandle,
-    learner: str,
-    table: TableSpec,
-    restore: Callable[[Iterator[saved.Part]], None],
-) -> None:
-    """Calls `restore` with the learner's saved parts, if there are any that fit its table."""
-    parts = iter(lambda: checkpointer.next_replay_part(learner, table), None)
-    if not table.kind.reads_once and (first := next(parts, None)):
-        restore(itertools.chain([first], parts))

@@ -12,9 +12,9 @@ from mava_like.batch import Batch
 from mava_like.compute.learner import policy_lag
 from mava_like.graph import runtime
 from mava_like.nodes.counter import reached_limit
-from mava_like.nodes.interfaces import ReplayHandle
 from mava_like.nodes.replay_reader import ReplayReader
 from mava_like.nodes.training_node import TrainingNode
+from mava_like.replay.service import Replay
 from mava_like.rollout.query import counts_of_learner, trainer_steps
 from mava_like.rollout.spec import node_seed
 
@@ -32,7 +32,7 @@ class _Staged(NamedTuple):
 class Trainer(TrainingNode):
     """Takes batches from replay, updates one learner, and publishes and saves its weights."""
 
-    replay: list[ReplayHandle]  # Its shards.
+    replay: list[Replay]  # Its shards.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,12 +13,13 @@ from mava_like.compute.compilation import node_devices
 from mava_like.compute.learner import Learner, named_arrays, require_finite
 from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
-from mava_like.nodes import interfaces
-from mava_like.nodes.counter import CounterClient
+from mava_like.nodes.checkpointer import Checkpointer
+from mava_like.nodes.counter import Counter, CounterClient
 from mava_like.nodes.evaluation_schedule import EvaluationSchedule
+from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.time_shares import TimeShares
 from mava_like.nodes.variable import Variable
-from mava_like.nodes.variables import POLICY
+from mava_like.nodes.variables import POLICY, VariableSource
 from mava_like.rollout.query import (
     LONE,
     Counts,
@@ -29,6 +30,7 @@ from mava_like.rollout.query import (
 from mava_like.rollout.spec import RunSpec, derive_seed
 from mava_like.runs.arrays import Arrays, under
 from mava_like.runs.checkpoints import next_multiple
+from mava_like.runs.past_policies import PastPolicies
 from mava_like.system import System
 
 Record = tuple[str, Counts, int, dict[str, Any]]  # The arguments of `Metrics.write`.
@@ -39,11 +41,11 @@ class Training:
     """What all of a run's trainers are given."""
 
     spec: RunSpec
-    counter: interfaces.CounterHandle
-    metrics: interfaces.MetricsHandle
-    variable_source: interfaces.VariableSourceHandle
-    checkpointer: interfaces.CheckpointerHandle
-    pool: interfaces.PoolHandle | None
+    counter: Counter
+    metrics: Metrics
+    variable_source: VariableSource
+    checkpointer: Checkpointer
+    pool: PastPolicies | None
     num_devices: int
     log_intervals: Mapping[str, int]  # By learner.
     eval_interval: int | None

@@ -12,8 +12,7 @@ from mava_like.errors import CallError, suggestion
 from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
 from mava_like.host.clock import awake_seconds
-from mava_like.nodes.counter import CounterClient
-from mava_like.nodes.interfaces import CounterHandle, VariableSourceHandle
+from mava_like.nodes.counter import Counter, CounterClient
 from mava_like.nodes.variable import JointVariable, Variable
 from mava_like.rollout.query import LONE, Counts, trainer_steps
 
@@ -27,7 +26,7 @@ _MAX_SNAPSHOTS = 16
 class VariableSource:
     """Named, versioned values. It is a node of its own so that a fetch never waits for an update."""
 
-    def __init__(self, counter: CounterHandle | None = None, learners: Sequence[str] = ()) -> None:
+    def __init__(self, counter: Counter | None = None, learners: Sequence[str] = ()) -> None:
         self._learners, self._steps_to_keep = learners, list[int]()
         self._counter_client = CounterClient(counter) if counter else None
         self._variables: dict[str, Variable] = {}
@@ -126,7 +125,7 @@ class VariableClient:
 
     def __init__(
         self,
-        source: VariableSourceHandle,
+        source: VariableSource,
         name: str = POLICY,
         update_period: int = 1,
         *,

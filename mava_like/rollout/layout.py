@@ -1,7 +1,7 @@
 """The arrays of a row and of a sequence, and how they make a batch."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
@@ -10,8 +10,6 @@ from mava_like.batch import Action, Array, Batch, Nest
 from mava_like.envs.stacks import FrameStack
 from mava_like.envs.step import TeamObservation
 from mava_like.replay.rows import Block, Stack
-from mava_like.replay.table import TableSpec
-from mava_like.system import DataSpec
 
 
 class StepRecord(NamedTuple):
@@ -96,18 +94,3 @@ class SequenceLayout:
     def _views(self, items: np.ndarray) -> list[np.ndarray]:
         spans = zip(np.split(items, self._ends[:-1], axis=-1), self.sequences.shapes, strict=True)
         return [x.view(dtype).reshape(*items.shape[:-1], *shape) for x, (shape, dtype) in spans]
-
-
-class Experience(Protocol):
-    """What tables need to know of one learner's experience."""
-
-    @property
-    def data(self) -> DataSpec: ...
-    @property
-    def table(self) -> TableSpec: ...
-    @property
-    def layout(self) -> SequenceLayout: ...
-    @property
-    def streams_per_env(self) -> int: ...
-    @property
-    def is_in_lockstep(self) -> bool: ...

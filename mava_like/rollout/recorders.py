@@ -14,6 +14,7 @@ from mava_like.envs.step import Step, TeamObservation, select_rows
 from mava_like.rollout.layout import StepRecord
 from mava_like.rollout.query import Decision
 from mava_like.rollout.spec import LearnerSpec
+from mava_like.rollout.writer import Writer
 
 
 class Row(NamedTuple):
@@ -141,9 +142,9 @@ class Recorders:
             for name, spec in specs.items()
         }
 
-    def make_writers(self) -> dict[str, Any]:
+    def make_writers(self) -> dict[str, Writer]:
         recorders = self._recorders.items()
-        return {name: self._specs[name].make_writer(each.num_streams) for name, each in recorders}
+        return {name: Writer(self._specs[name], each.num_streams) for name, each in recorders}
 
     def initial_state(self) -> dict[str, Nest]:
         return {name: each.initial_state() for name, each in self._recorders.items()}

@@ -7,13 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from mava_like.batch import Nest
-from mava_like.envs.stacks import FrameStack
 from mava_like.envs.team import Team
 from mava_like.graph import runtime
 from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.rollout.game import Game
 from mava_like.rollout.layout import SequenceLayout
-from mava_like.rollout.writer import Writer
 from mava_like.system import DataSpec
 
 # Steps of all its environments that an executor collects for replay before it writes them.
@@ -29,7 +27,6 @@ class LearnerSpec:
     table: TableSpec
     layout: SequenceLayout
     seed: int
-    stacks: tuple[FrameStack, ...] = ()  # Those whose frames the items of `table` share.
 
     @property
     def is_in_lockstep(self) -> bool:
@@ -40,9 +37,6 @@ class LearnerSpec:
     def streams_per_env(self) -> int:
         team = self.team.spec
         return len(team.agents) if team.turn_based else 1
-
-    def make_writer(self, num_streams: int) -> Writer:
-        return Writer(self, num_streams)
 
 
 @dataclasses.dataclass(frozen=True)

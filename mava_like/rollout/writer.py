@@ -12,7 +12,8 @@ from mava_like.envs.step import TeamObservation
 from mava_like.replay.array_ops import ArrayOps
 from mava_like.replay.row_table import RowTable
 from mava_like.replay.rows import Block
-from mava_like.rollout.layout import Experience, StepRecord
+from mava_like.rollout.layout import StepRecord
+from mava_like.rollout.spec import LearnerSpec
 
 
 class Rollouts(NamedTuple):
@@ -31,7 +32,7 @@ Written = Block | Rollouts
 class Writer:
     """Collects rows with `add`, and gives what is to be sent with `flush`."""
 
-    def __init__(self, spec: Experience, num_streams: int) -> None:
+    def __init__(self, spec: LearnerSpec, num_streams: int) -> None:
         self._blanks = [np.zeros((num_streams, *x.shape), x.dtype) for x in spec.table.rows.columns]
         self._rollouts = _RolloutCutter(spec, num_streams) if spec.table.kind.reads_once else None
         self._everyone = np.ones(num_streams, bool)
@@ -71,7 +72,7 @@ def _by_stream(rows: list[np.ndarray], blank: np.ndarray) -> np.ndarray:
 class _RolloutCutter:
     """Holds each stream's rows until they make a rollout."""
 
-    def __init__(self, spec: Experience, num_streams: int) -> None:
+    def __init__(self, spec: LearnerSpec, num_streams: int) -> None:
         rows = dataclasses.replace(spec.table.rows, streams=num_streams)
         lane_size = rows.length + 1 + max(rows.block_rows, 2 * rows.length)
         self._layout, self._table = spec.layout, RowTable.empty(rows, 1, ArrayOps(), lane_size)

@@ -18,7 +18,7 @@ from mava_like.cli import policies, training
 from mava_like.cli.experiment_flags import read_experiment
 from mava_like.errors import HelpRequested
 from mava_like.experiment.planning import make_plan
-from mava_like.settings import build
+from mava_like.settings import build_with_schedules
 from mava_like.systems import BUILT_IN, find_system
 
 
@@ -119,7 +119,7 @@ def test_a_tuned_flag_file_is_complete_and_found_from_any_folder(path, tmp_path,
     experiment, _ = read_experiment([f"--flagfile=tuned:{path.stem}"])
     assert experiment == read_experiment([f"--flagfile={path}"])[0]
     assert path.stem.startswith(f"{experiment.system}-") and experiment.env and experiment.max_steps
-    build(find_system(experiment.system).Config, experiment.system_config)
+    build_with_schedules(find_system(experiment.system).Config, experiment.system_config)
 
 
 def test_an_unknown_tuned_flag_file_is_refused_with_the_list():

@@ -1,12 +1,8 @@
 """Runs with `--replay_shards`, and with replay that is saved."""
 
 import collections
-import dataclasses
-import functools
 
 import games
-import jax
-import numpy as np
 import pytest
 from cases import Beacon, stacked_beacon
 from jax_toys import Blind, Reel, Walk
@@ -14,7 +10,6 @@ from support import (
     TOYS,
     LonePlan,
     checked_policy_lags,
-    lone_executor,
     needs,
     records,
     saved_sequences,
@@ -23,14 +18,10 @@ from support import (
 )
 from toys import Relay
 
-from mava_like import Counter, Experiment, UsageError, build_program, train
+from mava_like import Experiment, UsageError, build_program, train
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.stacks import FrameStack, find_stacks
-from mava_like.nodes.checkpointer import Checkpointer
-from mava_like.nodes.metrics import Metrics
-from mava_like.nodes.saved_replay import restore_device_replay, save_device_replay
 from mava_like.replay import saved
-from mava_like.replay.service import Replay
 from mava_like.runs.checkpoints import CheckpointFolder
 
 REPLAY = {"kind": "prioritized", "length": 2, "stride": 1, "burn_in": 1, "capacity": 10_000}
@@ -109,28 +100,6 @@ def test_saved_replay_is_restored_to_any_placement_and_any_number_of_shards(
     longer = {"max_steps": steps + 100, "system_config": {"length": 3}}
     train(Experiment.from_run(tmp_path, **longer))
     assert messages.text.count("does not fit") == 1 and len(saved_sequences(tmp_path)) < 200
-
-
-def test_each_learner_of_a_compiled_loop_has_its_own_saved_replay(tmp_path):
-    plan = LonePlan(toy_experiment(tmp_path, system_config=REPLAY))
-    replay = Replay(dataclasses.replace(plan.table, samples_per_insert=None))
-    executor = lone_executor(plan, plan.system.init(jax.random.key(0)), replay, 2)
-    executor.step()
-    executor.close()
-
-    def checkpointer():
-        return Checkpointer(tmp_path / "checkpoints", Counter(), Metrics(tmp_path), keep=1)
-
-    first, weights = checkpointer(), {"w": np.zeros(1)}
-    for learner, count in ("a", 3), ("b", 5):
-        save_device_replay(first, learner, [replay.export(0, count), replay.export(count, 9)])
-    first.save(weights, weights, 1)
-    second, found = checkpointer(), {}
-    for learner in "bac":
-        restore = functools.partial(lambda name, parts: found.update({name: list(parts)}), learner)
-        restore_device_replay(second, learner, plan.table, restore)
-    sizes = {name: [len(part["last"]) for part in parts] for name, parts in found.items()}
-    assert sizes == {"a": [3, 6], "b": [5, 4]}
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ import numpy as np
 import onnxruntime
 import pytest
 from jax_toys import BatchedSquad, Duel, Squad
-from support import FIXTURES, TOYS, records, status
+from support import FIXTURES, TOYS, records, saved_sequences, status
 
 import mava_like
 from mava_like import Experiment, UsageError
 from mava_like.cli.policies import export
 from mava_like.envs.adapters import open_environment
-from mava_like.graph.render import as_text
+from mava_like.graph.render import as_table
 from mava_like.runs.checkpoints import CheckpointFolder
 
 GAMES, TICKER = games.__file__, f"{TOYS}:Ticker"
@@ -50,7 +50,9 @@ def ticks(checkpoint, name):
 
 
 @pytest.mark.parametrize("executors", [0, 1])
-def test_two_kinds_of_learner_keep_their_own_pace_and_resume_from_one_point(executors, tmp_path):
+def test_two_kinds_of_learner_keep_their_own_pace_and_resume_from_one_point(
+    executors, tmp_path, messages
+):
     env, red, blue = (GAME, "red_*", "blue_0") if executors else (Duel, "player_0", "player_1")
     teams = {"red": team(red), "blue": team([blue], **REPLAYING)}
     settings = {
@@ -61,6 +63,7 @@ def test_two_kinds_of_learner_keep_their_own_pace_and_resume_from_one_point(exec
     }
     settings |= {"snapshot_interval": 300, "eval_interval": 300, "num_executors": executors}
     mava_like.train(contest(tmp_path, teams, env, max_steps=1200, **settings))
+    held = len(saved_sequences(tmp_path, "blue"))
     result = mava_like.train(Experiment.from_run(tmp_path, max_steps=2400))
 
     counts, folder = status(tmp_path)["counts"], CheckpointFolder(tmp_path / "checkpoints")
@@ -83,6 +86,9 @@ def test_two_kinds_of_learner_keep_their_own_pace_and_resume_from_one_point(exec
     evaluator = records(tmp_path, "evaluator")
     assert [r["eval_step"] for r in evaluator if "eval_step" in r][:4] == [0, 300, 600, 900]
     assert all(r["team/red"] == -r["team/blue"] for r in evaluator + records(tmp_path, "executor"))
+    assert (
+        "does not fit" not in messages.text and len(saved_sequences(tmp_path, "blue")) > 1.5 * held
+    )
     assert mava_like.load_policy(tmp_path, "step-900", team="blue").counts["trainer_steps"] > 0
 
 
@@ -125,7 +131,7 @@ def test_a_team_learns_against_a_script_and_is_played_and_exported_alone(tmp_pat
     program = mava_like.build_program(
         contest(run_dir, teams, max_steps=2000, eval_interval=2000, **settings)
     )
-    assert "us (mappo), them (" in as_text(program) and "trainer/them" not in program.nodes
+    assert "us (mappo), them (" in as_table(program) and "trainer/them" not in program.nodes
     mava_like.launch(program)
 
     policy = mava_like.load_policy(run_dir, "best", team="us")
