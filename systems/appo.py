@@ -68,6 +68,6 @@ class APPO(PPO):
                 state.return_moments[name], fixed, steps, weight if self.config.vtrace else None
             )
             targets = Targets(batch.action[name], batch.acted[name], batch.extras[name], *scaled)
-            by_group.append(self._loss_terms(policy, values[:, :-1], targets))
+            by_group.append(self._loss_terms(targets, policy, values[:, :-1]))
         loss, metrics = self._total_loss(*by_group)
         return loss, (metrics, moments)

@@ -27,7 +27,7 @@ from mava_like.learning.losses import temperature_loss
 from mava_like.learning.off_policy import MAX_COUNT, ReplayConfig
 from mava_like.learning.returns import soft_value
 from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm, transform
-from mava_like.settings import Schedule, setting, with_defaults
+from mava_like.settings import setting, with_defaults
 from mava_like.system import Update
 from mava_like.systems.sac import State
 
@@ -57,13 +57,6 @@ class FlashSACConfig(ReplayConfig):
     target_deviation: float = setting(0.15, "Holds the entropy of a Gaussian this wide.", above=0)
     noise_exponent: float = setting(2.0, "Of the zeta law for how long noise is held.", minimum=0)
     max_noise_steps: int = setting(16, "The longest that noise is held.", minimum=1, maximum=2**16)
-    # The user's own schedule takes the place of the paper's decay. This is no setting: it only
-    # remembers the schedule in a copy whose rate has been replaced with a traced number.
-    is_scheduled: dataclasses.InitVar[bool] = False
-
-    def __post_init__(self, is_scheduled: bool) -> None:
-        is_scheduled |= isinstance(self.learning_rate, Schedule)
-        object.__setattr__(self, "is_scheduled", is_scheduled)
 
 
 class Network(NamedTuple):
@@ -88,7 +81,8 @@ class FlashSAC(IndependentLearners):
         self._critics = transform(functools.partial(_critics, config))
 
     def optimizer(self) -> optax.GradientTransformation:
-        config, floor = self.config, 1.0 if self.config.is_scheduled else 0.5
+        # The user's own schedule takes the place of the paper's decay.
+        config, floor = self.config, 1.0 if "learning_rate" in self.schedules else 0.5
         rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, floor)
         return self._clipped(optax.adam(rate))
 

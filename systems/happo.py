@@ -113,7 +113,7 @@ class HAPPO(ppo.SeparateActors):
 
         def loss(rows: Nest, params: Nest) -> Any:  # The critic has a turn of its own.
             (seen, targets), carry = rows
-            terms = self._loss_terms(policy(params, seen, carry), targets.value, targets)
+            terms = self._loss_terms(targets, policy(params, seen, carry), targets.value)
             return self._total_loss(terms)[0], terms
 
         advantage *= jnp.exp(jnp.minimum(log_factor, ppo.MAX_LOG_RATIO))

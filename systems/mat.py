@@ -121,8 +121,8 @@ class MAT(ppo.PPOFamily):
         targets = {name: ppo.targets_of(batch, name, x, *scaled) for name, x in policies.items()}
         data, _ = as_rows(self.config, (observation, targets), ())
         learned = (state.actor, state.critic), state.optimizer
-        learned, metrics = run_epochs(self, self._loss, learned, data, key)
-        return ppo.trained(state, *learned, {"team": moments}), metrics, None
+        (params, optimizer), metrics = run_epochs(self, self._loss, learned, data, key)
+        return ppo.trained(state, params, optimizer, {"team": moments}), metrics, None
 
     def _loss(self, rows: Nest, params: Nest) -> tuple[Array, Any]:
         """Eq. 4 for the encoder, and eq. 5 for the decoder.
@@ -136,7 +136,7 @@ class MAT(ppo.PPOFamily):
         values = teams.split(self.spec, jnp.broadcast_to(value, encoded.shape[:-1]))
         actions, acted = ({name: x[i] for name, x in targets.items()} for i in range(2))
         policies = self._policies(actor, encoded, observation, actions, acted)
-        terms = (self._loss_terms(policies[name], values[name], targets[name]) for name in targets)
+        terms = (self._loss_terms(targets[name], policies[name], values[name]) for name in targets)
         return self._total_loss(*terms)
 
     def _team_value(self, critic: Nest, encoded: Array, observation: Observations) -> Array:

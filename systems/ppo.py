@@ -131,12 +131,12 @@ class PPOFamily(BaseSystem):
             weight: V-trace's importance weights. Without them, the advantages are GAE's.
         """
         (reward, discount, counts), values = steps, moments.denormalize(values)
-        steps = reward, self.config.discount * discount, values, counts
+        arguments = reward, self.config.discount * discount, values, counts
         if weight is None:
-            advantage = generalized_advantages(*steps, self.config.gae_lambda)
+            advantage = generalized_advantages(*arguments, self.config.gae_lambda)
             returns = advantage + values[:, :-1]
         else:
-            returns, advantage = vtrace(*steps, weight, self.config.gae_lambda)
+            returns, advantage = vtrace(*arguments, weight, self.config.gae_lambda)
         if self.config.normalize_returns:
             moments = moments.update(returns, counts)
         # Advantages are not clipped, or a rare large reward would count for less than it is worth.
@@ -144,7 +144,7 @@ class PPOFamily(BaseSystem):
         return advantage, moments.standardize(returns), moments
 
     def _loss_terms(
-        self, distribution: ActionDistribution, value: Array, targets: Targets
+        self, targets: Targets, distribution: ActionDistribution, value: Array
     ) -> dict[str, Array]:
         """Returns the terms of eq. 9 and two diagnostics, averaged over one group's steps."""
         chex.assert_equal_shape([value, targets.value, targets.advantage, targets.log_prob])
@@ -228,7 +228,7 @@ class PPO(SeparateActors):
         def loss(rows: Nest, params: Nest) -> Any:
             (observed, targets), carry = rows
             outputs = self._forward(params, observed, carry)
-            return self._total_loss(*(self._loss_terms(*outputs[n], targets[n]) for n in targets))
+            return self._total_loss(*(self._loss_terms(targets[n], *outputs[n]) for n in targets))
 
         data = as_rows(self.config, (at_time(observed, slice(-1)), targets), batch.carry)
         (params, optimizer), metrics = run_epochs(self, loss, (params, state.optimizer), data, key)

@@ -62,7 +62,7 @@ class PQN(QAgents):
         return self._clipped(optax.radam(self.config.learning_rate))
 
     def init(self, key: Array) -> State:
-        online, *moments = self.init_online(key)
+        online, moments = self.init_online(key)
         return State(online, self.optimizer().init(online), *moments, Moments.initial())
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:

@@ -67,7 +67,7 @@ class MADQN(QAgents):
         self.data = config.data_spec(self.num_envs, **needs)
 
     def init(self, key: Array) -> State:
-        online, *moments = self.init_online(key)
+        online, moments = self.init_online(key)
         return State(online, online, self.optimizer().init(online), *moments, jnp.int32(0))
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:

@@ -203,7 +203,7 @@ def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1)
 def collect(system, env, sequences, num_envs=2, central=False, **settings):
     """Returns the plan, the system's first state, and the first sequences that an executor writes."""
     plan = LonePlan(Experiment(system=system, env=env, launcher="inline", **settings))
-    state = compiled(plan.system.init)(np.zeros(2, np.uint32))
+    state = compiled(plan.system.init, "once")(np.zeros(2, np.uint32))
     # The sample is never finished, so its size must leave the executor wanted for long enough.
     sizes = {
         "capacity": 10_000,

@@ -34,6 +34,8 @@ def at_step(system: System, executor_steps: Array) -> tuple[System, dict[str, Ar
     takes schedules, and its state has no step count to restore.
     """
     values = {name: each.at(executor_steps, jnp) for name, each in system.schedules.items()}
-    if values:
-        system = type(system)(dataclasses.replace(system.config, **values), system.spec)
-    return system, values
+    if not values:
+        return system, values
+    traced = type(system)(dataclasses.replace(system.config, **values), system.spec)
+    traced.schedules = system.schedules
+    return traced, values

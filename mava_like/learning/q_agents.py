@@ -60,7 +60,7 @@ class QAgents(BaseSystem):
         hidden, memory = torso(self.config, group, seen, memory)
         return q_head(self.config, hidden, seen.legal), memory
 
-    def init_online(self, key: Array) -> tuple[dict[str, Nest], dict[str, Moments], Moments]:
+    def init_online(self, key: Array) -> tuple[dict[str, Nest], tuple[Nest, Moments]]:
         """Returns the weights of the "agents" and the "mixer", and the two kinds of moments."""
         moments, state_moments = inputs.initial_moments(self)
         carry = jax.tree.map(lambda x: x[None], self.initial_carry())
@@ -79,7 +79,7 @@ class QAgents(BaseSystem):
         if self._mixes_by_state:
             values = jnp.zeros(len(self.spec.agents))
             online["mixer"] = self._mixer.init(mixer_key, values, state_moments.mean)
-        return online, moments, state_moments
+        return online, (moments, state_moments)
 
     def policy(self, state: Any) -> Nest:
         return {"agents": state.online["agents"], "observation_moments": state.observation_moments}

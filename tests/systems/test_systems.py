@@ -26,6 +26,7 @@ from toys import Constant, Shifts
 
 from mava_like import Experiment, UsageError
 from mava_like.compute.acting import JointPolicy
+from mava_like.compute.context import at_step
 from mava_like.compute.evaluation import EvaluationLoop
 from mava_like.compute.learner import Learner, named_arrays
 from mava_like.envs.adapters import open_environment
@@ -221,7 +222,7 @@ def test_an_illegal_action_is_no_target():
     system, state, batch = with_constant_values("madqn", ([1.0, 2.0], [9.0, 4.0]))
     seen = batch.observation["agent_0"]
     batch = batch._replace(observation={"agent_0": seen._replace(legal=seen.legal & [True, False])})
-    assert updater(system)(state, batch)[2][0] == 1 + 0.5 * 9 - 1
+    assert updater(system)(state, batch)[2][0] == pytest.approx(1 + 0.5 * 9 - 1)
 
 
 def test_sac_bootstraps_from_the_lower_target_critic():
@@ -230,7 +231,9 @@ def test_sac_bootstraps_from_the_lower_target_critic():
 
     def constant(critics, first, second):
         critics = jax.tree.map(np.zeros_like, critics)
-        critics["first"]["b"], critics["second"]["b"] = np.float32([first]), np.float32([second])
+        heads = (layer for layer in critics.values() if layer["b"].shape == (1,))
+        for head, value in zip(heads, (first, second), strict=True):
+            head["b"] = np.float32([value])
         return critics
 
     state = {
@@ -297,8 +300,8 @@ def test_flashsacs_rate_halves_unless_it_has_a_schedule(rate, share):
     system = build("flashsac", spec_of("Pendulum-v1"), learning_rate=rate, learning_rate_steps=1)
 
     @quickly
-    def second_step(rate):
-        traced = type(system)(dataclasses.replace(system.config, learning_rate=rate), system.spec)
+    def second_step(steps):
+        traced, _ = at_step(system, steps)
         optimizer, one = traced.optimizer(), jnp.ones(1)
         return optimizer.update(one, optimizer.update(one, optimizer.init(one), one)[1], one)[0]
 
