@@ -27,7 +27,7 @@ class Attempt:
     """A launch's checkpointer, with one trainer step for every ten steps. To drop it is to kill it."""
 
     def __init__(self, run_dir, **settings):
-        config = {"format_version": 4, "system_config": {}, "changes": [], **settings}
+        config = {"format_version": 4, "env": "x", "system_config": {}, "changes": [], **settings}
         (run_dir / "config.json").write_text(json.dumps(config))
         self.counter = Counter()
         self.node = Checkpointer(
