@@ -56,9 +56,9 @@ def test_a_run_from_launchpad_on_python_3_10_plays_the_same_and_resumes_on_ray(t
     [
         ("format_1/madqn", "", 2, 200, "838f42854127"),
         ("format_2/left-and-right", "right", 1, 100, "9629da86af6d"),
-        ("format_2/madqn-compiled", "", 1, 100, "6af9c169aa03"),
+        ("format_2/madqn-compiled", "", 2, 100, "6af9c169aa03"),
         ("format_3/madqn", "", 3, 36, "67195f90b4a7"),
-        ("format_3/madqn-compiled", "", 2, 60, "ceab600e275a"),
+        ("format_3/madqn-compiled", "", 1, 60, "ceab600e275a"),
     ],
 )
 def test_saved_replay_of_each_format_is_restored(
