@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import tempfile
@@ -10,6 +11,14 @@ from hypothesis import settings
 from mava_like.launchers import choose_launcher, is_installed
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# The tests' networks are tiny, so they take far longer to compile than to run.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
+# Tracing makes millions of objects, and each full collection would walk those of all earlier tests.
+gc.set_threshold(100_000, 20, 20)
 # Many tests compile the same functions, each in new processes.
 _CACHE = Path(tempfile.gettempdir()) / f"mava-like-test-cache-{os.getuid()}"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))

@@ -27,6 +27,7 @@ from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.variable import Variable
 from mava_like.replay import saved
 from mava_like.replay.service import Replay
+from mava_like.replay.shards import Route
 from mava_like.rollout.game import Game
 from mava_like.rollout.query import LONE, Query, pack_context
 from mava_like.runs.checkpoints import CheckpointFolder
@@ -188,7 +189,7 @@ def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1)
             CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)
         ),
         make_matchmaker=None,
-        replay={LONE: [replay]},
+        routes={LONE: Route.of([replay], 0, num_executors, num_envs)},
         counter=Counter(),
         metrics=_Discard(),
         index=0,

@@ -16,18 +16,8 @@ from mava_like.rollout.writer import Written
 class ReplaySender:
     """Takes blocks to the shards. Blocks for replay travel while the next ones are played."""
 
-    def __init__(
-        self,
-        specs: Mapping[str, LearnerSpec],
-        shards: Mapping[str, Sequence[Replay]],
-        executor: int,
-        num_executors: int,
-        num_envs: int,
-    ) -> None:
-        self._specs = specs
-        self._routes = {
-            name: Route.of(each, executor, num_executors, num_envs) for name, each in shards.items()
-        }
+    def __init__(self, specs: Mapping[str, LearnerSpec], routes: Mapping[str, Route]) -> None:
+        self._specs, self._routes = specs, routes
         self.on_policy = [name for name, spec in specs.items() if spec.table.kind.on_policy]
         self._insertion: Future[None] | None = None
 
