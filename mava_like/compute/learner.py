@@ -85,8 +85,14 @@ class Learner:
             batch = batch._replace(observation=as_floats(spec, batch.observation), state=shared)
             batch, about_lag = _without_stale_steps(batch, context, self.system.data.max_policy_lag)
             system, in_force = at_step(self.system, context.executor_steps)
+            data, now_data = self.system.data, system.data
+            if TABLE_KINDS[data.kind].prioritized:
+                batch = batch._replace(weight=batch.weight**now_data.importance_exponent)
             answer = system.update(state, batch, key, context)
-            state, metrics, priorities = _checked(answer, state, self.system.data)
+            state, metrics, priorities = _checked(answer, state, data)
+            # Replay raises priorities to a fixed exponent, so a scheduled one is made up for here.
+            if priorities is not None and isinstance(now_data.priority_exponent, jax.Array):
+                priorities = priorities ** (now_data.priority_exponent / data.priority_exponent)
             return state, (metrics | about_lag | in_force, priorities)
 
         inputs = batches, jnp.arange(self.system.data.updates_per_call, dtype=jnp.uint32)
@@ -104,9 +110,9 @@ def update_key(seed: Array, packed: Array, learner: int) -> Array:
     return jnp.stack([seed + high, low])
 
 
-def importance_weights(probabilities: Array, data: DataSpec) -> Array:
-    """From the `[updates_per_call, B]` odds with which sequences were drawn."""
-    weight = probabilities**-data.importance_exponent
+def importance_weights(probabilities: Array) -> Array:
+    """From the `[updates_per_call, B]` odds of the draws. The update raises them to its exponent."""
+    weight = probabilities**-1.0
     return (weight / weight.max(axis=1, keepdims=True)).astype(np.float32)
 
 

@@ -204,7 +204,7 @@ class CompiledLoop:
         contents, batch, places = table.sample(contents, key)
         shape = data.updates_per_call, data.batch_size
         batches: Batch = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
-        batches = batches._replace(weight=importance_weights(batches.weight, data))
+        batches = batches._replace(weight=importance_weights(batches.weight))
         if self._everywhere.mesh.size > 1:
             batches = jax.lax.with_sharding_constraint(batches, learner.split)
         state, (metrics, priorities) = learner.run_updates(state, batches, seed, context, index)

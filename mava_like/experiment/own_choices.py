@@ -18,6 +18,10 @@ from mava_like.settings import parse_schedule, values_of
 from mava_like.system import System
 
 
+# Of a `DataSpec`. The discount of `past_return` only gives the scale of returns, so it need not follow.
+_MAY_MOVE = "importance_exponent", "priority_exponent", "return_discount"
+
+
 def check_team_flags(experiment: Experiment) -> None:
     if not experiment.teams:
         return
@@ -50,9 +54,8 @@ def check_schedules(system: System) -> None:
         alone = copy.copy(system)
         alone.schedules = {name: system.schedules[name]}
         data = values_of(at_step(alone, steps)[0].data)
-        # The discount of `past_return` only tells a system the scale of returns, so it may stay.
-        if any(isinstance(x, jax.Array) for n, x in data.items() if n != "return_discount"):
-            raise UsageError(f"--{name} cannot follow a schedule, since replay is laid out by it.")
+        if any(isinstance(x, jax.Array) for n, x in data.items() if n not in _MAY_MOVE):
+            raise UsageError(f"--{name} cannot follow a schedule, since it sets how replay is fed.")
 
     for name in system.schedules:
         try:

@@ -9,6 +9,7 @@ from mava_like.compute.context import advanced, unpack_context
 from mava_like.compute.learner import Learner, policy_lag, update_key
 from mava_like.rollout.query import EXECUTOR_STEPS, pack_context
 from mava_like.system import as_version
+from mava_like.systems.q_learning import MADQN
 
 
 @pytest.mark.parametrize("steps", [10, 2**31 + 1, 10**11 + 3])
@@ -46,3 +47,19 @@ def test_counts_stay_exact_inside_a_compiled_call(steps):
     assert context.executor_steps == pytest.approx(steps + 5) and context.version == as_version(
         steps
     )
+
+
+def test_the_exponents_of_prioritised_replay_follow_their_schedules():
+    class Weighing(MADQN):
+        def update(self, state, batch, key, context):
+            return state, {"weight": batch.weight[0]}, jnp.full(len(batch.weight), 16.0)
+
+    config = {"importance_exponent": "linear:0:1:100", "priority_exponent": "linear:0.8:0:100"}
+    config |= {"prioritized": True, "hidden_sizes": [2], "batch_size": 2, "updates_per_call": 1}
+    plan, _, batch = collect(Weighing, "CartPole-v1", 2, system_config=config)
+    learner = Learner(plan.system, 0)
+    learner.initialize()
+    batches = jax.tree.map(lambda x: x[None], batch._replace(weight=np.float32([0.25, 1])))
+    metrics, priorities = learner.update(learner.stage(batches), {"executor_steps": 50})
+    assert metrics["weight"] == pytest.approx(0.25**0.5)
+    assert priorities[0, 0] ** plan.table.priority_exponent == pytest.approx(16**0.4)
