@@ -27,6 +27,7 @@ from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.variable import Variable
 from mava_like.replay import saved
 from mava_like.replay.service import Replay
+from mava_like.replay.shards import Route
 from mava_like.rollout.game import Game
 from mava_like.rollout.query import LONE, Query, pack_context
 from mava_like.runs.checkpoints import CheckpointFolder
@@ -188,7 +189,7 @@ def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1)
             CentralPolicy(Inference(*policy, 2)) if central else LocalPolicy(*policy)
         ),
         make_matchmaker=None,
-        replay={LONE: [replay]},
+        routes={LONE: Route.of([replay], 0, num_executors, num_envs)},
         counter=Counter(),
         metrics=_Discard(),
         index=0,
@@ -203,7 +204,7 @@ def lone_executor(plan, state, replay, num_envs, central=False, num_executors=1)
 def collect(system, env, sequences, num_envs=2, central=False, **settings):
     """Returns the plan, the system's first state, and the first sequences that an executor writes."""
     plan = LonePlan(Experiment(system=system, env=env, launcher="inline", **settings))
-    state = compiled(plan.system.init)(np.zeros(2, np.uint32))
+    state = compiled(plan.system.init, "once")(np.zeros(2, np.uint32))
     # The sample is never finished, so its size must leave the executor wanted for long enough.
     sizes = {
         "capacity": 10_000,
