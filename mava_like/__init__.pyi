@@ -1,4 +1,5 @@
 from . import report as report
+from . import systems as systems
 from .batch import Action as Action
 from .cli.main import run_script as run_script
 from .errors import CallError as CallError

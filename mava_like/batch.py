@@ -115,7 +115,7 @@ class Batch(NamedTuple):
     """
 
     observation: dict[str, Observation]  # [B, T+1, N, ...]
-    state: Array  # [B, T+1, state_size]; see `learning.teams.global_state`.
+    state: Array  # [B, T+1, state_size]; see `learning.inputs.global_state`.
     action: dict[str, Action]  # [B, T, N, ...]
     reward: dict[str, Array]  # [B, T, N]
     discount: dict[

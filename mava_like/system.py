@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from mava_like.batch import Action, Array, Batch, Nest, Observations, TeamSpec
+from mava_like.errors import UsageError
 from mava_like.schedules import Schedule
 
 Update = tuple[Nest, dict[str, Array], Array]
@@ -137,6 +138,24 @@ class System(abc.ABC):
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         """Returns actions, the next carry and extras to record, for `[B, N, ...]` observations."""
+
+    def predictor(self, state: Nest) -> Nest:
+        """Returns `policy(state)`, with any further entries that `predict` can use, such as a critic."""
+        return self.policy(state)
+
+    def predict(
+        self, params: Nest, carry: Nest, observation: Observations, context: Context, state: Array
+    ) -> dict[str, dict[str, Array]]:
+        """Returns, by group, what the system has of these for `[B, N, ...]` observations.
+
+        `probabilities` and `q_values` are shaped as `legal`, `mean` and `std` as a continuous action
+        and in its units of -1 to 1, and `value` as `present`.
+
+        Args:
+            params: From `predictor`, or from `policy` where a checkpoint holds no more than that.
+            state: The environment's `[B, state_size]` global state, or None if it is not known.
+        """
+        raise UsageError(f"{type(self).__name__} has no predict() method.")
 
     @abc.abstractmethod
     def update(self, state: Nest, batch: Batch, key: Array, context: Context) -> Update:

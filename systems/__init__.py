@@ -1,33 +1,47 @@
-"""The built-in systems, by name."""
+"""The built-in systems, by name, and their classes and configs to subclass."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 from mava_like import settings
 from mava_like.batch import TeamSpec
 from mava_like.errors import UsageError, suggestion
 from mava_like.host import references
+from mava_like.learning.base import BaseSystem, Steps
 from mava_like.learning.encoders import ON_FEATURES
+from mava_like.learning.hook_checks import try_hooks
 from mava_like.system import System
+from mava_like.systems.appo import APPO, APPOConfig
+from mava_like.systems.dial import DIAL, DIALConfig
+from mava_like.systems.dmpo import DMPO, DMPOConfig
+from mava_like.systems.flashsac import FlashSAC, FlashSACConfig
+from mava_like.systems.happo import HAPPO
+from mava_like.systems.maddpg import MAD4PG, MADDPG, MAD4PGConfig, MADDPGConfig
+from mava_like.systems.masac import MASAC
+from mava_like.systems.mat import MAT, MATConfig
+from mava_like.systems.ppo import MAPPO, PPO, MAPPOConfig, PPOConfig
+from mava_like.systems.pqn import PQN, PQNConfig
+from mava_like.systems.q_learning import (
+    MADQN,
+    QMIX,
+    R2D2,
+    VDN,
+    MADQNConfig,
+    QMIXConfig,
+    R2D2Config,
+    VDNConfig,
+)
+from mava_like.systems.sac import SAC, SACConfig
 
-BUILT_IN = {
-    "ppo": "ppo:PPO",
-    "mappo": "ppo:MAPPO",
-    "appo": "appo:APPO",
-    "happo": "happo:HAPPO",
-    "mat": "mat:MAT",
-    "madqn": "q_learning:MADQN",
-    "vdn": "q_learning:VDN",
-    "qmix": "q_learning:QMIX",
-    "r2d2": "q_learning:R2D2",
-    "pqn": "pqn:PQN",
-    "dial": "dial:DIAL",
-    "maddpg": "maddpg:MADDPG",
-    "mad4pg": "maddpg:MAD4PG",
-    "sac": "sac:SAC",
-    "masac": "masac:MASAC",
-    "flashsac": "flashsac:FlashSAC",
-    "dmpo": "dmpo:DMPO",
+BUILT_IN: dict[str, type[System]] = {
+    system.__name__.lower(): system
+    for family in (
+        (PPO, MAPPO, APPO, HAPPO, MAT),
+        (MADQN, VDN, QMIX, R2D2, PQN, DIAL),
+        (MADDPG, MAD4PG, SAC, MASAC, FlashSAC, DMPO),
+    )
+    for system in family
 }
 
 
@@ -35,8 +49,8 @@ def find_system(system: Any) -> type[System]:
     """Returns the class for a name, a `file.py:Name` or `module:Name`, or a class."""
     if isinstance(system, str):
         if system.lower() in BUILT_IN:
-            system = f"{__name__}.{BUILT_IN[system.lower()]}"
-        elif ":" not in system:
+            return BUILT_IN[system.lower()]
+        if ":" not in system:
             raise UsageError(
                 f"--system is one of {', '.join(BUILT_IN)}, or file.py:Name, but got '{system}'."
                 + suggestion(system, BUILT_IN)
@@ -46,6 +60,12 @@ def find_system(system: Any) -> type[System]:
         raise UsageError(f"--system: {system!r} is not a subclass of mava_like.System.")
     if not dataclasses.is_dataclass(getattr(system, "Config", None)):
         raise UsageError(f"--system: {system.__name__}.Config must be a dataclass.")
+    own = vars(system.Config)
+    if "__dataclass_fields__" not in own and inspect.get_annotations(system.Config):
+        raise UsageError(
+            f"--system: {system.__name__}.Config needs @dataclasses.dataclass(frozen=True) of its "
+            "own, or its new settings are no fields."
+        )
     if missing := sorted(system.__abstractmethods__):
         raise UsageError(f"--system: {system.__name__} lacks {', '.join(missing)}.")
     return system
@@ -73,4 +93,6 @@ def build_system(
     config, schedules = settings.build_with_schedules(system_class.Config, defaults | kept | given)
     system = system_class(config, spec)
     system.schedules = {name: each.ending_at(max_steps) for name, each in schedules.items()}
+    if isinstance(system, BaseSystem):
+        try_hooks(system)
     return system

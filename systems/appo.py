@@ -13,11 +13,11 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest, TeamSpec
 from mava_like.learning import inputs
-from mava_like.learning.base import descend
+from mava_like.learning.base import embedded
 from mava_like.learning.on_policy import over_minibatches, require_multiple
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
-from mava_like.systems.ppo import PPO, PPOConfig, State, Targets, trained
+from mava_like.systems.ppo import PPO, PPOConfig, State, Targets, learned_of, trained
 
 
 @with_defaults(learning_rate=2e-3, minibatch_size=512, num_epochs=2, activation="tanh")
@@ -47,27 +47,26 @@ class APPO(PPO):
         return super().defaults_for(spec) | (for_images if spec.has_images else {})
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
-        def step(state: State, rollouts: Batch) -> Any:
-            loss = functools.partial(self._loss, state, rollouts)
-            params, optimizer, (metrics, moments) = descend(
-                self.optimizer(), loss, (state.actor, state.critic), state.optimizer
-            )
-            return trained(state, params, optimizer, moments), metrics
+        def step(state: State, rollouts: Nest) -> Any:
+            loss = functools.partial(self._loss, state, *rollouts)
+            learned, metrics, moments = self._descend(loss, learned_of(state))
+            return trained(state, learned, moments), metrics
 
+        rollouts = self._hooked(state.extra, batch)
         state = inputs.with_moments_of(self, state, batch)
-        return *over_minibatches(self.config, step, state, batch, key), None
+        return *over_minibatches(self.config, step, state, rollouts, key), None
 
-    def _loss(self, state: State, batch: Batch, params: Nest) -> tuple[Array, Any]:
+    def _loss(self, state: State, batch: Batch, steps: Nest, params: Nest) -> tuple[Any, ...]:
         by_group, moments, observed = [], {}, inputs.for_training(self, state, batch)
         outputs, batch = self._over_rollouts(params, state, batch, observed)
-        for name, (policy, values) in outputs.items():
+        for name, (policy, values, _) in outputs.items():
             log_ratio = policy.log_prob(batch.action[name]) - batch.extras[name]
             fixed, weight = jax.lax.stop_gradient((values, jnp.exp(jnp.minimum(log_ratio, 0))))
-            steps = batch.reward[name], batch.discount[name], batch.acted[name]
+            paid = batch.reward[name], batch.discount[name], batch.acted[name]
             *scaled, moments[name] = self._advantages(
-                state.return_moments[name], fixed, steps, weight if self.config.vtrace else None
+                state.return_moments[name], fixed, paid, weight if self.config.vtrace else None
             )
             targets = Targets(batch.action[name], batch.acted[name], batch.extras[name], *scaled)
             by_group.append(self._loss_terms(targets, policy, values[:, :-1]))
-        loss, metrics = self._total_loss(*by_group)
-        return loss, (metrics, moments)
+        steps = embedded(steps, {name: each[2] for name, each in outputs.items()})
+        return *self._total_loss(*by_group), steps, moments

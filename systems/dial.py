@@ -67,25 +67,25 @@ class DIAL(MADQN):
         hidden, state = torso(self.config, group, seen, state, inbox[:, None])
         # A large gain, or the first messages would drown in the noise and get no useful gradient.
         said = 4 * networks.linear(hidden, self.config.message_size, "message")
-        return (q_head(self.config, hidden, seen.legal)[:, 0], said[:, 0]), state
+        return (q_head(self.config, hidden, seen.legal)[:, 0], hidden[:, 0], said[:, 0]), state
 
     def q_values(
         self, params: Nest, key: Array | None, seen: dict[str, Inputs], memory: Nest
-    ) -> tuple[dict[str, Array], Nest]:
+    ) -> tuple[tuple[Nest, Nest], Nest]:
         batch, steps = next(iter(seen.values())).remember.shape[:2]
         shape = steps, batch, len(self.spec.agents), self.config.message_size
         # The group's index is folded into the same key for exploration, so this one takes a later.
         noise_key = None if key is None else jax.random.fold_in(key, len(seen))
         noise = None if noise_key is None else jax.random.normal(noise_key, shape)
 
-        def step(memory: Nest, now: Any) -> tuple[Nest, dict[str, Array]]:
+        def step(memory: Nest, now: Any) -> tuple[Nest, Nest]:
             inputs, noise = networks.one_step(now[0]), now[1]
-            values, hidden, logits, speaks = {}, {}, [], []
+            values, hidden, states, logits, speaks = {}, {}, {}, [], []
             for name, observed in inputs.items():
                 has_channel = (observed.remember & (observed.legal.sum(axis=-1) > 1))[:, 0, :, None]
                 has_channel &= self.config.messages
                 state, inbox = memory[name]
-                (values[name], said), hidden[name] = self._network.apply(
+                (values[name], hidden[name], said), states[name] = self._network.apply(
                     params[name], self.spec.groups[name], observed, (state, inbox * has_channel)
                 )
                 logits.append(said)
@@ -93,11 +93,11 @@ class DIAL(MADQN):
             messages = regularize(jnp.concatenate(logits, axis=1), noise, self.config.message_noise)
             heard = _mean_of_others(messages, jnp.concatenate(speaks, axis=1))
             inboxes = teams.split(self.spec, heard, axis=1)
-            return {name: (hidden[name], inboxes[name]) for name in inputs}, values
+            return {name: (states[name], inboxes[name]) for name in inputs}, (values, hidden)
 
         swap = functools.partial(jax.tree.map, lambda x: jnp.swapaxes(x, 0, 1))
-        memory, values = jax.lax.scan(step, memory, (swap(seen), noise))
-        return swap(values), memory
+        memory, outputs = jax.lax.scan(step, memory, (swap(seen), noise))
+        return swap(outputs), memory
 
 
 def regularize(logits: Array, noise: Array | None, deviation: float) -> Array:

@@ -11,11 +11,12 @@ import optax
 from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.learning import networks
 from mava_like.learning.critics import ReturnRange, ValueHead
-from mava_like.learning.encoders import encode
-from mava_like.learning.independent import IndependentLearners, Transition
+from mava_like.learning.encoders import encode, encode_for_actor
+from mava_like.learning.independent import IndependentLearners, Pull, Transition
 from mava_like.learning.mpo import Bounds, Duals, Gaussian, mpo_loss
 from mava_like.learning.normalizers import Moments
-from mava_like.learning.off_policy import ReplayConfig, descend_and_follow
+from mava_like.learning.off_policy import ReplayConfig, stepped
+from mava_like.learning.optimizers import descend
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Update
 
@@ -82,20 +83,20 @@ class DMPO(IndependentLearners):
     def group_policy(self, state: State) -> Nest:
         return {"actor": state.online["actor"], "moments": state.moments}
 
-    def act_group(
-        self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
-    ) -> tuple[Array, Nest]:
+    def run_actor(self, params: Nest, group: GroupSpec, features: Array, noise: Array) -> Nest:
         features = params["moments"].normalize(features, self.config.normalize_observations)
-        mean, std = self._actor.apply(params["actor"], features, group)
-        return mean if key is None else mean + std * jax.random.normal(key, mean.shape), carry
+        (mean, std), hidden = self._actor.apply(params["actor"], features, group)
+        return mean + std * noise, hidden
 
-    def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
+    def update_group(
+        self, state: State, group: GroupSpec, data: Transition, key: Array, pull: Pull
+    ) -> Update:
         config = self.config
         moments, data = data.normalized(state.moments, config.normalize_observations)
         returns = data.merged_into(state.returns, config.discount)
         head = ValueHead(config.num_atoms, returns.limit(config.value_limit))
         # One set of samples, at the next observations, serves the critic's target and the E-step.
-        target = self._actor.apply(state.target["actor"], data.next_features, group)
+        target, _ = self._actor.apply(state.target["actor"], data.next_features, group)
         noise = jax.random.normal(key, (config.num_samples, *target.mean.shape))
         actions = target.mean + target.std * noise
         logits = self._critic.apply(state.target["critic"], data.next_features, actions, group)
@@ -106,30 +107,35 @@ class DMPO(IndependentLearners):
         def loss(params: Nest) -> Any:
             logits = self._critic.apply(params["critic"], data.features, data.action, group)
             critic_loss = data.mean(head.loss(logits, data.reward, data.factor, later))
-            online = self._actor.apply(params["actor"], data.next_features, group)
+            online, _ = self._actor.apply(params["actor"], data.next_features, group)
             goes_on = data.acted & (data.factor > 0)
             policy_loss, metrics = mpo_loss(
                 online, target, actions, values, goes_on, params["duals"], self._bounds
             )
             metrics |= {"critic_loss": critic_loss, "policy_loss": policy_loss}
-            return critic_loss + policy_loss, (metrics, head.value(logits))
+            pulled = pull({"actor": params["actor"], "moments": moments})
+            return critic_loss + policy_loss + pulled, (metrics, head.value(logits))
 
-        state, (metrics, value) = descend_and_follow(config, self._optimizers(), loss, state)
-        online = state.online | {"duals": state.online["duals"].clipped()}
-        state = state._replace(online=online, moments=moments, returns=returns)
+        online, optimizer, (metrics, value) = descend(
+            self._optimizers(), loss, state.online, state.optimizer
+        )
+        online["duals"] = online["duals"].clipped()
+        state = stepped(config, state, online, optimizer, moments=moments, returns=returns)
         return state, metrics, value - data.reward - data.factor * values.mean(axis=0)
 
     def _optimizers(self) -> optax.GradientTransformation:
-        parts = dict.fromkeys(("actor", "critic"), self.optimizer())
+        parts = dict.fromkeys(("actor", "critic"), self._optimizer())
         parts["duals"] = optax.adam(self.config.dual_learning_rate)
         return optax.multi_transform(parts, {name: name for name in parts})
 
 
-def _actor(config: DMPOConfig, features: Array, group: GroupSpec) -> Gaussian:
-    features, size = encode(features, group), group.continuous_size
+def _actor(config: DMPOConfig, features: Array, group: GroupSpec) -> tuple[Gaussian, Array]:
+    features, size = encode_for_actor(config, features, group), group.continuous_size
     hidden = networks.mlp(features, config.hidden_sizes, "relu", "torso", layer_norm=True)
     mean, raw = jnp.split(networks.linear(hidden, 2 * size, "head", gain=0.01), 2, axis=-1)
-    return Gaussian(mean, jax.nn.softplus(raw) * config.initial_deviation / math.log(2) + 1e-6)
+    return Gaussian(
+        mean, jax.nn.softplus(raw) * config.initial_deviation / math.log(2) + 1e-6
+    ), hidden
 
 
 def _critic(config: DMPOConfig, features: Array, actions: Array, group: GroupSpec) -> Array:

@@ -18,13 +18,13 @@ import optax
 from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import teams
-from mava_like.learning.base import descend
 from mava_like.learning.critics import ReturnRange, ValueHead
 from mava_like.learning.distributions import squashed_policy
-from mava_like.learning.encoders import encode
-from mava_like.learning.independent import IndependentLearners, Transition
+from mava_like.learning.encoders import encode, encode_for_actor
+from mava_like.learning.independent import IndependentLearners, Pull, Transition
 from mava_like.learning.losses import temperature_loss
 from mava_like.learning.off_policy import MAX_COUNT, ReplayConfig
+from mava_like.learning.optimizers import descend, make_optimizer
 from mava_like.learning.returns import soft_value
 from mava_like.learning.unit_networks import linear, residual_torso, to_unit_norm, transform
 from mava_like.settings import setting, with_defaults
@@ -84,14 +84,18 @@ class FlashSAC(IndependentLearners):
         # The user's own schedule takes the place of the paper's decay.
         config, floor = self.config, 1.0 if "learning_rate" in self.schedules else 0.5
         rate = optax.cosine_decay_schedule(config.learning_rate, config.learning_rate_steps, floor)
-        return self._clipped(optax.adam(rate))
+        return make_optimizer(config, rate)
 
     def _actor_optimizer(self) -> optax.GradientTransformation:
         """The actor takes fewer steps than the critics, so its rate decays over fewer."""
         steps = self.config.learning_rate_steps / self.config.actor_update_period
         slower = copy.copy(self)
         slower.config = dataclasses.replace(self.config, learning_rate_steps=steps)
-        return slower.optimizer()
+        return slower._optimizer()
+
+    @property
+    def embedding_size(self) -> int:
+        return int(self.config.actor_width)
 
     def init_group(self, key: Array, group: GroupSpec, features: Array, action: Array) -> State:
         def initial(network: Any, key: Array) -> Network:
@@ -101,7 +105,7 @@ class FlashSAC(IndependentLearners):
         actor, critics = map(initial, (self._actor, self._critics), jax.random.split(key))
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
         actor_optimizer = self._actor_optimizer().init((actor.weights, log_temperature))
-        optimizers = actor_optimizer, self.optimizer().init(critics.weights)
+        optimizers = actor_optimizer, self._optimizer().init(critics.weights)
         learned = actor, critics, critics, log_temperature
         return State(*learned, *optimizers, jnp.int32(0), returns=ReturnRange.initial())
 
@@ -111,6 +115,10 @@ class FlashSAC(IndependentLearners):
     def group_carry(self, group: GroupSpec) -> Nest:
         """The exploration noise, and for how many more steps it is held."""
         return jnp.zeros((group.size, group.continuous_size)), jnp.zeros(group.size, jnp.int32)
+
+    def run_actor(self, params: Nest, group: GroupSpec, features: Array, noise: Array) -> Nest:
+        (action, _, hidden), _ = self._actor.apply(*params, features, noise, None, group)
+        return action, hidden
 
     def act_group(
         self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
@@ -124,17 +132,18 @@ class FlashSAC(IndependentLearners):
             expired = steps_left == 0
             noise = jnp.where(expired[..., None], jax.random.normal(noise_key, noise.shape), noise)
             steps_left = jnp.where(expired, held_for, steps_left) - 1
-        (action, _), _ = self._actor.apply(*params, features, noise, None, group)
-        return action, (noise, steps_left)
+        return self.run_actor(params, group, features, noise)[0], (noise, steps_left)
 
-    def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
+    def update_group(
+        self, state: State, group: GroupSpec, data: Transition, key: Array, pull: Pull
+    ) -> Update:
         config = self.config
         returns = data.merged_into(state.returns, config.discount)
         scale = jnp.maximum(returns.moments.deviation, returns.largest / config.value_limit)
         data = data._replace(reward=data.reward / scale)
         noise = jax.random.normal(key, (3, *data.action.shape))
         is_due = state.updates % config.actor_update_period == 0
-        update_actor = functools.partial(self._update_actor, state, group, data, noise[:2])
+        update_actor = functools.partial(self._update_actor, state, group, data, noise[:2], pull)
         state = jax.lax.cond(is_due, update_actor, lambda: state)
         state, metrics, errors = self._update_critics(state, group, data, noise[2])
         updates = config.count_update(state.updates, config.actor_update_period)
@@ -142,7 +151,7 @@ class FlashSAC(IndependentLearners):
         return state, metrics | {"reward_scale": scale}, errors
 
     def _update_actor(
-        self, state: State, group: GroupSpec, data: Transition, noise: Array
+        self, state: State, group: GroupSpec, data: Transition, noise: Array, pull: Pull
     ) -> State:
         """SAC's losses for the actor and the temperature (Haarnoja et al. 2018, eq. 9 and 18)."""
         features, counted = _both_ends(data)
@@ -152,14 +161,16 @@ class FlashSAC(IndependentLearners):
 
         def loss(params: Nest) -> Any:
             weights, log_temperature = params
-            (actions, log_probs), statistics = self._actor.apply(
+            (actions, log_probs, _), statistics = self._actor.apply(
                 weights, state.actor.statistics, features, noise, counted, group
             )
             logits, _ = self._critics.apply(*state.critics, data.features, actions[0], None, group)
             value = soft_value(self._head.value(logits), temperature, log_probs[0])
             entropy = -teams.masked_mean(log_probs[0], data.acted)
             tuning = temperature_loss(jnp.exp(log_temperature), entropy, target_entropy)
-            return data.mean(-value) + tuning, statistics
+            return data.mean(-value) + tuning + pull(
+                state.actor._replace(weights=weights)
+            ), statistics
 
         params = state.actor.weights, state.log_temperature
         (weights, log_temperature), optimizer, statistics = descend(
@@ -174,7 +185,7 @@ class FlashSAC(IndependentLearners):
         self, state: State, group: GroupSpec, data: Transition, noise: Array
     ) -> Update:
         head, temperature = self._head, jnp.exp(state.log_temperature)
-        (next_action, log_prob), _ = self._actor.apply(
+        (next_action, log_prob, _), _ = self._actor.apply(
             *state.actor, data.next_features, noise, None, group
         )
         features, counted = _both_ends(data)
@@ -190,7 +201,7 @@ class FlashSAC(IndependentLearners):
             return total, (total, head.value(logits[0, 0]), statistics)
 
         weights, optimizer, (total, value, statistics) = descend(
-            self.optimizer(), loss, state.critics.weights, state.critic_optimizer
+            self._optimizer(), loss, state.critics.weights, state.critic_optimizer
         )
         weights = to_unit_norm(weights)
         targets = self.config.move_targets(state.target_critics.weights, weights, state.updates)
@@ -213,12 +224,14 @@ def _both_ends(data: Transition) -> tuple[Array, Array]:
 
 def _actor(
     config: FlashSACConfig, features: Array, noise: Array, counted: Array | None, group: GroupSpec
-) -> tuple[Array, Array]:
-    features = encode(features, group)
+) -> tuple[Array, Array, Array]:
+    features = encode_for_actor(config, features, group)
     hidden = residual_torso(
         features, config.actor_width, len(config.hidden_sizes), config.expansion, counted, "actor"
     )
-    return squashed_policy(linear(hidden, 2 * noise.shape[-1], "head", bias=True), noise, -10.0)
+    return *squashed_policy(
+        linear(hidden, 2 * noise.shape[-1], "head", bias=True), noise, -10.0
+    ), hidden
 
 
 def _critics(

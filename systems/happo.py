@@ -13,7 +13,8 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
-from mava_like.learning import inputs, networks, teams
+from mava_like.learning import hook_checks, inputs, networks, teams
+from mava_like.learning.base import Extra, embedded
 from mava_like.learning.encoders import encode_state
 from mava_like.learning.networks import Inputs, at_time
 from mava_like.learning.normalizers import Moments
@@ -49,21 +50,22 @@ class HAPPO(ppo.SeparateActors):
             actor[name] = jax.vmap(functools.partial(self._actor.init, **one_agent))(keys)
         critic = self._critic.init(jax.random.fold_in(key, 0), state_moments.mean[None, None])
         optimizer = {
-            "actor": {name: jax.vmap(self.optimizer().init)(each) for name, each in actor.items()},
-            "critic": self.optimizer().init(critic),
+            "actor": {name: jax.vmap(self._optimizer().init)(each) for name, each in actor.items()},
+            "critic": self._optimizer().init(critic),
         }
-        return_moments = {"team": Moments.initial()}
-        return ppo.State(actor, critic, optimizer, moments, state_moments, return_moments)
+        statistics = moments, state_moments, {"team": Moments.initial()}
+        return ppo.State(actor, critic, optimizer, *statistics, self._first_extra(key))
 
     def update(self, state: ppo.State, batch: Batch, key: Array, context: Context) -> Update:
+        batch, steps = self._hooked(state.extra, batch)
         state, groups = inputs.with_moments_of(self, state, batch), self.spec.groups
         (seen, shared), valid = inputs.for_training(self, state, batch), batch.valid[..., None]
         values = self._critic.apply(state.critic, shared)
-        steps = *teams.team_steps(batch), valid
-        advantage, returns, moments = self._advantages(state.return_moments["team"], values, steps)
+        paid = *teams.team_steps(batch), valid
+        advantage, returns, moments = self._advantages(state.return_moments["team"], values, paid)
         order_key, actor_key, critic_key = jax.random.split(key, 3)
         updates = [
-            functools.partial(self._update_agent, n, seen[n], batch, advantage) for n in groups
+            functools.partial(self._update_agent, n, seen, batch, steps, advantage) for n in groups
         ]
 
         def take_turn(learned: Nest, turn: tuple[Array, ...]) -> Any:
@@ -72,60 +74,82 @@ class HAPPO(ppo.SeparateActors):
 
         agents = [(i, place) for i, g in enumerate(groups.values()) for place in range(g.size)]
         order = jax.random.permutation(order_key, jnp.array(agents))
-        first = state.actor, state.optimizer["actor"], jnp.zeros_like(advantage)
-        (actor, actor_optimizer, _), by_agent = jax.lax.scan(
+        first = state.actor, state.optimizer["actor"], state.extra, jnp.zeros_like(advantage)
+        (actor, actor_optimizer, extra, _), by_agent = jax.lax.scan(
             take_turn, first, (*order.T, jax.random.split(actor_key, len(agents)))
         )
 
         def critic_loss(rows: Nest, params: Nest) -> Any:
             shared, returns, valid = rows
-            losses = self.value_loss(self._critic.apply(params, shared), returns)
+            losses = self._value_loss(self._critic.apply(params, shared), returns)
             loss = teams.masked_mean(losses, valid)
-            return self.config.value_cost * loss, {"value_loss": loss}
+            return self.config.value_cost * loss, {"value_loss": loss}, {}
 
         data, _ = as_rows(self.config, (shared[:, :-1], returns, valid), ())
-        before = state.critic, state.optimizer["critic"]
-        (critic, critic_optimizer), terms = run_epochs(self, critic_loss, before, data, critic_key)
+        before = state.critic, state.optimizer["critic"], Extra()
+        (critic, critic_optimizer, _), terms = run_epochs(
+            self, critic_loss, before, data, critic_key
+        )
         optimizer = {"actor": actor_optimizer, "critic": critic_optimizer}
-        state = ppo.trained(state, (actor, critic), optimizer, {"team": moments})
-        return state, self._total_loss(jax.tree.map(jnp.mean, by_agent) | terms)[1], None
+        state = ppo.trained(state, ((actor, critic), optimizer, extra), {"team": moments})
+        terms = hook_checks.merged(terms, jax.tree.map(jnp.mean, by_agent))
+        return state, hook_checks.merged({"loss": self._total_loss(terms)[0]}, terms), None
+
+    def _value(
+        self, params: Nest, name: str, features: Array, shared: Array, hidden: Array
+    ) -> Array:
+        value = params["return_moments"]["team"].denormalize(
+            self._critic.apply(params["critic"], shared)
+        )
+        return jnp.broadcast_to(value, features.shape[:-1])
 
     def _update_agent(
         self,
         name: str,
-        seen: Inputs,
+        everyone: dict[str, Inputs],
         batch: Batch,
+        steps: Nest,
         advantage: Array,
         learned: Nest,
         place: Array,
         key: Array,
     ) -> tuple[Nest, dict[str, Array]]:
-        """`learned` holds all actors, their optimisers, and the log of the ratios so far."""
-        actors, optimizers, log_factor = learned
-        steps = {field: getattr(batch, field)[name] for field in ("action", "acted", "extras")}
-        own = batch._replace(**{field: {name: _of_agent(x, place)} for field, x in steps.items()})
-        seen = _of_agent(at_time(seen, slice(-1)), place)
+        """`learned` holds all actors, their optimisers, `extra`, and the log of the ratios so far."""
+        actors, optimizers, extra, log_factor = learned
+        fields = {field: getattr(batch, field)[name] for field in ("action", "acted", "extras")}
+        own = batch._replace(**{field: {name: _of_agent(x, place)} for field, x in fields.items()})
+        everyone = at_time(everyone, slice(-1))
+        seen = _of_agent(everyone[name], place)
         carry = _of_agent(batch.carry[name], place, axis=1)
         before = jax.tree.map(lambda x: x[place], (actors[name], optimizers[name]))
 
         def policy(params: Nest, seen: Inputs, carry: Array) -> Any:
             return self._actor.apply(params, self.spec.groups[name], seen, carry)[0]
 
+        def with_own(stacked: Nest, own: Nest) -> Nest:
+            return stacked | {
+                name: jax.tree.map(lambda x, new: x.at[place].set(new), stacked[name], own)
+            }
+
         def loss(rows: Nest, params: Nest) -> Any:  # The critic has a turn of its own.
-            (seen, targets), carry = rows
-            terms = self._loss_terms(targets, policy(params, seen, carry), targets.value)
-            return self._total_loss(terms)[0], terms
+            (seen, targets, steps, everyone), (carry, carries) = rows
+            terms = self._loss_terms(targets, policy(params, seen, carry), None)
+            moved, hidden = with_own(actors, params), {}
+            for (
+                n
+            ) in steps:  # `extra_loss` takes the whole team, though only this agent's actor moves.
+                hidden[n] = self._run_actors(
+                    moved[n], self.spec.groups[n], everyone[n], carries[n]
+                )[1]
+            return self._total_loss(terms)[0], terms, embedded(steps, hidden)
 
         advantage *= jnp.exp(jnp.minimum(log_factor, ppo.MAX_LOG_RATIO))
         targets = ppo.targets_of(own, name, policy(before[0], seen, carry), advantage, 0.0)
-        data = as_rows(self.config, (seen, targets), carry)
-        after, terms = run_epochs(self, loss, before, data, key)
-        log_ratio = policy(after[0], seen, carry).log_prob(targets.action) - targets.log_prob
+        data = as_rows(self.config, (seen, targets, steps, everyone), (carry, batch.carry))
+        (actor, optimizer, extra), terms = run_epochs(self, loss, (*before, extra), data, key)
+        log_ratio = policy(actor, seen, carry).log_prob(targets.action) - targets.log_prob
         log_factor += jnp.where(targets.acted, log_ratio, 0)
-        actor, optimizer = jax.tree.map(
-            lambda x, new: x.at[place].set(new), (actors[name], optimizers[name]), after
-        )
-        return (actors | {name: actor}, optimizers | {name: optimizer}, log_factor), terms
+        return (with_own(actors, actor), with_own(optimizers, optimizer), extra, log_factor), terms
 
     def _run_actors(self, params: Nest, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
         """Runs each of a group's actors on its own agent, as a group of one."""

@@ -9,11 +9,12 @@ import optax
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.learning import distributions, inputs, networks, off_policy, teams
-from mava_like.learning.base import BaseSystem
+from mava_like.learning.base import BaseSystem, embedded
 from mava_like.learning.critic_views import CriticViews
 from mava_like.learning.critics import ReturnRange, ValueHead
 from mava_like.learning.distributions import as_vector, gumbel_softmax, mask_illegal, split_parts
 from mava_like.learning.encoders import encode, encode_state, torso
+from mava_like.learning.hook_checks import is_overridden
 from mava_like.learning.independent import random_until_trained
 from mava_like.learning.losses import deterministic_policy_loss
 from mava_like.learning.networks import Inputs
@@ -83,7 +84,8 @@ class MADDPG(BaseSystem):
             online["critic"][name] = {"memory": memory, "head": head}
         returns = {name: ReturnRange.initial() for name in groups}
         optimizer = self._optimizers().init(online)
-        return State(online, online, optimizer, moments, state_moments, jnp.int32(0), returns)
+        state = State(online, online, optimizer, moments, state_moments, jnp.int32(0), returns)
+        return state._replace(extra=self._first_extra(key))
 
     def policy(self, state: State) -> Nest:
         return {"actor": state.online["actor"], "observation_moments": state.observation_moments}
@@ -98,7 +100,9 @@ class MADDPG(BaseSystem):
         seen = inputs.for_acting(self, params["observation_moments"], observation)
         for index, (name, group) in enumerate(self.spec.groups.items()):
             actor, legal = params["actor"][name], observation[name].legal
-            outputs, next_carry[name] = self._actor.apply(actor, group, seen[name], carry[name])
+            (outputs, _), next_carry[name] = self._actor.apply(
+                actor, group, seen[name], carry[name]
+            )
             choice_key, noise_key, random_key = jax.random.split(jax.random.fold_in(key, index), 3)
             draw = None if context.evaluation else choice_key
             *one_hots, continuous = _action_parts(group, outputs[:, 0], legal, draw)
@@ -111,29 +115,44 @@ class MADDPG(BaseSystem):
             actions[name] = Action(discrete, continuous)
         return actions, next_carry, ()
 
+    def predict(
+        self, params: Nest, carry: Nest, observation: Observations, context: Context, state: Array
+    ) -> dict[str, dict[str, Array]]:
+        seen, found = inputs.for_acting(self, params["observation_moments"], observation), {}
+        for name, group in self.spec.groups.items():
+            (outputs, _), _ = self._actor.apply(
+                params["actor"][name], group, seen[name], carry[name]
+            )
+            logits, raw = jnp.split(outputs[:, 0], [sum(group.discrete_sizes)], axis=-1)
+            arguments = logits, observation[name].legal, group.discrete_sizes, jnp.tanh(raw), 0.0
+            found[name] = distributions.ActionDistribution.from_logits(*arguments).described()
+            found[name].pop("std", None)  # The policy is deterministic.
+        return found
+
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
+        batch, steps = self._hooked(state.extra, batch)
         config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
         state = inputs.with_moments_of(self, state, batch)
         (seen, shared), returns = inputs.for_training(self, state, batch), {}
         for name, own in seen.items():
             present = batch.observation[name].present
             seen[name] = own._replace(features=own.features * present[..., None])
-            steps = batch.past_return[name], batch.reward[name], batch.acted[name]
-            returns[name] = state.returns[name].update(*steps, config.discount)
+            paid = batch.past_return[name], batch.reward[name], batch.acted[name]
+            returns[name] = state.returns[name].update(*paid, config.discount)
         carry = config.first_carry(batch)
 
-        def choose(actors: Nest, later: bool) -> tuple[dict[str, Array], dict[str, Array]]:
-            """Returns each group's actions as vectors, zero for the absent, and the raw outputs."""
-            actions, raw = {}, {}
+        def choose(actors: Nest, later: bool) -> tuple[Nest, Nest, Nest]:
+            """Returns each group's actions (vectors, zero for the absent), outputs and embedding."""
+            actions, raw, hidden = {}, {}, {}
             observed = (transitions.later if later else transitions.now)(batch.observation)
             for index, (name, group) in enumerate(groups.items()):
                 actor = functools.partial(self._actor.apply, actors[name], group)
-                raw[name] = transitions.run(actor, seen[name], carry[name], later)
+                raw[name], hidden[name] = transitions.run(actor, seen[name], carry[name], later)
                 _, legal, present = observed[name]
                 draw = None if later else jax.random.fold_in(key, index)
                 parts = _action_parts(group, raw[name], legal, draw)
                 actions[name] = jnp.concatenate(parts, axis=-1) * present[..., None]
-            return actions, raw
+            return actions, raw, hidden
 
         def summarize(critic: Nest, name: str, later: bool) -> Nest:
             features = {group: each.features for group, each in seen.items()}
@@ -146,14 +165,17 @@ class MADDPG(BaseSystem):
             n: as_vector(g, transitions.now(batch.action[n])) * acted[n][..., None]
             for n, g in groups.items()
         }
-        next_actions, _ = choose(state.target["actor"], later=True)
+        next_actions, _, _ = choose(state.target["actor"], later=True)
+        value_loss = self._value_loss if is_overridden(self, "value_loss") else None
 
         def loss(params: Nest) -> Any:
-            chosen, raw = choose(params["actor"], later=False)
+            chosen, raw, hidden = choose(params["actor"], later=False)
             metrics, errors = [], {}
             for name in groups:
                 critic, target = params["critic"][name], state.target["critic"][name]
-                head = ValueHead(config.num_atoms, returns[name].limit(config.value_limit))
+                head = ValueHead(
+                    config.num_atoms, returns[name].limit(config.value_limit), value_loss
+                )
                 reward, factor = transitions.sum_rewards(batch.reward[name], batch.discount[name])
                 following = summarize(target, name, True), next_actions, next_actions
                 later = self._critic.apply(target["head"], name, *following)
@@ -173,17 +195,17 @@ class MADDPG(BaseSystem):
                 q_mean = teams.masked_mean(head.value(outputs), acted[name])
                 metrics.append(means | {"q_mean": q_mean})
             means = teams.average(metrics)
-            return means["critic_loss"] + means["actor_loss"], (means, teams.join(errors))
+            total = means["critic_loss"] + means["actor_loss"]
+            return total, means, embedded(transitions.now(steps), hidden), teams.join(errors)
 
-        state, (metrics, errors) = off_policy.descend_and_follow(
-            config, self._optimizers(), loss, state
-        )
-        priorities = off_policy.sequence_priorities(errors, teams.join(acted))
-        return state._replace(returns=returns), metrics, priorities
+        before = state.online, state.optimizer, state.extra
+        (*learned, extra), metrics, errors = self._descend(loss, before, self._optimizers())
+        state = off_policy.stepped(config, state, *learned, extra=extra, returns=returns)
+        return state, metrics, off_policy.sequence_priorities(errors, teams.join(acted))
 
     def _optimizers(self) -> optax.GradientTransformation:
         """The actors' gradient and the critics' are clipped apart."""
-        parts = dict.fromkeys(("actor", "critic"), self.optimizer())
+        parts = dict.fromkeys(("actor", "critic"), self._optimizer())
         return optax.multi_transform(parts, {name: name for name in parts})
 
 
@@ -203,9 +225,9 @@ def _action_parts(group: GroupSpec, outputs: Array, legal: Array, key: Array | N
 
 def _actor(
     config: MADDPGConfig, group: GroupSpec, seen: Inputs, carry: Array
-) -> tuple[Array, Array]:
+) -> tuple[Nest, Array]:
     hidden, carry = torso(config, group, seen, carry)
-    return networks.linear(hidden, group.action_size, "head", gain=0.1), carry
+    return (networks.linear(hidden, group.action_size, "head", gain=0.1), hidden), carry
 
 
 def _critic_memory(

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, GroupSpec, Nest, TeamSpec
-from mava_like.learning import networks, teams
+from mava_like.learning import hook_checks, inputs, networks, teams
 from mava_like.learning.encoders import encode_state
 from mava_like.learning.independent import ContinuousAgents, Transition, blank_step
 from mava_like.learning.losses import temperature_loss
@@ -40,12 +40,12 @@ class MASAC(ContinuousAgents):
             features, actions[name] = blank = blank_step(group)
             actor[name] = self._actor.init(jax.random.fold_in(key, index), *blank, group)
             moments[name] = Moments.initial(features.shape[-1])
-        shared = jnp.zeros((1, teams.global_state_size(self.spec)))
+        shared = jnp.zeros((1, inputs.global_state_size(self)))
         critics = self._critics.init(jax.random.fold_in(key, 0), shared, actions)
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
         state = sac.first_state(self, actor, critics, dict.fromkeys(actor, log_temperature))
-        state_moments = Moments.initial(shared.shape[-1])
-        return state._replace(observation_moments=moments, state_moments=state_moments)
+        state_moments, extra = Moments.initial(shared.shape[-1]), self._first_extra(key)
+        return state._replace(observation_moments=moments, state_moments=state_moments, extra=extra)
 
     def policy(self, state: sac.State) -> Nest:
         return {
@@ -53,20 +53,22 @@ class MASAC(ContinuousAgents):
             for name, actor in state.actor.items()
         }
 
-    def act_group(
-        self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
-    ) -> tuple[Array, Nest]:
-        return sac.soft_action(self.config, params, group, features, key), carry
+    def run_actor(self, params: Nest, group: GroupSpec, features: Array, noise: Array) -> Nest:
+        return sac.run_actor(self.config, params, group, features, noise)
 
     def update(self, state: sac.State, batch: Batch, key: Array, context: Context) -> Update:
+        batch, steps = self._hooked(state.extra, batch)
         config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
         own, moments, enabled = {}, {}, config.normalize_observations
         for name, before in state.observation_moments.items():
             data = Transition.of_group(batch, transitions, name)
             moments[name], own[name] = data.normalized(before, enabled)
-        team = _of_team(batch, transitions, own)
+        team = _of_team(
+            batch, transitions, own, inputs.global_state(self, batch.observation, batch.state)
+        )
         state_moments, team = team.normalized(state.state_moments, enabled)
         state = state._replace(observation_moments=moments, state_moments=state_moments)
+        pulls, extra, shown = self._pulls(self.policy(state), state.extra, transitions.now(steps))
         temperature = jax.tree.map(jnp.exp, state.log_temperature)
         next_key, actor_key = jax.random.split(key)
 
@@ -79,7 +81,7 @@ class MASAC(ContinuousAgents):
                 draw = jax.random.fold_in(next_key if later else actor_key, index)
                 noise = jax.random.normal(draw, data.action.shape)
                 arguments = actor[name], data.seen(later), noise, groups[name]
-                action, log_probs[name] = self._actor.apply(*arguments)
+                action, log_probs[name], _ = self._actor.apply(*arguments)
                 actions[name] = action * counts[..., None]
                 bonus -= temperature[name] * jnp.sum(log_probs[name] * counts, -1, keepdims=True)
             twins = self._critics.apply(critics, team.seen(later), actions)
@@ -94,6 +96,7 @@ class MASAC(ContinuousAgents):
                 entropy = -teams.masked_mean(log_probs[name], data.acted)
                 wanted = config.target_entropy * groups[name].continuous_size
                 total += temperature_loss(log_temperature[name], entropy, wanted) * data.acted.any()
+                total += pulls[name]({"actor": actor[name], "moments": moments[name]})
                 by_group.append({"entropy": entropy, "temperature": temperature[name]})
             return total, {"actor_loss": loss, **teams.average(by_group)}
 
@@ -101,12 +104,14 @@ class MASAC(ContinuousAgents):
         state, metrics, errors = sac.soft_update(
             self, state, team, later, self._critics.apply, actor_loss
         )
-        return state, metrics, sequence_priorities(errors[:, None], team.acted[:, None])
+        priorities = sequence_priorities(errors[:, None], team.acted[:, None])
+        return state._replace(extra=extra), hook_checks.merged(metrics, shown), priorities
 
 
-def _of_team(batch: Batch, transitions: Transitions, own: dict[str, Transition]) -> Transition:
+def _of_team(
+    batch: Batch, transitions: Transitions, own: dict[str, Transition], shared: Array
+) -> Transition:
     """The team as one agent, whose features are the global state and whose action is everyone's."""
-    shared = teams.global_state(batch)
     taken = {name: jnp.where(data.acted[..., None], data.action, 0) for name, data in own.items()}
     reward, factor = networks.at_time(transitions.sum_rewards(*teams.team_steps(batch)), 0)
     now, later = transitions.now(shared)[:, 0], transitions.later(shared)[:, 0]

@@ -17,8 +17,10 @@ from mava_like.batch import Action, Array, Batch, Nest, Observations, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import inputs, networks, teams
 from mava_like.learning.attention import attend
+from mava_like.learning.base import embedded
+from mava_like.learning.critic_keys import critics_part
 from mava_like.learning.distributions import ActionDistribution, as_vector
-from mava_like.learning.encoders import encode
+from mava_like.learning.encoders import encode, encode_for_actor
 from mava_like.learning.networks import at_time, linear, mlp, normalize_layer
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.on_policy import as_rows, require_multiple, run_epochs
@@ -53,7 +55,7 @@ class MAT(ppo.PPOFamily):
         self._decoder = networks.transform(functools.partial(_decoder, config))
         self._embedding = networks.transform(functools.partial(_embedding, config))
         self._head = networks.transform(functools.partial(ppo.policy_head, gain=0.01))
-        self._critic = networks.transform(functools.partial(ppo.value_network, config, layers=1))
+        self._critic = networks.transform(functools.partial(_critic, config, spec))
 
     @classmethod
     def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
@@ -75,9 +77,10 @@ class MAT(ppo.PPOFamily):
             action, legal = jnp.zeros(group.action_size), blank[name].legal[:, :1]
             actor["embeddings"][name] = self._embedding.init(next(keys), action)
             actor["heads"][name] = self._head.init(next(keys), tokens, legal, group)
-        critic = self._critic.init(next(keys), tokens)
+        critic = self._critic.init(next(keys), tokens, blank)
         moments = *inputs.initial_moments(self), {"team": Moments.initial()}
-        return ppo.State(actor, critic, self.optimizer().init((actor, critic)), *moments)
+        optimizer = self._optimizer().init((actor, critic))
+        return ppo.State(actor, critic, optimizer, *moments, self._first_extra(key))
 
     def act(
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
@@ -95,8 +98,8 @@ class MAT(ppo.PPOFamily):
                 actor["heads"][name], output[:, 0], legal, self.spec.groups[name]
             )
             action = distribution.mode() if context.evaluation else distribution.sample(key)
-            embedded = self._embed(actor, name, action, present)
-            return (embedded, memory), (action, distribution.log_prob(action))
+            taken = self._embed(actor, name, action, present)
+            return (taken, memory), (action, distribution.log_prob(action))
 
         memory = jnp.zeros((*encoded.shape[:2], 2 * encoded.shape[2]))
         earlier = jnp.zeros_like(encoded[:, 0]), [memory] * 2 * len(self.config.hidden_sizes)
@@ -109,57 +112,76 @@ class MAT(ppo.PPOFamily):
             actions[name], log_probs[name] = jax.tree.map(lambda x: x.swapaxes(0, 1), chosen)
         return actions, carry, log_probs
 
+    def predict(
+        self, params: Nest, carry: Nest, observation: Observations, context: Context, state: Array
+    ) -> dict[str, dict[str, Array]]:
+        """Each agent's policy is the one that follows the greedy actions of the agents before it."""
+        greedy = context._replace(evaluation=True)
+        actions, _, _ = self.act(params, carry, observation, jnp.zeros(2, jnp.uint32), greedy)
+        observation = self._normalized(params["observation_moments"], observation)
+        encoded = self._encoder.apply(params["actor"]["encoder"], observation)
+        present = {name: each.present for name, each in observation.items()}
+        policies, _ = self._policies(params["actor"], encoded, observation, actions, present)
+        found = {name: policy.described() for name, policy in policies.items()}
+        if "critic" in params:
+            value = self._team_value(params["critic"], encoded, observation)
+            value = params["return_moments"]["team"].denormalize(value)
+            for name, each in found.items():
+                each["value"] = jnp.broadcast_to(value, present[name].shape)
+        return found
+
     def update(self, state: ppo.State, batch: Batch, key: Array, context: Context) -> Update:
+        batch, steps = self._hooked(state.extra, batch)
         state = inputs.with_moments_of(self, state, batch)
         observation = self._normalized(state.observation_moments, batch.observation)
         encoded = self._encoder.apply(state.actor["encoder"], observation)
         value = self._team_value(state.critic, encoded, observation)
-        steps = *teams.team_steps(batch), batch.valid[..., None]
-        *scaled, moments = self._advantages(state.return_moments["team"], value, steps)
+        paid = *teams.team_steps(batch), batch.valid[..., None]
+        *scaled, moments = self._advantages(state.return_moments["team"], value, paid)
         observation, taken = at_time(observation, slice(-1)), (batch.action, batch.acted)
-        policies = self._policies(state.actor, encoded[:, :-1], observation, *taken)
+        policies, _ = self._policies(state.actor, encoded[:, :-1], observation, *taken)
         targets = {name: ppo.targets_of(batch, name, x, *scaled) for name, x in policies.items()}
-        data, _ = as_rows(self.config, (observation, targets), ())
-        learned = (state.actor, state.critic), state.optimizer
-        (params, optimizer), metrics = run_epochs(self, self._loss, learned, data, key)
-        return ppo.trained(state, params, optimizer, {"team": moments}), metrics, None
+        data, _ = as_rows(self.config, (observation, targets, steps), ())
+        learned, metrics = run_epochs(self, self._loss, ppo.learned_of(state), data, key)
+        return ppo.trained(state, learned, {"team": moments}), metrics, None
 
-    def _loss(self, rows: Nest, params: Nest) -> tuple[Array, Any]:
+    def _loss(self, rows: Nest, params: Nest) -> tuple[Any, ...]:
         """Eq. 4 for the encoder, and eq. 5 for the decoder.
 
         The paper fits each agent's value to the team's return. Fitting their mean, which is all
         that the advantage uses, leaves a token only its own share to learn, and learns faster.
         """
-        (actor, critic), (observation, targets) = params, rows
+        (actor, critic), (observation, targets, steps) = params, rows
         encoded = self._encoder.apply(actor["encoder"], observation)
         value = self._team_value(critic, encoded, observation)
         values = teams.split(self.spec, jnp.broadcast_to(value, encoded.shape[:-1]))
         actions, acted = ({name: x[i] for name, x in targets.items()} for i in range(2))
-        policies = self._policies(actor, encoded, observation, actions, acted)
+        policies, hidden = self._policies(actor, encoded, observation, actions, acted)
         terms = (self._loss_terms(targets[name], policies[name], values[name]) for name in targets)
-        return self._total_loss(*terms)
+        return *self._total_loss(*terms), embedded(steps, hidden)
 
     def _team_value(self, critic: Nest, encoded: Array, observation: Observations) -> Array:
         """The mean of the agents' values, as in the paper's joint advantage."""
-        values = self._critic.apply(critic, encoded)[..., 0]
+        values = self._critic.apply(critic, encoded, observation)[..., 0]
         return teams.mean_of_agents(values, teams.presence(observation))
 
     def _policies(
         self, actor: Nest, encoded: Array, observation: Observations, actions: Nest, acted: Nest
-    ) -> dict[str, ActionDistribution]:
-        """Each agent's policy, given the actions that the agents before it took."""
+    ) -> tuple[dict[str, ActionDistribution], dict[str, Array]]:
+        """Each agent's policy and the decoder's output, given the actions that the agents before it took."""
         groups = self.spec.groups
         taken = jnp.concatenate([self._embed(actor, n, actions[n], acted[n]) for n in groups], -2)
         shifted = jnp.concatenate([jnp.zeros_like(taken[..., :1, :]), taken[..., :-1, :]], axis=-2)
         rows = (jax.lax.collapse(x, 0, -2) for x in (shifted, encoded))
         decoded, _ = self._decoder.apply(actor["decoder"], *rows)
         outputs = teams.split(self.spec, decoded.reshape(encoded.shape), axis=-2)
-        return {
+        policies = {
             name: self._head.apply(
                 actor["heads"][name], outputs[name], observation[name].legal, group
             )
             for name, group in groups.items()
         }
+        return policies, outputs
 
     def _embed(self, actor: Nest, name: str, action: Action, acted: Array) -> Array:
         vector = jnp.where(acted[..., None], as_vector(self.spec.groups[name], action), 0)
@@ -179,17 +201,19 @@ def _encoder(config: MATConfig, spec: TeamSpec, observation: Observations) -> Ar
     """Returns a `[..., N, width]` token for each agent of the team."""
     by_group = []
     for index, (name, group) in enumerate(spec.groups.items()):
-        features = encode(observation[name].features, group, name=f"group_{index}_image")
+        features = encode_for_actor(
+            config, observation[name].features, group, f"group_{index}_image"
+        )
         parts = [features, agent_ids(group.size)]
         by_group.append(mlp(parts, config.hidden_sizes[:1], config.activation, f"group_{index}"))
-    embedded = jnp.concatenate(by_group, axis=-2)
-    tokens = normalize_layer(jax.lax.collapse(embedded, 0, -2), "input_norm")
+    joined = jnp.concatenate(by_group, axis=-2)
+    tokens = normalize_layer(jax.lax.collapse(joined, 0, -2), "input_norm")
     sees = teams.presence(observation).reshape(len(tokens), 1, -1)
     for block in range(len(config.hidden_sizes)):
         pairs = linear(tokens, 2 * tokens.shape[-1], f"block_{block}_pairs")
         tokens = _attention(config, tokens, pairs, sees, f"block_{block}")
         tokens = _feed_forward(config, tokens, f"block_{block}")
-    return tokens.reshape(embedded.shape)
+    return tokens.reshape(joined.shape)
 
 
 def _decoder(
@@ -225,6 +249,15 @@ def _decoder(
 
 def _embedding(config: MATConfig, action: Array) -> Array:
     return mlp(action, config.hidden_sizes[:1], config.activation, "action")
+
+
+def _critic(config: MATConfig, spec: TeamSpec, encoded: Array, observation: Observations) -> Array:
+    """The actor shares the encoder, so the parts that only critics may see come in after it."""
+    parts = [encoded]
+    for index, (name, group) in enumerate(spec.groups.items() if config.critic_keys else ()):
+        hidden = critics_part(observation[name].features, group, config.critic_keys)
+        parts.append(jax.lax.collapse(encode(*hidden, f"group_{index}_image"), -2)[..., None, :])
+    return ppo.value_network(config, parts, layers=1)
 
 
 def _attention(config: MATConfig, tokens: Array, pairs: Array, sees: Array, name: str) -> Array:

@@ -5,6 +5,7 @@ update, and an importance weight corrects for the policy that acted (Hilton et a
 are computed by the trainer, so executors run only the actor.
 """
 
+import abc
 import functools
 import math
 from typing import Any, ClassVar, NamedTuple
@@ -16,14 +17,16 @@ import jax.numpy as jnp
 import optax
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
-from mava_like.learning import inputs, networks, teams
-from mava_like.learning.base import BaseSystem
+from mava_like.learning import hook_checks, inputs, networks, teams
+from mava_like.learning.base import BaseSystem, Extra, embedded
+from mava_like.learning.critic_keys import critics_part
 from mava_like.learning.distributions import ActionDistribution
 from mava_like.learning.encoders import encode, encode_state, torso
 from mava_like.learning.losses import clipped_surrogate, lag_weight
 from mava_like.learning.networks import Activation, Inputs, at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.on_policy import RolloutConfig, as_rows, rollout_spec, run_epochs
+from mava_like.learning.optimizers import make_optimizer
 from mava_like.learning.returns import generalized_advantages, vtrace
 from mava_like.learning.wide_inputs import agent_ids
 from mava_like.settings import setting, unless_redefined, with_defaults
@@ -74,6 +77,7 @@ class State(NamedTuple):
     observation_moments: dict[str, Moments]
     state_moments: Moments
     return_moments: dict[str, Moments]
+    extra: Extra
 
 
 class Targets(NamedTuple):
@@ -111,14 +115,20 @@ class PPOFamily(BaseSystem):
         return clipped_surrogate(ratio, advantage, self.config.clip_epsilon)
 
     def optimizer(self) -> optax.GradientTransformation:
-        epsilon = 1e-6 if self.spec.has_images else 1e-5
-        return self._clipped(optax.adam(self.config.learning_rate, eps=epsilon))
+        return make_optimizer(self.config, epsilon=1e-6 if self.spec.has_images else 1e-5)
 
     def policy(self, state: State) -> Nest:
         return {"actor": state.actor, "observation_moments": state.observation_moments}
 
+    def predictor(self, state: State) -> Nest:
+        fields = "critic", "state_moments", "return_moments"
+        return self.policy(state) | {field: getattr(state, field) for field in fields}
+
     def initial_carry(self) -> dict[str, Array]:
         return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
+
+    def _policy_loss(self, ratio: Array, advantage: Array) -> Array:
+        return hook_checks.elementwise("policy_loss", self.policy_loss(ratio, advantage), ratio)
 
     def _advantages(
         self, moments: Moments, values: Array, steps: Nest, weight: Array = None
@@ -147,22 +157,24 @@ class PPOFamily(BaseSystem):
         self, targets: Targets, distribution: ActionDistribution, value: Array
     ) -> dict[str, Array]:
         """Returns the terms of eq. 9 and two diagnostics, averaged over one group's steps."""
-        chex.assert_equal_shape([value, targets.value, targets.advantage, targets.log_prob])
+        chex.assert_equal_shape([targets.value, targets.advantage, targets.log_prob])
         log_ratio = distribution.log_prob(targets.action) - targets.log_prob
         log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, MAX_LOG_RATIO), 0)
         ratio, reach = jnp.exp(log_ratio), self.config.clip_epsilon
         terms = {
-            "policy_loss": self.policy_loss(ratio, targets.advantage),
-            "value_loss": self.value_loss(value, targets.value),
+            "policy_loss": self._policy_loss(ratio, targets.advantage),
             "entropy": distribution.entropy(),
             "approx_kl": ratio - 1 - log_ratio,
             "clip_fraction": (ratio != jnp.clip(ratio, 1 - reach, 1 + reach)).astype(jnp.float32),
         }
+        if value is not None:
+            chex.assert_equal_shape([value, targets.value])
+            terms["value_loss"] = self._value_loss(value, targets.value)
         return {key: teams.masked_mean(x, targets.acted) for key, x in terms.items()}
 
     def _total_loss(self, *by_group: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         terms = teams.average(by_group)
-        loss = terms["policy_loss"] + self.config.value_cost * terms["value_loss"]
+        loss = terms["policy_loss"] + self.config.value_cost * terms.get("value_loss", 0.0)
         loss -= self.config.entropy_cost * terms["entropy"]
         return loss, {"loss": loss, **terms}
 
@@ -192,6 +204,28 @@ class SeparateActors(PPOFamily):
             log_probs[name] = distribution.log_prob(actions[name])
         return actions, next_carry, log_probs
 
+    def predict(
+        self, params: Nest, carry: Nest, observation: Observations, context: Context, state: Array
+    ) -> dict[str, dict[str, Array]]:
+        seen, found = inputs.for_acting(self, params["observation_moments"], observation), {}
+        shared = inputs.for_predicting(self, params, observation, state)
+        for name, group in self.spec.groups.items():
+            policy, hidden, _ = self._run_actors(
+                params["actor"][name], group, seen[name], carry[name]
+            )
+            found[name] = policy.described()
+            if shared is not None:
+                found[name]["value"] = self._value(
+                    params, name, seen[name].features, shared, hidden
+                )
+        return at_time(found, 0)
+
+    @abc.abstractmethod
+    def _value(
+        self, params: Nest, name: str, features: Array, shared: Array, hidden: Array
+    ) -> Array:
+        """Returns a group's `[B, T, N]` values in the rewards' units, given `predictor`'s params."""
+
 
 class PPO(SeparateActors):
     """On-policy learning for any action space. Each agent has its own critic."""
@@ -211,45 +245,56 @@ class PPO(SeparateActors):
             _, hidden, _ = self._actor.apply(actor[name], group, seen, carry)
             shared = state_moments.mean[None, None]
             critic[name] = self._critic.init(critic_key, group, seen.features, shared, hidden)
-        optimizer = self.optimizer().init((actor, critic))
+        optimizer = self._optimizer().init((actor, critic))
         return_moments = {name: Moments.initial() for name in actor}
-        return State(actor, critic, optimizer, moments, state_moments, return_moments)
+        statistics = moments, state_moments, return_moments
+        return State(actor, critic, optimizer, *statistics, self._first_extra(key))
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
+        batch, steps = self._hooked(state.extra, batch)
         state, params = inputs.with_moments_of(self, state, batch), (state.actor, state.critic)
         observed = inputs.for_training(self, state, batch)
         outputs, batch = self._over_rollouts(params, state, batch, observed)
         targets, moments = {}, {}
-        for name, (policy, values) in outputs.items():
-            steps = batch.reward[name], batch.discount[name], batch.acted[name]
-            *scaled, moments[name] = self._advantages(state.return_moments[name], values, steps)
+        for name, (policy, values, _) in outputs.items():
+            paid = batch.reward[name], batch.discount[name], batch.acted[name]
+            *scaled, moments[name] = self._advantages(state.return_moments[name], values, paid)
             targets[name] = targets_of(batch, name, policy, *scaled)
 
         def loss(rows: Nest, params: Nest) -> Any:
-            (observed, targets), carry = rows
+            (observed, targets, steps), carry = rows
             outputs = self._forward(params, observed, carry)
-            return self._total_loss(*(self._loss_terms(targets[n], *outputs[n]) for n in targets))
+            terms = (self._loss_terms(targets[name], *outputs[name][:2]) for name in targets)
+            return *self._total_loss(*terms), embedded(steps, {n: x[2] for n, x in outputs.items()})
 
-        data = as_rows(self.config, (at_time(observed, slice(-1)), targets), batch.carry)
-        (params, optimizer), metrics = run_epochs(self, loss, (params, state.optimizer), data, key)
-        return trained(state, params, optimizer, moments), metrics, None
+        data = as_rows(self.config, (at_time(observed, slice(-1)), targets, steps), batch.carry)
+        learned, metrics = run_epochs(self, loss, learned_of(state), data, key)
+        return trained(state, learned, moments), metrics, None
+
+    def _value(
+        self, params: Nest, name: str, features: Array, shared: Array, hidden: Array
+    ) -> Array:
+        arguments = params["critic"][name], self.spec.groups[name], features, shared, hidden
+        return params["return_moments"][name].denormalize(self._critic.apply(*arguments))
 
     def _forward(self, params: Nest, observed: Nest, carry: Nest) -> dict[str, Nest]:
-        """Returns each group's policy and its critic's outputs."""
+        """Returns each group's policy, its critic's outputs and its embedding."""
         (actor, critic), (seen, shared), outputs = params, observed, {}
         for name, group in self.spec.groups.items():
             policy, hidden, _ = self._actor.apply(actor[name], group, seen[name], carry[name])
             value = self._critic.apply(critic[name], group, seen[name].features, shared, hidden)
-            outputs[name] = policy, value
+            outputs[name] = policy, value, hidden
         return outputs
 
     def _over_rollouts(
         self, params: Nest, state: State, batch: Batch, observed: Nest
     ) -> tuple[dict[str, Nest], Batch]:
-        """Returns each group's policy at the steps and its values, and the batch to learn from."""
+        """Returns `_forward`'s outputs, of which only the values span T + 1, and the batch to learn from."""
         outputs, values = {}, {}
-        for name, (policy, standard) in self._forward(params, observed, batch.carry).items():
-            outputs[name] = at_time(policy, slice(-1)), standard
+        for name, (policy, standard, hidden) in self._forward(
+            params, observed, batch.carry
+        ).items():
+            outputs[name] = at_time(policy, slice(-1)), standard, hidden[:, :-1]
             values[name] = state.return_moments[name].denormalize(jax.lax.stop_gradient(standard))
         return outputs, teams.with_later_pay(batch, values, self.config.discount)
 
@@ -271,9 +316,15 @@ def targets_of(
     return Targets(batch.action[name], batch.acted[name], log_prob, advantage, value)
 
 
-def trained(state: State, params: Nest, optimizer: Nest, return_moments: Nest) -> State:
-    learned = {"actor": params[0], "critic": params[1], "optimizer": optimizer}
-    return state._replace(**learned, return_moments=return_moments)
+def learned_of(state: State) -> Nest:
+    """Returns the part of the state that gradient steps change."""
+    return (state.actor, state.critic), state.optimizer, state.extra
+
+
+def trained(state: State, learned: Nest, return_moments: Nest) -> State:
+    (actor, critic), optimizer, extra = learned
+    state = state._replace(actor=actor, critic=critic, optimizer=optimizer, extra=extra)
+    return state._replace(return_moments=return_moments)
 
 
 def _actor(config: PPOConfig, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
@@ -307,11 +358,13 @@ def _critic(
 ) -> Array:
     if config.shared_torso:
         parts = [actor_torso]
+        if config.critic_keys:
+            parts.append(encode(*critics_part(features, group, config.critic_keys)))
     else:
         parts = [encode(features, group), agent_ids(group.size)]
         if config.recurrent:  # It reads the actor's memory, and so needs no carry of its own.
             parts.append(jax.lax.stop_gradient(actor_torso))
     hidden = [*parts, encode_state(state, spec)[..., None, :]]
-    if state.shape[-1] or not config.shared_torso:
+    if state.shape[-1] or config.critic_keys or not config.shared_torso:
         hidden = networks.mlp(hidden, config.hidden_sizes, config.activation, "torso")
     return networks.linear(hidden, 1, "value", gain=1.0 if group.images else 0.1)[..., 0]

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest, TeamSpec
 from mava_like.learning import inputs, off_policy, teams
+from mava_like.learning.base import embedded
 from mava_like.learning.off_policy import RecurrentReplayConfig, State, Transitions
 from mava_like.learning.q_agents import QAgents, QAgentsConfig
-from mava_like.learning.returns import n_step_target
+from mava_like.learning.returns import n_step_target, unscale_value
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Update
 
@@ -68,19 +69,21 @@ class MADQN(QAgents):
 
     def init(self, key: Array) -> State:
         online, moments = self.init_online(key)
-        return State(online, online, self.optimizer().init(online), *moments, jnp.int32(0))
+        state = State(online, online, self._optimizer().init(online), *moments, jnp.int32(0))
+        return state._replace(extra=self._first_extra(key))
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
+        batch, steps = self._hooked(state.extra, batch)
         config, transitions = self.config, Transitions(batch, self.config)
         state, carry = inputs.with_moments_of(self, state, batch), config.first_carry(batch)
         seen, shared = self._training_inputs(state, batch, carry)
 
-        def values(params: Nest, later: bool) -> dict[str, Array]:
+        def values(params: Nest, later: bool) -> tuple[Nest, Nest]:
             network = functools.partial(self.q_values, params["agents"], key)
             return transitions.run(network, seen, carry["memory"], later)
 
-        valued = values(state.target, True)
-        chooser = values(state.online, True) if config.double_q else valued
+        valued, _ = values(state.target, True)
+        chooser = values(state.online, True)[0] if config.double_q else valued
         following = transitions.later((batch.observation, shared))
         later = self._greedy_value(state.target, valued, chooser, *following)
         reward, discount, counts = self._steps(batch)
@@ -89,15 +92,24 @@ class MADQN(QAgents):
         mask, taken = transitions.now((counts, (batch.action, batch.acted, shared)))
 
         def loss(params: Nest) -> Any:
-            value = self._taken_value(params, values(params, False), *taken)
+            each, hidden = values(params, False)
+            value = self._taken_value(params, each, *taken)
             chex.assert_equal_shape([value, target])
-            total = transitions.mean(self.value_loss(value, target), mask)
-            return total, (total, value)
+            total = transitions.mean(self._value_loss(value, target), mask)
+            metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
+            return total, metrics, embedded(transitions.now(steps), hidden), value
 
-        state, (total, value) = off_policy.descend_and_follow(config, self.optimizer(), loss, state)
-        metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
+        (*learned, extra), metrics, value = self._descend(
+            loss, (state.online, state.optimizer, state.extra)
+        )
+        state = off_policy.stepped(config, state, *learned, extra=extra)
         priorities = off_policy.sequence_priorities(value - target, mask)
         return state, metrics | self._exploration_metrics(context), priorities
+
+    def _described(self, params: Nest, values: Array) -> dict[str, Array]:
+        if self.config.rescale_values:
+            values = jnp.where(jnp.isfinite(values), unscale_value(values), values)
+        return super()._described(params, values)
 
 
 class VDN(MADQN):

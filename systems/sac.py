@@ -11,13 +11,14 @@ import optax
 
 from mava_like.batch import Array, GroupSpec, Nest, TeamSpec
 from mava_like.learning import networks, teams
-from mava_like.learning.base import BaseSystem, descend
+from mava_like.learning.base import BaseSystem, Extra
 from mava_like.learning.distributions import squashed_policy
-from mava_like.learning.encoders import encode
-from mava_like.learning.independent import IndependentLearners, Transition
+from mava_like.learning.encoders import encode, encode_for_actor
+from mava_like.learning.independent import IndependentLearners, Pull, Transition
 from mava_like.learning.losses import temperature_loss
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import ReplayConfig
+from mava_like.learning.optimizers import descend
 from mava_like.learning.returns import n_step_target, soft_value
 from mava_like.learning.wide_inputs import ids_apart
 from mava_like.settings import setting, with_defaults
@@ -48,6 +49,9 @@ class State(NamedTuple):
     observation_moments: Nest = None  # MASAC
     state_moments: Nest = None  # MASAC
     returns: Nest = None  # FlashSAC
+    extra: Extra = (
+        Extra()
+    )  # MASAC. The others have one state for each group, and keep this beside those.
 
 
 class SAC(IndependentLearners):
@@ -71,19 +75,19 @@ class SAC(IndependentLearners):
     def group_policy(self, state: State) -> Nest:
         return {"actor": state.actor, "moments": state.moments}
 
-    def act_group(
-        self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
-    ) -> tuple[Array, Nest]:
-        return soft_action(self.config, params, group, features, key), carry
+    def run_actor(self, params: Nest, group: GroupSpec, features: Array, noise: Array) -> Nest:
+        return run_actor(self.config, params, group, features, noise)
 
-    def update_group(self, state: State, group: GroupSpec, data: Transition, key: Array) -> Update:
+    def update_group(
+        self, state: State, group: GroupSpec, data: Transition, key: Array, pull: Pull
+    ) -> Update:
         config, temperature = self.config, jnp.exp(state.log_temperature)
         moments, data = data.normalized(state.moments, config.normalize_observations)
         next_noise, noise = jax.random.normal(key, (2, *data.action.shape))
         values = functools.partial(self._critics.apply, group=group)
 
         def policy_value(actor: Nest, critics: Nest, features: Array, noise: Array) -> Any:
-            action, log_prob = actor_network(config).apply(actor, features, noise, group)
+            action, log_prob, _ = actor_network(config).apply(actor, features, noise, group)
             return soft_value(values(critics, features, action), temperature, log_prob), log_prob
 
         def actor_loss(critics: Nest, params: Nest) -> Any:  # Eq. 9 and 18.
@@ -92,24 +96,25 @@ class SAC(IndependentLearners):
             loss, entropy = data.mean(-value), -teams.masked_mean(log_prob, data.acted)
             wanted = config.target_entropy * group.continuous_size
             metrics = {"actor_loss": loss, "entropy": entropy, "temperature": temperature}
-            return loss + temperature_loss(log_temperature, entropy, wanted), metrics
+            loss += temperature_loss(log_temperature, entropy, wanted)
+            return loss + pull({"actor": actor, "moments": moments}), metrics
 
         later, _ = policy_value(state.actor, state.target_critics, data.next_features, next_noise)
         return soft_update(self, state._replace(moments=moments), data, later, values, actor_loss)
 
 
 def first_state(system: BaseSystem, actor: Nest, critics: Nest, log_temperature: Nest) -> State:
-    optimizers = system.optimizer().init((actor, log_temperature)), system.optimizer().init(critics)
+    init = system._optimizer().init
+    optimizers = init((actor, log_temperature)), init(critics)
     return State(actor, critics, critics, log_temperature, *optimizers, jnp.int32(0))
 
 
-def soft_action(
-    config: SACConfig, params: Nest, group: GroupSpec, features: Array, key: Array | None
-) -> Array:
-    shape = *features.shape[:-1], group.continuous_size
-    noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
+def run_actor(
+    config: SACConfig, params: Nest, group: GroupSpec, features: Array, noise: Array
+) -> Nest:
     features = params["moments"].normalize(features, config.normalize_observations)
-    return actor_network(config).apply(params["actor"], features, noise, group)[0]
+    action, _, hidden = actor_network(config).apply(params["actor"], features, noise, group)
+    return action, hidden
 
 
 def soft_update(
@@ -127,11 +132,11 @@ def soft_update(
         values: `(critics, features, action) -> the twins' values`.
         actor_loss: `(critics, (actor, log_temperature)) -> (loss, metrics)`.
     """
-    optimizer, target = system.optimizer(), n_step_target(data.reward, data.factor, later)
+    optimizer, target = system._optimizer(), n_step_target(data.reward, data.factor, later)
 
     def critic_loss(critics: Nest) -> Any:  # Eq. 5.
         first, second = values(critics, data.features, data.action)
-        loss = data.mean(system.value_loss(first, target) + system.value_loss(second, target))
+        loss = data.mean(system._value_loss(first, target) + system._value_loss(second, target))
         return loss, (loss, first)
 
     critics, critic_optimizer, (loss, value) = descend(
@@ -155,13 +160,13 @@ def soft_update(
 
 
 def actor_network(config: SACConfig) -> Any:
-    """A network from features and Gaussian noise to an action and its log-density."""
+    """A network from features and Gaussian noise to an action, its log-density and an embedding."""
 
     def actor(features: Array, noise: Array, group: GroupSpec) -> Nest:
-        embedding = ids_apart(encode(features, group))
-        hidden = networks.mlp(embedding, config.hidden_sizes, "relu", "torso")
+        parts = ids_apart(encode_for_actor(config, features, group))
+        hidden = networks.mlp(parts, config.hidden_sizes, "relu", "torso")
         outputs = networks.linear(hidden, 2 * noise.shape[-1], "head", gain=0.1)
-        return squashed_policy(outputs, noise, low=-5.0, shift=0.5)
+        return *squashed_policy(outputs, noise, low=-5.0, shift=0.5), hidden
 
     return networks.transform(actor)
 

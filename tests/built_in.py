@@ -89,6 +89,17 @@ def updater(system):
     return quickly(lambda state, batch: system.update(state, batch, KEY, context()))
 
 
+def random_params(system, part):
+    """Random numbers in the shapes of `part(state)`, which spares the compilation of `init`."""
+    random, shapes = np.random.default_rng(0), jax.eval_shape(lambda: part(system.init(KEY)))
+
+    def draw(path, shape):
+        is_spread = "variance" in jax.tree_util.keystr(path)
+        return np.float32(random.uniform(0.5 if is_spread else -0.5, 0.6, shape.shape))
+
+    return jax.tree_util.tree_map_with_path(draw, shapes)
+
+
 def first_step(batch):
     """Returns the carry and the observation with which the batch's sequences begin."""
     return batch.carry, jax.tree.map(lambda x: x[:, 0], batch.observation)

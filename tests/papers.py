@@ -39,6 +39,15 @@ class Doors(gymnasium.Env):
         return {"grid": grid, "goal": goal}
 
 
+class Informed(Doors):
+    """Its observation also gives away the answer, which only a critic should see."""
+
+    observation_space = spaces.Dict({**Doors.observation_space, "answer": spaces.Discrete(2)})
+
+    def _deal(self):
+        return super()._deal() | {"answer": self._right_side}
+
+
 def blind(observation):
     return hk.Flatten()(jax.nn.relu(hk.Conv2D(4, 3, padding="VALID")(observation["grid"])))
 

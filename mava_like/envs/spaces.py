@@ -215,6 +215,16 @@ class ActionCodec:
         """Returns members of the space, with the action's leading dimensions on each array."""
         return _map_with_path(lambda path, _: self._decoders[path](action), self._space)
 
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `middle` and `half` with which a continuous action a becomes middle + half a.
+
+        They have the shape of a space that is one Box, and are otherwise flat.
+        """
+        boxes = [(x.middle, x.half) for x in self._decoders.values() if isinstance(x, _BoxDecoder)]
+        middle, half = (np.concatenate(each, axis=None) for each in zip(*boxes, strict=True))
+        shape = self._space.shape if isinstance(self._space, spaces.Box) else (-1,)
+        return middle.astype(np.float32).reshape(shape), half.astype(np.float32).reshape(shape)
+
     def encode(self, action: Any) -> Action:
         """Undoes `decode`, for one action."""
         discrete = np.zeros(len(self.discrete_sizes), np.int32)
@@ -315,12 +325,12 @@ class _BoxDecoder:
         bounded = space.bounded_below & space.bounded_above & ~_stands_for_none(space, no_bound)
         self.is_bounded = bool(bounded.all())
         low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-        self._middle = low.astype(float) / 2 + high.astype(float) / 2
-        self._half = high.astype(float) / 2 - low.astype(float) / 2
+        self.middle = low.astype(float) / 2 + high.astype(float) / 2
+        self.half = high.astype(float) / 2 - low.astype(float) / 2
 
     def __call__(self, action: Action) -> np.ndarray:
         space, values = self._space, action.continuous[..., self._span]
-        values = self._middle + self._half * values.reshape(values.shape[:-1] + space.shape)
+        values = self.middle + self.half * values.reshape(values.shape[:-1] + space.shape)
         if not np.issubdtype(space.dtype, np.floating):
             values = values.round()
         return _cast(values.clip(space.low, space.high), space.dtype)
@@ -328,5 +338,5 @@ class _BoxDecoder:
     def undo(self, values: np.ndarray, into: np.ndarray) -> None:
         if not np.isfinite(values).all():
             raise EnvironmentFault(f"The action {values} holds NaN or infinity.")
-        half = np.where(self._half, self._half, 1)
-        into[self._span] = (values - self._middle.ravel()) / half.ravel()
+        half = np.where(self.half, self.half, 1)
+        into[self._span] = (values - self.middle.ravel()) / half.ravel()

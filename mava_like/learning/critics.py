@@ -1,6 +1,6 @@
 """What a critic's last layer means: one value, or a distribution over values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -17,6 +17,7 @@ class ValueHead(NamedTuple):
 
     atoms: int
     limit: Array = 1.0
+    value_loss: Any = None  # With one atom, an elementwise loss in place of the squared error.
 
     @property
     def support(self) -> Array:
@@ -33,6 +34,8 @@ class ValueHead(NamedTuple):
         It is the squared error, or the cross-entropy of Bellemare et al. (2017, eq. 7 and algorithm 1).
         """
         chex.assert_equal_shape([reward, factor, later[..., 0]])
+        if self.value_loss:
+            return self.value_loss(self.value(outputs), reward + factor * self.value(later))
         if self.atoms == 1:
             return squared_error(self.value(outputs) - reward, factor * self.value(later))
         return cross_entropy(outputs, categorical_target(reward, factor, later, self.support))

@@ -82,6 +82,17 @@ class ActionDistribution(NamedTuple):
         discrete = sum(select(p, action.discrete[..., i]) for i, p in enumerate(self.log_probs))
         return discrete + gaussian_log_prob(action.continuous, self.mean, self.log_std)
 
+    def described(self) -> dict[str, Array]:
+        """Returns the entries of `System.predict` for the parts that the action has."""
+        choices = (
+            {"probabilities": jnp.exp(jnp.concatenate(self.log_probs, -1))}
+            if self.log_probs
+            else {}
+        )
+        return choices | (
+            {"mean": self.mean, "std": jnp.exp(self.log_std)} if self.mean.shape[-1] else {}
+        )
+
     def entropy(self) -> Array:
         discrete = sum(-jnp.sum(jnp.exp(part) * part, axis=-1) for part in self.log_probs)
         return discrete + jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)

@@ -12,10 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Array, GroupSpec, Nest, Part, TeamSpec
+from mava_like.errors import UsageError
 from mava_like.learning.built_in_encoders import attention, cnn, impala
 from mava_like.learning.convolutions import with_fast_gradients
+from mava_like.learning.critic_keys import actors_view
+from mava_like.learning.foreign_modules import lifted
 from mava_like.learning.images import encode_images
 from mava_like.learning.networks import Inputs, gru, mlp
+from mava_like.learning.teams import global_state_size
 from mava_like.learning.wide_inputs import agent_ids
 
 BY_NAME = {"cnn": cnn, "impala": impala, "attention": attention}
@@ -40,8 +44,25 @@ def encode(features: Array, group: GroupSpec, name: str = "image") -> Array:
     return jnp.concatenate([embedding, features[..., group.feature_size :]], axis=-1)
 
 
+def encode_for_actor(config: Any, features: Array, group: GroupSpec, name: str = "image") -> Array:
+    """`encode` without the parts that `--critic_keys` names."""
+    features, view = actors_view(features, group, config.critic_keys)
+    try:
+        return encode(features, view, name) if view is group or view.feature_size else features
+    except KeyError as error:
+        if view is group:
+            raise
+        raise UsageError(
+            f"--encoder reads the part {error}, which --critic_keys hides from actors. An actor's "
+            f"encoder gets only {list(view.parts)}, so read the others with observation.get()."
+        ) from error
+
+
 def encode_state(state: Array, spec: TeamSpec) -> Array:
-    """Applies `--state_encoder` to the global state, or to all observations side by side."""
+    """Applies `--state_encoder` to the global state, or to all observations side by side.
+
+    Columns past the state, such as the parts that `--critic_keys` names, pass through.
+    """
     if not state.shape[-1]:
         return state
     _USES.get(set()).add("state_encoder")
@@ -51,7 +72,8 @@ def encode_state(state: Array, spec: TeamSpec) -> Array:
     if spec.state_size and chosen == "auto":
         return encode_images(state, spec.state_images, "state_image")
     if spec.state_size or chosen not in ("auto", "cnn", "impala"):
-        return _apply(chosen, state, state_parts(spec), "state_image")
+        embedding = _apply(chosen, state, state_parts(spec), "state_image")
+        return jnp.concatenate([embedding, state[..., global_state_size(spec) :]], axis=-1)
     if chosen == "auto" and all(g.encoder == "auto" and not g.images for g in spec.groups.values()):
         return state
     return _encode_each_agent(state, spec)
@@ -66,7 +88,11 @@ def torso(
         more: Further inputs, beside the encoded observation and the agent's id.
         layers: The `activation` and the `gain` of the dense layers.
     """
-    parts = [encode(inputs.features, group), agent_ids(inputs.features.shape[-2]), *more]
+    parts = [
+        encode_for_actor(config, inputs.features, group),
+        agent_ids(inputs.legal.shape[-2]),
+        *more,
+    ]
     hidden = mlp(parts, config.hidden_sizes, name="torso", **{"activation": "relu", **layers})
     return gru(hidden, carry, inputs.remember) if config.recurrent else (hidden, carry)
 
@@ -96,6 +122,8 @@ def map_parts(function: Callable[[Part], Any], parts: Nest) -> Nest:
 
 
 def as_function(encoder: Any) -> Callable[[Nest], Array]:
+    if function := lifted(encoder):
+        return function
     if isinstance(encoder, type):  # Such as a subclass of `hk.Module`.
         return lambda observation: encoder()(observation)
     return BY_NAME[encoder] if isinstance(encoder, str) else encoder

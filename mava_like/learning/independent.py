@@ -1,21 +1,30 @@
 """Bases for continuous control from transitions, in which each agent acts by itself."""
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
 from mava_like.errors import UsageError
-from mava_like.learning import teams
-from mava_like.learning.base import BaseSystem
+from mava_like.learning import hook_checks, teams
+from mava_like.learning.base import BaseSystem, Extra, Steps, embedded
 from mava_like.learning.critics import ReturnRange
 from mava_like.learning.networks import at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import Transitions, sequence_priorities
 from mava_like.system import Context, Observations, Update
+
+# A term for an actor's loss, as a function of the group's policy: see `ContinuousAgents._pulls`.
+Pull = Callable[[Nest], Array]
+
+_EXTRA = "+extra"  # The key of a subclass's own weights, in a state whose other keys are groups.
+_QUADRATURE_POINTS = 32
 
 
 class Transition(NamedTuple):
@@ -82,10 +91,16 @@ class ContinuousAgents(BaseSystem):
         return ()
 
     @abc.abstractmethod
+    def run_actor(self, params: Nest, group: GroupSpec, features: Array, noise: Array) -> Nest:
+        """Returns the action for some standard Gaussian noise, and the actor's last hidden layer."""
+
     def act_group(
         self, params: Nest, carry: Nest, group: GroupSpec, features: Array, key: Array | None
     ) -> tuple[Array, Nest]:
         """Returns `[B, N, continuous_size]` actions and the next carry. No key means evaluation."""
+        shape = *features.shape[:-1], group.continuous_size
+        noise = jnp.zeros(shape) if key is None else jax.random.normal(key, shape)
+        return self.run_actor(params, group, features, noise)[0], carry
 
     def initial_carry(self) -> Nest:
         return {name: self.group_carry(group) for name, group in self.spec.groups.items()}
@@ -105,6 +120,45 @@ class ContinuousAgents(BaseSystem):
             actions[name] = Action(jnp.zeros((*action.shape[:-1], 0), jnp.int32), action)
         return actions, next_carry, ()
 
+    def predict(
+        self, params: Nest, carry: Nest, observation: Observations, context: Context, state: Array
+    ) -> dict[str, dict[str, Array]]:
+        """`mean` is the action without noise. A squashed Gaussian's `std` needs quadrature."""
+        points, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+        weights, found = np.float32(weights / weights.sum()), {}
+        for name, observed in observation.items():
+            run = functools.partial(self._at_noise, params, name, observed.features)
+            actions, _ = jax.vmap(run, out_axes=-1)(np.float32(points))
+            variance = (actions - (actions @ weights)[..., None]) ** 2 @ weights
+            found[name] = {"mean": run(0.0)[0], "std": jnp.sqrt(variance)}
+        return found
+
+    def _at_noise(self, params: Nest, name: str, features: Array, noise: Array) -> Nest:
+        group = self.spec.groups[name]
+        noise = jnp.full((*features.shape[:-1], group.continuous_size), noise)
+        return self.run_actor(params[name], group, teams.with_agent_ids(features), noise)
+
+    def _pulls(
+        self, policy: Nest, extra: Extra, steps: dict[str, Steps]
+    ) -> tuple[dict[str, Pull], Extra, dict[str, Array]]:
+        """Steps `extra` on `extra_loss`. Also returns a pull on each group's actor, and the metrics.
+
+        `extra_loss` takes all groups at once, while each actor may have a step of its own. So a pull
+        is a linear term with the gradient that `extra_loss` has at the group's policy.
+        """
+        if not steps:
+            return dict.fromkeys(policy, lambda _: 0.0), extra, {}
+
+        def loss(policy: Nest) -> Any:
+            hidden = {n: self._at_noise(policy, n, x.features, 0.0)[1] for n, x in steps.items()}
+            return 0.0, {}, embedded(steps, hidden)
+
+        def pull(gradient: Nest, own: Nest) -> Array:
+            return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, gradient, own)))
+
+        gradients, extra, metrics = self._gradients(loss, policy, extra)
+        return {name: functools.partial(pull, x) for name, x in gradients.items()}, extra, metrics
+
 
 class IndependentLearners(ContinuousAgents):
     """Each group learns by itself. A subclass gives one group's networks and update."""
@@ -117,29 +171,37 @@ class IndependentLearners(ContinuousAgents):
     def group_policy(self, state: Nest) -> Nest: ...
 
     @abc.abstractmethod
-    def update_group(self, state: Nest, group: GroupSpec, data: Transition, key: Array) -> Update:
+    def update_group(
+        self, state: Nest, group: GroupSpec, data: Transition, key: Array, pull: Pull
+    ) -> Update:
         """Returns the next state, metrics and `[B, N]` errors for priorities."""
 
     def init(self, key: Array) -> Nest:
-        return {
+        state = {
             name: self.init_group(jax.random.fold_in(key, index), group, *blank_step(group))
             for index, (name, group) in enumerate(self.spec.groups.items())
         }
+        extra = self._first_extra(key)
+        return state | ({_EXTRA: extra} if jax.tree.leaves(extra) else {})
 
     def policy(self, state: Nest) -> Nest:
         return {name: self.group_policy(state[name]) for name in self.spec.groups}
 
     def update(self, state: Nest, batch: Batch, key: Array, context: Context) -> Update:
-        transitions, next_state, metrics, errors = Transitions(batch, self.config), {}, [], {}
+        extra = state.get(_EXTRA, Extra())
+        batch, steps = self._hooked(extra, batch)
+        transitions, metrics, errors = Transitions(batch, self.config), [], {}
+        pulls, extra, shown = self._pulls(self.policy(state), extra, transitions.now(steps))
+        next_state = {_EXTRA: extra} if _EXTRA in state else {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
             data = Transition.of_group(batch, transitions, name)
             next_state[name], group_metrics, errors[name] = self.update_group(
-                state[name], group, data, jax.random.fold_in(key, index)
+                state[name], group, data, jax.random.fold_in(key, index), pulls[name]
             )
             metrics.append(group_metrics)
         acted = transitions.now(teams.join(batch.acted))
         priorities = sequence_priorities(teams.join(errors)[:, None], acted)
-        return next_state, teams.average(metrics), priorities
+        return next_state, hook_checks.merged(teams.average(metrics), shown), priorities
 
 
 def blank_step(group: GroupSpec) -> tuple[Array, Array]:

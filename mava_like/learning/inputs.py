@@ -9,15 +9,48 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Batch, Nest, Observations, TeamSpec
 from mava_like.learning import teams
+from mava_like.learning.critic_keys import critics_part
 from mava_like.learning.networks import Inputs, one_step
 from mava_like.learning.normalizers import Moments
 from mava_like.system import System
 
 
+def global_state(system: System, observation: Observations, state: Array) -> Array:
+    """Returns what a team's critic or mixer sees, which is empty if the system has neither.
+
+    That is the environment's own `state` and the parts that `--critic_keys` names, or if it has no
+    state, all observations.
+    """
+    groups, keys = system.spec.groups, system.config.critic_keys
+    if not system.data.uses_state:
+        return state[..., :0]
+    if not system.spec.state_size:
+        return teams.flatten_agents({name: x.features for name, x in observation.items()})
+    if not keys:
+        return state
+    hidden = {n: critics_part(x.features, groups[n], keys)[0] for n, x in observation.items()}
+    return jnp.concatenate([state, teams.flatten_agents(hidden)], axis=-1)
+
+
+def global_state_size(system: System) -> int:
+    observation = {name: teams.blank_observation(g) for name, g in system.spec.groups.items()}
+    return global_state(system, observation, jnp.zeros((1, system.spec.state_size))).shape[-1]
+
+
+def for_predicting(system: System, params: Nest, observation: Observations, state: Array) -> Array:
+    """Returns the normalised `[B, 1, S]` global state, or None if it or its moments are not known."""
+    needs_own = system.data.uses_state and system.spec.state_size
+    if "state_moments" not in params or (needs_own and state is None):
+        return None
+    state = state if needs_own else teams.presence(observation)[:, :0].astype(jnp.float32)
+    shared = global_state(system, observation, state)[:, None]
+    return params["state_moments"].normalize(shared, system.config.normalize_observations)
+
+
 def initial_moments(system: System) -> tuple[dict[str, Moments], Moments]:
     """Returns the moments of each group's observations, and of the global state if that is used."""
     by_group = {name: Moments.initial(g.feature_size) for name, g in system.spec.groups.items()}
-    return by_group, Moments.initial(teams.global_state_size(system.spec) * system.data.uses_state)
+    return by_group, Moments.initial(global_state_size(system))
 
 
 def with_moments_of(system: System, state: Any, batch: Batch) -> Any:
@@ -31,7 +64,9 @@ def with_moments_of(system: System, state: Any, batch: Batch) -> Any:
         merged[name] = state.observation_moments[name].update(features, acted)
     shared = state.state_moments
     if system.data.uses_state:
-        shared = shared.update(teams.global_state(batch)[:, :-1], batch.valid)
+        shared = shared.update(
+            global_state(system, batch.observation, batch.state)[:, :-1], batch.valid
+        )
     return state._replace(observation_moments=merged, state_moments=shared)
 
 
@@ -51,7 +86,7 @@ def for_training(system: System, state: Any, batch: Batch) -> tuple[dict[str, In
     for name, (features, legal, present) in batch.observation.items():
         features = state.observation_moments[name].normalize(features, enabled)
         inputs[name] = Inputs(features, legal, present & valid[..., None])
-    shared = teams.global_state(batch) if system.data.uses_state else batch.state
+    shared = global_state(system, batch.observation, batch.state)
     return inputs, state.state_moments.normalize(shared, enabled)
 
 

@@ -13,7 +13,7 @@ import optax
 from mava_like.batch import Array, Batch, Nest
 from mava_like.errors import UsageError
 from mava_like.learning import teams
-from mava_like.learning.base import BaseConfig, RecurrentConfig, descend
+from mava_like.learning.base import BaseConfig, Extra, RecurrentConfig
 from mava_like.learning.networks import at_time
 from mava_like.learning.normalizers import Moments
 from mava_like.settings import setting
@@ -120,17 +120,15 @@ class State(NamedTuple):
     state_moments: Moments
     updates: Array
     returns: Nest = None  # Each group's `ReturnRange`, where critics may be categorical.
+    extra: Extra = Extra()
 
 
-def descend_and_follow(
-    config: ReplayConfig, optimizer: optax.GradientTransformation, loss: Any, state: Any
-) -> tuple[Any, Any]:
-    """Steps `state.online` on `loss(params) -> (value, aux)`, and moves `state.target` after it."""
-    online, optimizer_state, aux = descend(optimizer, loss, state.online, state.optimizer)
+def stepped(config: ReplayConfig, state: Any, online: Nest, optimizer: Nest, **more: Any) -> Any:
+    """Returns the state with new `online` weights, which its `target` moves after."""
     followed = {name: online[name] for name in state.target}
     target = config.move_targets(state.target, followed, state.updates)
-    state = state._replace(online=online, target=target, optimizer=optimizer_state)
-    return state._replace(updates=config.count_update(state.updates)), aux
+    state = state._replace(online=online, target=target, optimizer=optimizer, **more)
+    return state._replace(updates=config.count_update(state.updates))
 
 
 class Transitions:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
 from mava_like.errors import UsageError
-from mava_like.learning.base import BaseSystem, RecurrentConfig, descend
+from mava_like.learning.base import BaseSystem, RecurrentConfig
 from mava_like.learning.shuffling import random_orders
 from mava_like.settings import setting
 from mava_like.system import DataSpec
@@ -68,11 +68,10 @@ def over_minibatches(
 def run_epochs(
     system: BaseSystem, loss: Callable[..., Any], learned: Nest, data: Nest, key: Array
 ) -> tuple[Nest, dict[str, Array]]:
-    """Descends on `loss(rows of data, params) -> (value, metrics)` from (params, optimiser state)."""
+    """Steps (params, optimiser state, extra) on `loss(rows, params) -> (value, metrics, steps)`."""
 
     def step(learned: Nest, rows: Nest) -> Any:
-        *learned, metrics = descend(system.optimizer(), functools.partial(loss, rows), *learned)
-        return tuple(learned), metrics
+        return system._descend(functools.partial(loss, rows), learned)
 
     return over_minibatches(system.config, step, learned, data, key)
 

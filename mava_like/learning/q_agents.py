@@ -52,13 +52,17 @@ class QAgents(BaseSystem):
                     "not one. ppo takes any action space."
                 )
         self._mixes_by_state = config.mixer == "monotonic"
+        if config.critic_keys and not self._mixes_by_state:
+            raise UsageError(
+                "--critic_keys: no network would see those parts. A Q-learner needs --mixer=monotonic."
+            )
         self._network = networks.transform(self._q_network)
         self._mixer = networks.transform(functools.partial(_mixer, config, spec))
 
     def _q_network(self, group: GroupSpec, seen: Inputs, memory: Nest) -> tuple[Nest, Nest]:
-        """The Haiku function from one group's inputs to its Q-values and its next memory."""
+        """The Haiku function from one group's inputs to (Q-values, embedding) and the next memory."""
         hidden, memory = torso(self.config, group, seen, memory)
-        return q_head(self.config, hidden, seen.legal), memory
+        return (q_head(self.config, hidden, seen.legal), hidden), memory
 
     def init_online(self, key: Array) -> tuple[dict[str, Nest], tuple[Nest, Moments]]:
         """Returns the weights of the "agents" and the "mixer", and the two kinds of moments."""
@@ -93,13 +97,16 @@ class QAgents(BaseSystem):
 
     def q_values(
         self, params: Nest, key: Array | None, seen: dict[str, Inputs], memory: Nest
-    ) -> tuple[dict[str, Array], Nest]:
-        """Returns each group's `[B, T, N, actions]` values and the next memory. No key: evaluation."""
-        values, next_memory = {}, {}
+    ) -> tuple[tuple[Nest, Nest], Nest]:
+        """Returns `[B, T, N, ...]` (values, embeddings) by group, and the next memory.
+
+        No key means evaluation.
+        """
+        values, hidden, next_memory = {}, {}, {}
         for name, group in self.spec.groups.items():
             arguments = params[name], group, seen[name], memory[name]
-            values[name], next_memory[name] = self._network.apply(*arguments)
-        return values, next_memory
+            (values[name], hidden[name]), next_memory[name] = self._network.apply(*arguments)
+        return (values, hidden), next_memory
 
     def epsilon(self, context: Context) -> Array:
         config = self.config
@@ -113,16 +120,11 @@ class QAgents(BaseSystem):
     def act(
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
-        epsilon, envs = self.epsilon(context), len(next(iter(observation.values())).present)
-        fingerprint = jnp.stack([epsilon, jnp.log1p(context.trainer_steps) / 10])
-        fingerprint = jnp.tile(fingerprint[: 2 * self.config.fingerprints], (envs, 1))
-        seen = inputs.for_acting(self, params["observation_moments"], observation)
-        seen = self._extended(seen, networks.one_step(carry["last_action"]), fingerprint)
-        noise_key = None if context.evaluation else key
-        values, memory = self.q_values(params["agents"], noise_key, seen, carry["memory"])
+        epsilon, noise_key = self.epsilon(context), None if context.evaluation else key
+        values, memory, fingerprint = self._step(params, carry, observation, noise_key, context)
         actions, last_action = {}, {}
         for index, (name, observed) in enumerate(observation.items()):
-            scores = values[name][:, 0]
+            scores = values[name]
             if not context.evaluation:
                 # The largest of some uniform draws is a uniform choice among the legal actions.
                 shape = *scores.shape[:-1], scores.shape[-1] + 1
@@ -132,6 +134,28 @@ class QAgents(BaseSystem):
             actions[name] = Action(choice[..., None], jnp.zeros((*choice.shape, 0)))
             last_action[name] = self._one_hot(name, jnp.where(observed.present, choice, -1))
         return actions, {"memory": memory, "last_action": last_action}, fingerprint
+
+    def predict(
+        self, params: Nest, carry: Nest, observation: Observations, context: Context, state: Array
+    ) -> dict[str, dict[str, Array]]:
+        values, _, _ = self._step(params, carry, observation, None, context)
+        legal = {n: jnp.where(x.legal, values[n], -jnp.inf) for n, x in observation.items()}
+        return {name: self._described(params, own) for name, own in legal.items()}
+
+    def _described(self, params: Nest, values: Array) -> dict[str, Array]:
+        return {"q_values": values, "value": values.max(axis=-1)}
+
+    def _step(
+        self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
+    ) -> tuple[dict[str, Array], Nest, Array]:
+        """Returns `[B, N, actions]` values by group, the next memory and the fingerprint."""
+        envs = len(next(iter(observation.values())).present)
+        fingerprint = jnp.stack([self.epsilon(context), jnp.log1p(context.trainer_steps) / 10])
+        fingerprint = jnp.tile(fingerprint[: 2 * self.config.fingerprints], (envs, 1))
+        seen = inputs.for_acting(self, params["observation_moments"], observation)
+        seen = self._extended(seen, networks.one_step(carry["last_action"]), fingerprint)
+        (values, _), memory = self.q_values(params["agents"], key, seen, carry["memory"])
+        return networks.at_time(values, 0), memory, fingerprint
 
     def _steps(self, batch: Batch) -> tuple[Array, Array, Array]:
         """Returns rewards, discounts and which steps count: for each agent, or with a mixer the team."""

@@ -37,13 +37,6 @@ def require_bounded_actions(spec: TeamSpec, system: object) -> None:
         )
 
 
-def global_state(batch: Batch) -> Array:
-    """Returns `[B, T+1, S]`: the environment's own state, or else all observations."""
-    if batch.state.shape[-1]:
-        return batch.state
-    return flatten_agents({name: observed.features for name, observed in batch.observation.items()})
-
-
 def team_steps(batch: Batch) -> tuple[Array, Array]:
     """Returns the `[B, T, 1]` mean reward, and the discount of a team that goes on while any agent does."""
     reward, discount = join(batch.reward), join(batch.discount)

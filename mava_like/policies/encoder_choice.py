@@ -65,8 +65,8 @@ def _find(encoder: Any, flag: str) -> Any:
             f"The run's encoder was the Python object {encoder}. Name it with --{flag}."
         )
     raise UsageError(
-        f"--{flag} is one of {', '.join(_NAMES)}, or a function as file.py:name that Haiku has not "
-        f"transformed yet, but got {encoder!r}.{suggestion(str(encoder), _NAMES)}"
+        f"--{flag} is one of {', '.join(_NAMES)}, or file.py:name for a Flax or Equinox module or a "
+        f"function that Haiku has not transformed yet, but got {encoder!r}.{suggestion(str(encoder), _NAMES)}"
     )
 
 

@@ -12,6 +12,7 @@ from mava_like.batch import Array, Nest, Observation
 from mava_like.compute.acting import blank_carry, decide
 from mava_like.envs.spaces import map_space
 from mava_like.policies.export_checks import check_acts_alone_as_in_a_batch
+from mava_like.policies.hidden_parts import HiddenParts
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import Query, pack_context
 
@@ -24,6 +25,7 @@ def export_policy(policy: Policy) -> bytes:
     environment, team = policy.environment, policy.environment.team
     choices = {a: sum(team.actions[team.slots[a][0]].discrete_sizes) for a in team.agent_spaces}
     observation = {agent: blank_of(each.observation) for agent, each in team.agent_spaces.items()}
+    observation = HiddenParts(team, [policy.system]).removed(observation)
     illegal = {agent: np.zeros(count, bool) for agent, count in choices.items()}
     absent = dict.fromkeys(choices, np.zeros((), bool))
     blanks = tuple(map(environment.join, (observation, illegal, absent)))
@@ -38,7 +40,7 @@ def _act(policy: Policy, blanks: Nest, observation: Nest, state: Nest) -> tuple[
     environment, team = policy.environment, policy.environment.team
     given = with_keys_of(blanks, (observation, state["illegal"], state["absent"]))
     raw, illegal, absent = map(environment.split, given)
-    observed = {}
+    raw, observed = HiddenParts(team, [policy.system]).filled(raw), {}
     for agent in team.agent_spaces:
         features, mask = team.encode(agent, raw[agent], None, 1, jnp)
         legal = ~illegal[agent][None] & (True if mask is None else mask)

@@ -23,6 +23,7 @@ from mava_like.policies.export_checks import (
     random_observations,
     rows_differ,
 )
+from mava_like.policies.hidden_parts import HiddenParts
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import pack_context
 
@@ -54,10 +55,9 @@ class _FlatPolicy:
     def __init__(self, policy: Policy) -> None:
         environment = policy.environment
         self._policy, self._team = policy, environment.team.with_float_features()
-        agents = self._team.agent_spaces
-        self._structure = {
-            "observation": environment.join({a: blank_of(x.observation) for a, x in agents.items()})
-        }
+        agents, self._hidden = self._team.agent_spaces, HiddenParts(self._team, [policy.system])
+        blanks = self._hidden.removed({a: blank_of(x.observation) for a, x in agents.items()})
+        self._structure = {"observation": environment.join(blanks)}
         masked = agents_with_masks(policy.game)
         groups = {agent: self._team.slots[agent][0] for agent in agents}
         if any(
@@ -82,7 +82,7 @@ class _FlatPolicy:
             environment.split(given[name]) if name in given else dict[Any, Any]()
             for name in ("observation", MASK_KEY, "present")
         )
-        observed = {}
+        raw, observed = self._hidden.filled(raw), {}
         for agent, (group, _) in team.slots.items():
             anything = jnp.ones((1, sum(team.actions[group].discrete_sizes)), bool)
             info = {MASK_KEY: masks.get(agent) if anything.size else None}
@@ -100,7 +100,7 @@ class _FlatPolicy:
 
     def random_inputs(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         """For one environment."""
-        samples = random_observations(self._team.agent_spaces, random)
+        samples = self._hidden.removed(random_observations(self._team.agent_spaces, random))
         drawn = _named({"observation": self._policy.environment.join(samples)})
         flags = {n: random.random(x.shape) < 0.8 for n, x in self.blanks.items() if n not in drawn}
         return {name: x.astype(self.blanks[name].dtype) for name, x in (drawn | flags).items()}

@@ -7,8 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from mava_like.batch import Nest
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import to_device
 from mava_like.compute.evaluation import Evaluation, EvaluationLoop
@@ -17,6 +20,8 @@ from mava_like.errors import UsageError, suggestion
 from mava_like.policies import games
 from mava_like.policies.assembly import PolicySettings
 from mava_like.policies.fixed import Entrant
+from mava_like.policies.hidden_parts import HiddenParts
+from mava_like.policies.prediction import Predictor, with_critics
 from mava_like.policies.teams import OneTeam
 from mava_like.policies.video import filming
 from mava_like.policies.weights import find_checkpoint, fitted_params
@@ -52,13 +57,15 @@ class Policy:
         saved, self.counts = checkpoint.read(POLICY), checkpoint.info["counts"]
         # A fixed policy may have taken the place of a team that learned.
         arrays = joined({name: under(saved, name) for name in policy.systems})
-        self.params = to_device(fitted_params(policy, arrays, trained, self.game.team.spec))
-        self._whole = policy, self.params, self.counts
+        params = fitted_params(policy, arrays, trained, self.game.team.spec)
+        self.params = to_device(with_critics(policy, params, checkpoint))
+        self._whole = policy, to_device(params), self.counts
         self._policy, self.environment = policy, self.game
         self.teams = [name for name in policy.systems if name != LONE]  # Those that learned.
         if team is not None:
             self._keep_only(team)
         self._samples = samples
+        self._hidden = HiddenParts(self.environment.team, self._policy.systems.values())
         self._seating: Seating | None = None
         self._key_data = np.array([settings.seed % 2**32, 0], np.uint32)
         self.reset()
@@ -83,7 +90,7 @@ class Policy:
         observed = team.blank(1, with_state=False)
         if team.spec.turn_based and len(by_agent) != 1:
             raise UsageError("In a turn-based game, act() takes {mover: observation}.")
-        for agent, raw in by_agent.items():
+        for agent, raw in self._hidden.filled(by_agent).items():
             team.write(observed, slice(1), agent, raw, infos.get(agent))
         (seats, roster), self._key_data = self._seats, self._key_data + NEXT_KEY
         self._seating, chosen = seats.act(
@@ -97,6 +104,38 @@ class Policy:
         self._first = np.zeros(1, bool)
         actions = {agent: team.pick(decoded, 0, agent) for agent in by_agent}
         return self.environment.join_actions(actions, observation)
+
+    def predict(self, observation: Any, info: Any = None, *, state: Any = None) -> dict[Any, Any]:
+        """Takes what `act` takes, and leaves the memory as it is.
+
+        Returns what the system has of `probabilities`, `mean`, `std`, `q_values` and `value`: a dict,
+        or for a team a dict of those by agent. A critic of the global state also needs `state`.
+        """
+        return jax.device_get(
+            self._predictor(np, self.params, observation, self.memory, info, state)
+        )
+
+    def function(
+        self,
+        params: Nest,
+        observation: Any,
+        memory: Nest = None,
+        info: Any = None,
+        *,
+        state: Any = None,
+    ) -> dict[Any, Any]:
+        """`predict` as a pure function of `params` and `memory`, to `jit`, `vmap` and differentiate.
+
+        No memory means the start of an episode.
+        """
+        return self._predictor(jnp, params, observation, memory, info, state)
+
+    @property
+    def memory(self) -> Nest:
+        """The recurrent state that the next `act` starts from."""
+        if self._seating is None or self._first[0]:
+            return self._predictor.first_memory()
+        return self._policy.join(self._seating.memory["learners"][0])
 
     def evaluate(
         self, episodes: int = 10, seed: int = 0, video: str | Path | None = None
@@ -124,6 +163,10 @@ class Policy:
         self.counts = counts_of_learner(self.counts, team)
         agents = self.game.team.only(self.system.spec.agents)
         self.environment = OneTeam(self.game.make, agents, whole=self.game)
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._policy, self.environment, self._policy.context(self.counts))
 
     @functools.cached_property
     def _seats(self) -> tuple[Seats, Roster]:

@@ -120,6 +120,7 @@ def test_every_float_setting_that_may_change_can_be_traced(name):
         and not field.metadata["fixed"]
     }
     assert {"learning_rate", "discount", "max_gradient_norm"} <= values.keys()
+    values["weight_decay"] = np.float32(0)
 
     def step(values, state, batch):
         traced = type(system)(dataclasses.replace(system.config, **values), system.spec)
@@ -266,7 +267,9 @@ def test_dial_gradients_cross_agents_only_through_messages():
 
     def second_days_value(system, features):
         changed = {"prisoner_0": seen._replace(features=features)}
-        values, *_ = system.q_values(state.online["agents"], KEY, changed, batch.carry["memory"])
+        (values, _), _ = system.q_values(
+            state.online["agents"], KEY, changed, batch.carry["memory"]
+        )
         return values["prisoner_0"][:, 1, 0].sum()
 
     in_room = seen.legal[..., 1]

@@ -44,12 +44,17 @@ def test_happo_moves_one_agent_at_a_time_and_hands_on_its_ratio():
 
     @quickly
     def turn(log_factor):
-        seen = inputs.for_training(system, state, batch)[0][name]
-        learned = state.actor, state.optimizer["actor"], jnp.full((8, 6, 1), log_factor)
-        (actor, _, log_factor), terms = system._update_agent(
-            name, seen, batch, jnp.ones((8, 6, 1)), learned, 1, KEY
+        seen, _ = inputs.for_training(system, state, batch)
+        learned = (
+            state.actor,
+            state.optimizer["actor"],
+            state.extra,
+            jnp.full((8, 6, 1), log_factor),
         )
-        policy = system._run_actors(actor[name], group, seen, batch.carry[name])[0]
+        (actor, _, _, log_factor), terms = system._update_agent(
+            name, seen, batch, {}, jnp.ones((8, 6, 1)), learned, 1, KEY
+        )
+        policy = system._run_actors(actor[name], group, seen[name], batch.carry[name])[0]
         return at_time(policy, slice(-1)), log_factor, terms["policy_loss"]
 
     policy, log_factor, loss = turn(np.float32(0))
@@ -69,9 +74,10 @@ def test_mat_trains_on_the_policy_that_acted_and_sees_only_earlier_actions():
     @quickly
     def policy(action):
         encoded = system._encoder.apply(state.actor["encoder"], observation)
-        return system._policies(state.actor, encoded, observation, {name: action}, batch.acted)[
-            name
-        ]
+        policies, _ = system._policies(
+            state.actor, encoded, observation, {name: action}, batch.acted
+        )
+        return policies[name]
 
     taken = batch.action[name]
     assert_allclose(policy(taken).log_prob(taken)[acted], batch.extras[name][acted], atol=1e-6)
