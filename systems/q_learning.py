@@ -15,7 +15,7 @@ from mava_like.learning.base import embedded
 from mava_like.learning.off_policy import RecurrentReplayConfig, State, Transitions
 from mava_like.learning.q_agents import QAgents, QAgentsConfig
 from mava_like.learning.returns import n_step_target, unscale_value
-from mava_like.settings import setting, with_defaults
+from mava_like.settings import setting, unless_redefined, with_defaults
 from mava_like.system import Context, Update
 
 
@@ -40,7 +40,10 @@ class QMIXConfig(MADQNConfig):
 
 # The paper also rescales values, and corrects only partly for the priorities. Either one changes
 # which action is best where rewards are random, so both are left to launch/paper/r2d2.flags.
+# Unscaled values must then grow large from a GRU's bounded outputs, which takes a higher rate. And
+# a full correction for steeper priorities would leave few sequences of a batch with any weight.
 @with_defaults(
+    learning_rate=5e-3,
     recurrent=True,
     hidden_sizes=(64,),
     n_step=5,
@@ -49,7 +52,7 @@ class QMIXConfig(MADQNConfig):
     updates_per_call=4,
     target_update_rate=0.02,
     prioritized=True,
-    priority_exponent=0.9,
+    priority_exponent=0.5,
     exploration="per_executor",
 )
 class R2D2Config(MADQNConfig):
@@ -128,3 +131,9 @@ class R2D2(MADQN):
     """For tasks that need memory: a recurrent network on prioritised sequences."""
 
     Config = R2D2Config
+
+    @classmethod
+    def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
+        """The higher rate is meant for small dense networks, so convolutions get MADQN's."""
+        for_images = unless_redefined({"learning_rate": MADQNConfig.learning_rate}, cls.Config)
+        return for_images if spec.has_images else {}

@@ -27,7 +27,8 @@ class PredictsNextFeatures(BaseSystem):
             inputs = jnp.concatenate([step.embedding, *choices, step.action.continuous], axis=-1)
             predicted = step.features + inputs @ extra[name]
             errors = jnp.mean((predicted - step.next_features) ** 2, axis=-1)
-            error += jnp.sum(errors * step.acted) / jnp.maximum(step.acted.sum(), 1) / len(steps)
+            counts = step.acted & step.next_present
+            error += jnp.sum(errors * counts) / jnp.maximum(counts.sum(), 1) / len(steps)
         return self.config.prediction_cost * error, {"prediction_error": error}
 
 

@@ -56,6 +56,9 @@ class Steps(NamedTuple):
     action: Action
     reward: Array  # The batch's own, before the hook `rewards`.
     acted: Array  # False for the absent and for padding.
+    next_present: (
+        Array  # False where the step terminated the agent, so `next_features` say nothing.
+    )
 
 
 class Extra(NamedTuple):
@@ -122,8 +125,8 @@ class BaseSystem(System):
         """
         steps = {}
         if hook_checks.is_overridden(self, "extra_loss"):
-            for name, (features, *_) in batch.observation.items():
-                outcome = batch.action[name], batch.reward[name], batch.acted[name]
+            for name, (features, _, present) in batch.observation.items():
+                outcome = batch.action[name], batch.reward[name], batch.acted[name], present[:, 1:]
                 steps[name] = Steps(features[:, :-1], features[:, 1:], None, *outcome)
         rewards = hook_checks.checked_rewards(self.rewards(extra.params, batch), batch.reward)
         return batch._replace(reward=rewards), steps

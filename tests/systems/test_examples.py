@@ -10,13 +10,14 @@ from built_in import CASES, KEY, build, case, quickly, spec_of, updater
 from numpy.testing import assert_allclose
 from papers import Informed
 from support import needs, records
-from toys import Shifts
+from toys import Constant, Shifts
 
 import mava_like
 from mava_like.examples import next_features, rnd, spo
 from mava_like.policies.export import export_policy
 from mava_like.policies.onnx_export import export_onnx
 from mava_like.runs.checkpoints import CheckpointFolder
+from mava_like.systems import Steps
 
 
 @pytest.mark.parametrize("module", [rnd, next_features, spo])
@@ -37,6 +38,18 @@ def test_spos_loss_is_lowest_at_the_edge_of_the_trust_region():
     assert system.policy_loss(1.4, 2.0) == pytest.approx(2 * 0.16 / 0.4 - 2.8)
 
 
+def test_the_next_features_are_predicted_from_the_embedding_and_the_action():
+    system = build(
+        next_features.PredictiveQMIX, spec_of(Constant), hidden_sizes=[1], prediction_cost=2
+    )
+    action = mava_like.Action(np.ones((2, 1), int), np.zeros((2, 0)))
+    ones, ended = np.ones((2, 1)), np.array([False, True])
+    steps = {"agent": Steps(ones, 10 * ones, 2 * ones, action, None, ended | True, ~ended)}
+    loss, metrics = system.extra_loss({"agent": np.array([[1.0], [100], [4]])}, steps)
+    assert (loss, metrics["prediction_error"]) == (18, (1 + 2 + 4 - 10) ** 2)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mappo", "qmix"])
 def test_the_next_features_are_learned(name):
     own = {"mappo": next_features.PredictiveMAPPO, "qmix": next_features.PredictiveQMIX}[name]

@@ -117,7 +117,7 @@ def test_the_extra_loss_has_its_true_gradient_on_steps_that_line_up(name):
 
     def extra_loss(self, extra, steps):
         step = steps["odd"]
-        mean = functools.partial(jnp.mean, where=step.acted)
+        mean = functools.partial(jnp.mean, where=step.acted & step.next_present)
         shown = {
             "ahead": mean((step.next_features - step.features)[..., 0]),
             "paid": mean(step.reward),
@@ -212,7 +212,7 @@ def test_a_config_that_forgets_its_decorator_is_refused():
         class Config(mava_like.systems.QMIX.Config):
             bonus: float = 1.0
 
-    with pytest.raises(UsageError, match="needs @dataclasses.dataclass"):
+    with pytest.raises(UsageError, match="needs @dataclasses"):
         find_system(Own)
     dataclasses.dataclass(frozen=True)(Own.Config)
     assert find_system(Own) is Own

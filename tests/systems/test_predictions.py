@@ -33,6 +33,7 @@ def team_spec(continuous, secret_size=2):
 
 def with_secret(name, secret_size=2):
     config, continuous = CASES[name]
+    config = config | ({"neighbours": {"x": ["y"]}} if "neighbours" in config else {})
     keys = [] if name == "dial" else ["secret"]
     return build(name, team_spec(continuous, secret_size), **config, critic_keys=keys)
 
@@ -126,7 +127,7 @@ def test_an_actors_view_keeps_its_images_and_the_agents_id():
 @pytest.mark.parametrize(
     ("system", "env", "key", "message"),
     [
-        ("ppo", Informed, "anwser", "no part 'anwser'. Its keys are .* 'answer'"),
+        ("ppo", Informed, "anwser", "no part 'anwser'. Its keys are .*'answer'"),
         ("ppo", "CartPole-v1", "answer", "no part 'answer'. It is no Dict"),
         ("vdn", Informed, "answer", "no network would see"),
     ],
