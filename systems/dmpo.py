@@ -124,7 +124,7 @@ class DMPO(IndependentLearners):
         return state, metrics, value - data.reward - data.factor * values.mean(axis=0)
 
     def _optimizers(self) -> optax.GradientTransformation:
-        parts = dict.fromkeys(("actor", "critic"), self._optimizer())
+        parts = dict.fromkeys(("actor", "critic"), self._checked_optimizer())
         parts["duals"] = optax.adam(self.config.dual_learning_rate)
         return optax.multi_transform(parts, {name: name for name in parts})
 

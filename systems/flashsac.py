@@ -91,7 +91,7 @@ class FlashSAC(IndependentLearners):
         steps = self.config.learning_rate_steps / self.config.actor_update_period
         slower = copy.copy(self)
         slower.config = dataclasses.replace(self.config, learning_rate_steps=steps)
-        return slower._optimizer()
+        return slower._checked_optimizer()
 
     @property
     def embedding_size(self) -> int:
@@ -105,7 +105,7 @@ class FlashSAC(IndependentLearners):
         actor, critics = map(initial, (self._actor, self._critics), jax.random.split(key))
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
         actor_optimizer = self._actor_optimizer().init((actor.weights, log_temperature))
-        optimizers = actor_optimizer, self._optimizer().init(critics.weights)
+        optimizers = actor_optimizer, self._checked_optimizer().init(critics.weights)
         learned = actor, critics, critics, log_temperature
         return State(*learned, *optimizers, jnp.int32(0), returns=ReturnRange.initial())
 
@@ -201,7 +201,7 @@ class FlashSAC(IndependentLearners):
             return total, (total, head.value(logits[0, 0]), statistics)
 
         weights, optimizer, (total, value, statistics) = descend(
-            self._optimizer(), loss, state.critics.weights, state.critic_optimizer
+            self._checked_optimizer(), loss, state.critics.weights, state.critic_optimizer
         )
         weights = to_unit_norm(weights)
         targets = self.config.move_targets(state.target_critics.weights, weights, state.updates)

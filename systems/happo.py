@@ -50,8 +50,10 @@ class HAPPO(ppo.SeparateActors):
             actor[name] = jax.vmap(functools.partial(self._actor.init, **one_agent))(keys)
         critic = self._critic.init(jax.random.fold_in(key, 0), state_moments.mean[None, None])
         optimizer = {
-            "actor": {name: jax.vmap(self._optimizer().init)(each) for name, each in actor.items()},
-            "critic": self._optimizer().init(critic),
+            "actor": {
+                name: jax.vmap(self._checked_optimizer().init)(each) for name, each in actor.items()
+            },
+            "critic": self._checked_optimizer().init(critic),
         }
         statistics = moments, state_moments, {"team": Moments.initial()}
         return ppo.State(actor, critic, optimizer, *statistics, self._first_extra(key))
@@ -81,7 +83,7 @@ class HAPPO(ppo.SeparateActors):
 
         def critic_loss(rows: Nest, params: Nest) -> Any:
             shared, returns, valid = rows
-            losses = self._value_loss(self._critic.apply(params, shared), returns)
+            losses = self._checked_value_loss(self._critic.apply(params, shared), returns)
             loss = teams.masked_mean(losses, valid)
             return self.config.value_cost * loss, {"value_loss": loss}, {}
 
@@ -98,9 +100,8 @@ class HAPPO(ppo.SeparateActors):
     def _value(
         self, params: Nest, name: str, features: Array, shared: Array, hidden: Array
     ) -> Array:
-        value = params["return_moments"]["team"].denormalize(
-            self._critic.apply(params["critic"], shared)
-        )
+        standard = self._critic.apply(params["critic"], shared)
+        value = params["return_moments"]["team"].denormalize(standard)
         return jnp.broadcast_to(value, features.shape[:-1])
 
     def _update_agent(
@@ -134,13 +135,11 @@ class HAPPO(ppo.SeparateActors):
         def loss(rows: Nest, params: Nest) -> Any:  # The critic has a turn of its own.
             (seen, targets, steps, everyone), (carry, carries) = rows
             terms = self._loss_terms(targets, policy(params, seen, carry), None)
+            # `extra_loss` takes the whole team, though only this agent's actor moves.
             moved, hidden = with_own(actors, params), {}
-            for (
-                n
-            ) in steps:  # `extra_loss` takes the whole team, though only this agent's actor moves.
-                hidden[n] = self._run_actors(
-                    moved[n], self.spec.groups[n], everyone[n], carries[n]
-                )[1]
+            for each in steps:
+                arguments = moved[each], self.spec.groups[each], everyone[each], carries[each]
+                _, hidden[each], _ = self._run_actors(*arguments)
             return self._total_loss(terms)[0], terms, embedded(steps, hidden)
 
         advantage *= jnp.exp(jnp.minimum(log_factor, ppo.MAX_LOG_RATIO))

@@ -166,7 +166,7 @@ class MADDPG(BaseSystem):
             for n, g in groups.items()
         }
         next_actions, _, _ = choose(state.target["actor"], later=True)
-        value_loss = self._value_loss if is_overridden(self, "value_loss") else None
+        value_loss = self._checked_value_loss if is_overridden(self, "value_loss") else None
 
         def loss(params: Nest) -> Any:
             chosen, raw, hidden = choose(params["actor"], later=False)
@@ -205,7 +205,7 @@ class MADDPG(BaseSystem):
 
     def _optimizers(self) -> optax.GradientTransformation:
         """The actors' gradient and the critics' are clipped apart."""
-        parts = dict.fromkeys(("actor", "critic"), self._optimizer())
+        parts = dict.fromkeys(("actor", "critic"), self._checked_optimizer())
         return optax.multi_transform(parts, {name: name for name in parts})
 
 

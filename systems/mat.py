@@ -79,7 +79,7 @@ class MAT(ppo.PPOFamily):
             actor["heads"][name] = self._head.init(next(keys), tokens, legal, group)
         critic = self._critic.init(next(keys), tokens, blank)
         moments = *inputs.initial_moments(self), {"team": Moments.initial()}
-        optimizer = self._optimizer().init((actor, critic))
+        optimizer = self._checked_optimizer().init((actor, critic))
         return ppo.State(actor, critic, optimizer, *moments, self._first_extra(key))
 
     def act(

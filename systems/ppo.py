@@ -127,7 +127,7 @@ class PPOFamily(BaseSystem):
     def initial_carry(self) -> dict[str, Array]:
         return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
 
-    def _policy_loss(self, ratio: Array, advantage: Array) -> Array:
+    def _checked_policy_loss(self, ratio: Array, advantage: Array) -> Array:
         return hook_checks.elementwise("policy_loss", self.policy_loss(ratio, advantage), ratio)
 
     def _advantages(
@@ -162,14 +162,14 @@ class PPOFamily(BaseSystem):
         log_ratio = jnp.where(targets.acted, jnp.minimum(log_ratio, MAX_LOG_RATIO), 0)
         ratio, reach = jnp.exp(log_ratio), self.config.clip_epsilon
         terms = {
-            "policy_loss": self._policy_loss(ratio, targets.advantage),
+            "policy_loss": self._checked_policy_loss(ratio, targets.advantage),
             "entropy": distribution.entropy(),
             "approx_kl": ratio - 1 - log_ratio,
             "clip_fraction": (ratio != jnp.clip(ratio, 1 - reach, 1 + reach)).astype(jnp.float32),
         }
         if value is not None:
             chex.assert_equal_shape([value, targets.value])
-            terms["value_loss"] = self._value_loss(value, targets.value)
+            terms["value_loss"] = self._checked_value_loss(value, targets.value)
         return {key: teams.masked_mean(x, targets.acted) for key, x in terms.items()}
 
     def _total_loss(self, *by_group: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
@@ -245,7 +245,7 @@ class PPO(SeparateActors):
             _, hidden, _ = self._actor.apply(actor[name], group, seen, carry)
             shared = state_moments.mean[None, None]
             critic[name] = self._critic.init(critic_key, group, seen.features, shared, hidden)
-        optimizer = self._optimizer().init((actor, critic))
+        optimizer = self._checked_optimizer().init((actor, critic))
         return_moments = {name: Moments.initial() for name in actor}
         statistics = moments, state_moments, return_moments
         return State(actor, critic, optimizer, *statistics, self._first_extra(key))

@@ -63,7 +63,7 @@ class PQN(QAgents):
 
     def init(self, key: Array) -> State:
         online, moments = self.init_online(key)
-        optimizer = self._optimizer().init(online)
+        optimizer = self._checked_optimizer().init(online)
         return State(online, optimizer, *moments, Moments.initial(), self._first_extra(key))
 
     def predictor(self, state: State) -> Nest:
@@ -93,7 +93,7 @@ class PQN(QAgents):
             (seen, taken, target, counts, steps), memory = rows
             (values, hidden), _ = self.q_values(params["agents"], None, seen, memory)
             value = self._taken_value(params, values, *taken)
-            total = teams.masked_mean(self._value_loss(value, target), counts)
+            total = teams.masked_mean(self._checked_value_loss(value, target), counts)
             q_mean = moments.denormalize(teams.masked_mean(value, counts))
             return total, {"loss": total, "q_mean": q_mean}, embedded(steps, hidden)
 

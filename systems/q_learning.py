@@ -72,7 +72,9 @@ class MADQN(QAgents):
 
     def init(self, key: Array) -> State:
         online, moments = self.init_online(key)
-        state = State(online, online, self._optimizer().init(online), *moments, jnp.int32(0))
+        state = State(
+            online, online, self._checked_optimizer().init(online), *moments, jnp.int32(0)
+        )
         return state._replace(extra=self._first_extra(key))
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
@@ -98,7 +100,7 @@ class MADQN(QAgents):
             each, hidden = values(params, False)
             value = self._taken_value(params, each, *taken)
             chex.assert_equal_shape([value, target])
-            total = transitions.mean(self._value_loss(value, target), mask)
+            total = transitions.mean(self._checked_value_loss(value, target), mask)
             metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
             return total, metrics, embedded(transitions.now(steps), hidden), value
 

@@ -49,9 +49,7 @@ class State(NamedTuple):
     observation_moments: Nest = None  # MASAC
     state_moments: Nest = None  # MASAC
     returns: Nest = None  # FlashSAC
-    extra: Extra = (
-        Extra()
-    )  # MASAC. The others have one state for each group, and keep this beside those.
+    extra: Extra = Extra()  # MASAC. The others keep theirs beside the groups' states.
 
 
 class SAC(IndependentLearners):
@@ -104,7 +102,7 @@ class SAC(IndependentLearners):
 
 
 def first_state(system: BaseSystem, actor: Nest, critics: Nest, log_temperature: Nest) -> State:
-    init = system._optimizer().init
+    init = system._checked_optimizer().init
     optimizers = init((actor, log_temperature)), init(critics)
     return State(actor, critics, critics, log_temperature, *optimizers, jnp.int32(0))
 
@@ -132,11 +130,13 @@ def soft_update(
         values: `(critics, features, action) -> the twins' values`.
         actor_loss: `(critics, (actor, log_temperature)) -> (loss, metrics)`.
     """
-    optimizer, target = system._optimizer(), n_step_target(data.reward, data.factor, later)
+    optimizer, target = system._checked_optimizer(), n_step_target(data.reward, data.factor, later)
 
     def critic_loss(critics: Nest) -> Any:  # Eq. 5.
         first, second = values(critics, data.features, data.action)
-        loss = data.mean(system._value_loss(first, target) + system._value_loss(second, target))
+        loss = data.mean(
+            system._checked_value_loss(first, target) + system._checked_value_loss(second, target)
+        )
         return loss, (loss, first)
 
     critics, critic_optimizer, (loss, value) = descend(

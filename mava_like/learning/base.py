@@ -107,16 +107,18 @@ class BaseSystem(System):
 
     # Systems call the hooks through the methods below, which check what a subclass returns.
 
-    def _optimizer(self) -> optax.GradientTransformation:
+    def _checked_optimizer(self) -> optax.GradientTransformation:
         return hook_checks.checked_optimizer(self.optimizer())
 
-    def _value_loss(self, prediction: Array, target: Array) -> Array:
+    def _checked_value_loss(self, prediction: Array, target: Array) -> Array:
         losses = self.value_loss(prediction, target)
         return hook_checks.elementwise("value_loss", losses, prediction)
 
     def _first_extra(self, key: Array) -> Extra:
         params = hook_checks.checked_params(self.extra_params(jax.random.fold_in(key, _EXTRA_KEY)))
-        return Extra(params, self._optimizer().init(params) if jax.tree.leaves(params) else ())
+        return Extra(
+            params, self._checked_optimizer().init(params) if jax.tree.leaves(params) else ()
+        )
 
     def _hooked(self, extra: Extra, batch: Batch) -> tuple[Batch, dict[str, Steps]]:
         """Returns the batch to learn from, and its steps without embeddings.
@@ -148,7 +150,7 @@ class BaseSystem(System):
 
         gradients, outputs = jax.grad(total, (0, 1), has_aux=True)(params, extra.params)
         if jax.tree.leaves(extra.params) and hook_checks.is_overridden(self, "extra_loss"):
-            extra = Extra(*apply_gradients(self._optimizer(), gradients[1], *extra))
+            extra = Extra(*apply_gradients(self._checked_optimizer(), gradients[1], *extra))
         return gradients[0], extra, *outputs
 
     def _descend(
@@ -158,7 +160,7 @@ class BaseSystem(System):
         params, optimizer_state, extra = learned
         gradients, extra, *outputs = self._gradients(loss, params, extra)
         stepped = apply_gradients(
-            optimizer or self._optimizer(), gradients, params, optimizer_state
+            optimizer or self._checked_optimizer(), gradients, params, optimizer_state
         )
         return (*stepped, extra), *outputs
 

@@ -13,7 +13,7 @@ import numpy as np
 from mava_like.batch import Array, Batch, Nest
 from mava_like.errors import UsageError, users_line
 from mava_like.learning import teams
-from mava_like.system import Context, System
+from mava_like.system import Context, Count, System
 
 _LACKS = {
     "policy_loss": "only the PPO family has a surrogate loss",
@@ -29,7 +29,7 @@ def is_overridden(system: System, hook: str) -> bool:
 
 
 def require_offered(system: Any) -> None:
-    lacks = {"policy_loss": not hasattr(system, "_policy_loss")}
+    lacks = {"policy_loss": not hasattr(system, "_checked_policy_loss")}
     lacks["value_loss"] = getattr(system.config, "num_atoms", 1) > 1
     for hook, reason in _LACKS.items():
         if lacks[hook] and is_overridden(system, hook):
@@ -43,7 +43,8 @@ def try_hooks(system: System) -> None:
         return
 
     def update(key: Array, count: Array) -> None:
-        state, context = system.init(key), Context(count, count, count, count, False, jnp.int32(0))
+        exact, state = Count(*jnp.zeros(2, jnp.uint32)), system.init(key)
+        context = Context(count, count, count, count, False, jnp.int32(0), exact, exact)
         system.update(state, blank_batch(system, state, key, context), key, context)
 
     try:

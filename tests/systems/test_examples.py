@@ -95,6 +95,15 @@ def test_a_subclass_trains_and_resumes_with_its_own_weights_settings_and_metrics
     assert not after[bias("target")].any()
 
 
+@pytest.mark.slow
+def test_a_subclass_takes_its_own_flags_under_each_launcher(process_launcher, start, tmp_path):
+    flags = ["--system=mava_like.examples.next_features:PredictiveQMIX", "--prediction_cost=0.5"]
+    flags += ["--env=two_step_game", f"--run_dir={tmp_path}/run", "--max_steps=4000"]
+    start("train", *flags, f"--launcher={process_launcher}").finish()
+    last = records(tmp_path / "run", "trainer")[-1]
+    assert last["extra_loss"] == pytest.approx(0.5 * last["prediction_error"]) != 0
+
+
 def test_no_export_takes_a_hidden_part(run):
     policy, (seen, _) = mava_like.load_policy(run[0]), Informed().reset(seed=0)
     del seen["answer"]
