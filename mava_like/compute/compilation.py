@@ -79,7 +79,8 @@ def _cpu_options(use: Use) -> dict[str, Any]:
         # There, the older runtime is faster on one thread. One of its passes can abort the process.
         options["xla_cpu_use_thunk_runtime"] = False
         options["xla_disable_hlo_passes"] = "onednn-contraction-rewriter"
-    return options
+    chosen = os.environ.get("XLA_FLAGS", "")  # These options would override the user's own.
+    return {name: value for name, value in options.items() if f"--{name}" not in chosen}
 
 
 def _replacing_damaged_entries(work: Callable[[], Any]) -> Any:

@@ -21,6 +21,7 @@ from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.trainer import Trainer
 from mava_like.nodes.training_node import Training
 from mava_like.nodes.variables import VariableClient
+from mava_like.replay.shards import Route
 from mava_like.replay.table import TABLE_KINDS
 from mava_like.rollout.game import LATEST, Game
 from mava_like.rollout.query import LONE
@@ -159,7 +160,7 @@ class Executors(Placement):
                 plan.spec,
                 counter=training.counter,
                 metrics=training.metrics,
-                replay=shards,
+                routes={name: Route.of(x, index, count, envs) for name, x in shards.items()},
                 make_policy=make_policy,
                 make_matchmaker=make_matchmaker,
                 index=index,

@@ -15,7 +15,7 @@ from mava_like.nodes.counter import Counter, CounterClient, rest_at_limit
 from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.replay_sender import ReplaySender
 from mava_like.nodes.time_shares import TimeShares
-from mava_like.replay.service import Replay
+from mava_like.replay.shards import Route
 from mava_like.rollout.env_loop import EnvLoop
 from mava_like.rollout.game import Game, Roster
 from mava_like.rollout.query import Counts, Decisions, Query, pack_context
@@ -66,7 +66,7 @@ class Executor:
     spec: RunSpec
     counter: Counter
     metrics: Metrics
-    replay: dict[str, list[Replay]]  # The shards of each learner.
+    routes: dict[str, Route]  # To each learner's replay.
     make_policy: Callable[[], PolicyClient]
     make_matchmaker: Callable[[], Matchmaker] | None  # Where the run plays against itself.
     index: int
@@ -82,8 +82,7 @@ class Executor:
         self._matchmaker = self.make_matchmaker and self.make_matchmaker()
         self._roster = self.spec.game.rosters[0]
         self._loops = self._make_loops()
-        place = self.index, self.num_executors, self.num_envs
-        self._sender = ReplaySender(self.spec.learners, self.replay, *place)
+        self._sender = ReplaySender(self.spec.learners, self.routes)
         self._block_calls = block_length(self.spec.pace, sum(loop.num_envs for loop in self._loops))
         shared = math.ceil(self.num_executors / _COUNTING_EXECUTORS)
         self._blocks_to_count = 1 if self._sender.on_policy else shared
