@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from released_actions import actions_of, recorded_in
-from support import FIXTURES, records, saved_sequences, status
+from support import FIXTURES, LonePlan, records, saved_sequences, status
 
 import mava_like
 from mava_like import Experiment, UsageError
@@ -79,7 +79,7 @@ def test_saved_replay_of_each_format_is_restored(
 
 @pytest.mark.parametrize("name", ["format_1/madqn", "format_2/madqn-compiled", "format_3/madqn"])
 def test_older_replay_of_another_shape_does_not_fit(name):
-    table = make_plan(Experiment("madqn", "CartPole-v1", system_config={"n_step": 9})).table
+    table = LonePlan(Experiment("madqn", "CartPole-v1", system_config={"n_step": 9})).table
     checkpoint = CheckpointFolder(FIXTURES / name / "checkpoints").latest()
     with pytest.raises(DoesNotFit):
         list(read_parts(checkpoint, "", table))
