@@ -380,7 +380,7 @@ def test_an_executor_is_held_back_by_a_slow_trainer(tmp_path):
 def test_an_executor_stops_in_order_while_replay_has_no_room(launcher, tmp_path):
     class Idle(Trainer):
         def step(self):
-            while self.replay.size() < 3 * 8:  # The minimum, and two samples of slack.
+            while self.replay[0].size() < 3 * 8:  # The minimum, and two samples of slack.
                 mava_like.sleep(0.05)
             mava_like.sleep(0.5)
             mava_like.stop_program()
