@@ -43,7 +43,7 @@ def test_the_new_run_counts_from_zero_and_resumes_from_its_own_weights(tmp_path)
     for name in (name for name in state if name.startswith(("actor", "critic"))):
         np.testing.assert_allclose(state[name], old.read("state")[name], atol=1e-5)
     program = mava_like.build_program(Experiment.from_run(tmp_path, max_steps=10**5))
-    assert program.nodes["trainer"].kwargs["warm_start"] == {}
+    assert program.nodes["trainer"].args[1].warm_start == {}
 
 
 def test_weights_that_do_not_fit_are_refused_with_both_shapes(tmp_path):
