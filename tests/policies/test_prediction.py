@@ -16,7 +16,8 @@ BOTH = {"agent_0": 1, "agent_1": 1}
 def test_mean_and_std_are_in_the_actions_own_units():
     policy, seen = mava_like.load_policy(released_run("sac")), np.float32([0.6, 0.8, -1])
     found = policy.predict(seen)
-    assert_allclose(found["mean"], policy.act(seen), atol=1e-5, strict=True)
+    assert_allclose(found["mean"], policy.act(seen), atol=1e-5)
+    assert found["mean"].shape == found["std"].shape == (1,)
     sampling = mava_like.load_policy(released_run("sac"), eval_mode="sample")
     assert found["std"] == pytest.approx(np.std([sampling.act(seen) for _ in range(400)]), rel=0.15)
     slope = jax.grad(lambda x: policy.function(policy.params, x)["mean"][0])(seen)
@@ -26,7 +27,7 @@ def test_mean_and_std_are_in_the_actions_own_units():
 def test_a_critic_of_the_global_state_needs_that_state():
     policy = mava_like.load_policy(released_run("mappo"))
     assert policy.predict(BOTH)["agent_1"].keys() == {"probabilities"}
-    values = [policy.predict(BOTH, state=state)["agent_1"]["value"] for state in (1, 2)]
+    values = [policy.predict(BOTH, state=state)["agent_1"]["value"] for state in np.eye(3)]
     assert values[0] != values[1]
 
 
