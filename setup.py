@@ -79,7 +79,7 @@ setup(
         "ml-dtypes>=0.5",
         "msgspec>=0.18",
         "numpy>=1.26",
-        "optax>=0.2.5",
+        "optax>=0.2.9",
         "packaging>=22",
         "pandas>=2.0",
         "pettingzoo>=1.25",
@@ -112,7 +112,7 @@ setup(
             "selenium",
         ],
         # On Python 3.10, JaxMARL pins a MuJoCo that dm_control cannot use.
-        "dev_jax": [requirement for name in JAX_SUITES for requirement in EXTRAS[name]],
+        "dev_jax": [*(r for name in JAX_SUITES for r in EXTRAS[name]), "equinox"],
         # Tests that need one of these are skipped without it.
         "dev_optional": [
             *(r for name, extra in EXTRAS.items() if name not in JAX_SUITES for r in extra),
