@@ -28,7 +28,7 @@ _EXECUTORS = flags.DEFINE_integer("num_executors", 2, "With --opponents, 0 is th
 _SHARDS = flags.DEFINE_integer("replay_shards", 1, "The shards of each queue or replay.")
 
 _LONGEST_PAUSE = 12.0
-_STEPS_AFTER_THE_LAST_KILL = 30_000
+_KILLS_PER_WAIT, _STEPS_BETWEEN, _STEPS_AFTER_THE_LAST_KILL = 4, 3000, 30_000
 
 
 class Finisher:
@@ -49,7 +49,14 @@ def _kill_nodes(folder: Path, names: Sequence[str], seen: set[psutil.Process]) -
     def restarts() -> int:
         return sum(node["restarts"] for node in read_status(run_dir)["nodes"])
 
+    def wait_for_steps(more: int) -> None:
+        goal = read_status(run_dir).get("counts", {}).get("executor_steps", 0) + more
+        while read_status(run_dir).get("counts", {}).get("executor_steps", 0) < goal:
+            time.sleep(0.2)
+
     for number in range(1, _KILLS.value + 1):
+        if number % _KILLS_PER_WAIT == 1:  # Or on a slow machine, every kill would hit a start.
+            wait_for_steps(_STEPS_BETWEEN)
         name, victim = chance.choice(names), None
         while victim is None:
             time.sleep(0.2)
@@ -65,9 +72,7 @@ def _kill_nodes(folder: Path, names: Sequence[str], seen: set[psutil.Process]) -
         while restarts() == before:
             time.sleep(0.2)
         time.sleep(3)  # Until the status shows the new processes.
-    goal = read_status(run_dir)["counts"]["executor_steps"] + _STEPS_AFTER_THE_LAST_KILL
-    while read_status(run_dir)["counts"]["executor_steps"] < goal:
-        time.sleep(0.5)
+    wait_for_steps(_STEPS_AFTER_THE_LAST_KILL)
     seen.update(psutil.Process().children(recursive=True))
     (folder / "over").touch()
 
