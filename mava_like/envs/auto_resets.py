@@ -18,6 +18,7 @@ _PLAIN_STEPS = "gymnax.environments.environment", "jaxmarl.environments.multi_ag
 
 def has_plain_step(env: Any) -> bool:
     step = getattr(env, "__dict__", {}).get("step") or getattr(type(env), "step", None)
+    step = getattr(step, "noted", step)  # In a copy without resets, `step` is wrapped.
     return getattr(step, "__module__", None) in _PLAIN_STEPS
 
 
@@ -52,6 +53,7 @@ class WithoutResets:
                 answers[:] = [step(*args, **kwargs)]
                 return answers[0]
 
+            vars(noted_step)["noted"] = step
             return noted_step
 
         def skipping(reset: Callable[..., Any]) -> Callable[..., Any]:
