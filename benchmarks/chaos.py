@@ -64,7 +64,9 @@ def _kill_nodes(folder: Path, names: Sequence[str], seen: set[psutil.Process]) -
             ours = psutil.Process().children(recursive=True)
             seen.update(ours)
             victim = next((p for p in ours if p.pid == pid and _is_alive(p)), None)
-        time.sleep(chance.uniform(0, _LONGEST_PAUSE))
+            time.sleep(chance.uniform(0, _LONGEST_PAUSE) if victim else 0)
+            # A restart that was still under way may have ended that process meanwhile.
+            victim = victim if victim and _is_alive(victim) else None
         before = restarts()
         victim.kill()
         steps = read_status(run_dir)["counts"]["executor_steps"]
