@@ -67,6 +67,12 @@ def store(request):
 
 
 @pytest.fixture
+def optimised(monkeypatch):
+    """For a test that learns for long enough to gain from the package's own compiler options."""
+    monkeypatch.delenv("XLA_FLAGS")
+
+
+@pytest.fixture
 def messages(caplog):
     """The package's log, which does not reach the root logger."""
     logger = logging.getLogger("mava_like")

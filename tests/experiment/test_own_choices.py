@@ -30,6 +30,7 @@ def doors(run_dir, system="ppo", **settings):
 @pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["sighted", "blind"])
 @pytest.mark.parametrize("system", ["ppo", "qmix", "sac"])
+@pytest.mark.usefixtures("optimised")
 def test_an_encoder_learns_only_if_it_sees_the_cue(system, encoder, tmp_path):
     config = {
         "ppo": {

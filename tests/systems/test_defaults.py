@@ -77,6 +77,7 @@ class Savers(_TeamGame):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("system", ["mappo", "madqn"])
+@pytest.mark.usefixtures("optimised")
 def test_a_team_waits_for_the_larger_reward(system, tmp_path):
     settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 40_000}
     train(Experiment(system, Savers, **settings))

@@ -108,6 +108,7 @@ class Opposites(_TeamGame):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["happo", "mat", "masac"])
+@pytest.mark.usefixtures("optimised")
 def test_a_team_learns_to_act_together(name, tmp_path):
     config = {"hidden_sizes": [32], "learning_rate": "linear:3e-3:0"}
     # While its noise is wide, a policy does best at the bounds. It needs many steps to narrow it.
