@@ -24,6 +24,7 @@ class PastOpponents:
     def __init__(self, pool: PastPolicies | None, game: Game, policy: JointPolicy) -> None:
         self._pool, self._size, self._policy = pool, game.pool_size, policy
         self._steps: list[int] = []
+        self._like = policy.param_shapes() if self._size else None  # Tracing is slow, so only once.
 
     def refreshed(self, roster: Roster, loops: Sequence[Any], counts: Counts) -> Roster:
         """Takes the results out of each loop's `playing`."""
@@ -36,8 +37,7 @@ class PastOpponents:
             loop.playing = loop.playing._replace(seating=cleared)
         self._steps, odds, stacked = runtime.wait_until(lambda: pool.exchange(self._steps, results))
         if stacked is not None:
-            like = self._policy.param_shapes()
-            self._params = to_device(from_named_arrays(like, stacked, is_stacked=True))
+            self._params = to_device(from_named_arrays(self._like, stacked, is_stacked=True))
         weights = Weights(self._params, self._policy.context(counts))
         return roster.with_weights({PAST: weights})._replace(pool_odds=odds)
 
