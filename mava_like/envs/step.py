@@ -9,6 +9,8 @@ from mava_like.batch import Action, Array, Image, Nest, Observations, TeamSpec
 from mava_like.envs.infos import InfoReader
 from mava_like.errors import EnvironmentFault
 
+NEXT_KEY = np.array([0, 1], np.uint32)  # A key is a seed, and a count of its uses.
+
 
 class TeamObservation(NamedTuple):
     """What a team sees before a step."""

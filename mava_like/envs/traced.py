@@ -12,13 +12,12 @@ from mava_like.envs import double_precision
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.functional import FunctionalEnv, Outcome, State, View
 from mava_like.envs.spaces import MASK_KEY
-from mava_like.envs.step import Step, TeamObservation
+from mava_like.envs.step import NEXT_KEY, Step, TeamObservation
 from mava_like.graph import runtime
 
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
 _FOR_STEPS, _FOR_RESETS = np.array([[2**30, 0], [2**31, 0]], np.uint32)
 _FOR_DRAWS = 2**30  # Far from the keys that the environment splits off the same one.
-_NEXT_KEY = np.array([0, 1], np.uint32)
 
 
 class EnvState(NamedTuple):
@@ -53,7 +52,7 @@ class TracedEnvs:
     def step(
         self, state: EnvState, actions: dict[str, Action], run_steps: Array = 0
     ) -> tuple[EnvState, Step]:
-        team, keys = self._team, state.keys + _NEXT_KEY
+        team, keys = self._team, state.keys + NEXT_KEY
         decoded = team.decode(team.with_allowed(actions, state.allowed, state.alive, jnp))
         by_agent = {agent: team.pick(decoded, slice(None), agent) for agent in self._env.agents}
         step_keys, steps = keys + _FOR_STEPS, state.steps + 1

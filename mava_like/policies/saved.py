@@ -16,6 +16,7 @@ from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import to_device
 from mava_like.compute.evaluation import Evaluation, EvaluationLoop
 from mava_like.compute.players import NetworkPlayer, against_snapshots, on_device
+from mava_like.envs.step import NEXT_KEY
 from mava_like.errors import UsageError, suggestion
 from mava_like.policies import games
 from mava_like.policies.assembly import PolicySettings
@@ -28,7 +29,7 @@ from mava_like.policies.weights import find_checkpoint, fitted_params
 from mava_like.rollout.backend import NUMPY
 from mava_like.rollout.game import PAST, Game, Roster
 from mava_like.rollout.players import Turn, Weights
-from mava_like.rollout.query import LONE, NEXT_KEY, counts_of_learner
+from mava_like.rollout.query import LONE, counts_of_learner
 from mava_like.rollout.seats import Seating, Seats
 from mava_like.runs.arrays import Arrays, joined, under
 from mava_like.runs.checkpoints import OPPONENTS, POLICY, Checkpoint

@@ -9,11 +9,11 @@ import tree
 from mava_like.batch import Action, Array, Nest
 from mava_like.envs.episodes import Running
 from mava_like.envs.shaping import shaped
-from mava_like.envs.step import Step, TeamObservation, check_finite
+from mava_like.envs.step import NEXT_KEY, Step, TeamObservation, check_finite
 from mava_like.rollout.backend import NUMPY, Backend
 from mava_like.rollout.game import Game, Roster
 from mava_like.rollout.players import Turn
-from mava_like.rollout.query import NEXT_KEY, Decisions, Query
+from mava_like.rollout.query import Decisions, Query
 from mava_like.rollout.seats import Seating, Seats
 
 

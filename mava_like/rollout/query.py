@@ -13,7 +13,6 @@ LONE = ""
 _STEPS_OF = "trainer_steps/"  # Before a team's name, it is the count of that team's updates.
 # The rows of a packed context. The learners' trainer steps come last.
 EXECUTOR_STEPS, EXECUTOR, FIRST_LEARNER = range(3)
-NEXT_KEY = np.array([0, 1], np.uint32)  # A key is a seed, and a count of policy calls.
 
 
 class Query(NamedTuple):
