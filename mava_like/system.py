@@ -109,8 +109,10 @@ class System(abc.ABC):
 
     Config: ClassVar[type]
     data: DataSpec
-    # The framework sets these. `config` holds each one's larger end, until `at_step` traces it.
+    # The framework sets these. `config` holds a schedule's larger end, until `at_step` traces it.
     schedules: Mapping[str, Schedule] = MappingProxyType({})
+    # The float settings in which mapped runs differ, each with its place among all the run's.
+    mapped: Mapping[str, int] = MappingProxyType({})
 
     def __init__(self, config: Any, spec: TeamSpec) -> None:
         self.config = config

@@ -25,7 +25,10 @@ from mava_like.host.console import TextOnly, drop_unwritten, printing_to, show, 
 _COMMANDS = {
     "check": ("checking", "Describes an environment, and says what is wrong with it."),
     "train": ("training", "Trains a system on an environment, or resumes the run in --run_dir."),
-    "sweep": ("sweeping", "Trains on several seeds, over a grid of settings or a search."),
+    "sweep": (
+        "sweeping",
+        "Trains on several seeds, over a grid of settings, a search or a population.",
+    ),
     "tournament": ("tournaments", "Plays policies against each other, and rates them."),
     "graph": ("training", "Prints the program that `train` would run, and starts nothing."),
     "evaluate": ("policies", "Plays a saved policy, and can record a video."),

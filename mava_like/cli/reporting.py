@@ -22,7 +22,10 @@ class _ReportFlags:
         "The evaluator's field to rank by, or SOURCE/FIELD. With a leading -, lower is better. "
         "By default, the runs' --best_by.",
     )
-    figure: str = setting("curves", "What a figure shows: curves, scores, profile or improvement.")
+    figure: str = setting(
+        "curves",
+        "What a figure shows: curves, scores, profile, improvement or settings.",
+    )
     against: str = setting("steps", "What curves are drawn against: steps or seconds.")
     labels: dict[str, Any] = setting(
         {}, 'New names for methods, tasks or players: {"mine.py:Mine": "Ours"}.'

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Array, Image, Nest, Observations, TeamSpec
-from mava_like.compute.context import at_step, unpack_context
+from mava_like.compute.context import at_step, unpack_context, with_mapped_rows
 from mava_like.envs.step import select_rows
 from mava_like.rollout.query import LONE, Counts, Decision, Decisions, Query, pack_context
 from mava_like.system import System
@@ -40,6 +40,7 @@ def decide(
     def restart(initial: Array, current: Array) -> Array:
         return jnp.where(query.first.reshape(-1, *[1] * (current.ndim - 1)), initial, current)
 
+    system, _ = at_step(system, query.context)
     carry = of_all = jax.tree.map(restart, system.initial_carry(), query.carry)
     if system.spec.turn_based:  # Each agent has a carry, which rests while the others move.
         present = jnp.concatenate(
@@ -48,7 +49,6 @@ def decide(
         movers = jnp.arange(len(present)), jnp.argmax(present, axis=1)
         carry = jax.tree.map(lambda x: x[movers], of_all)
     context = unpack_context(query.context, evaluation, learner)
-    system, _ = at_step(system, context.executor_steps)
     observation = as_floats(system.spec, query.observation)
     actions, next_carry, extras = system.act(params, carry, observation, query.key_data, context)
     if system.spec.turn_based:
@@ -103,7 +103,7 @@ class JointPolicy:
         return {name: blank_carry(system, num_envs) for name, system in self.systems.items()}
 
     def context(self, counts: Counts) -> Array:
-        return pack_context(counts, self.systems)
+        return with_mapped_rows(pack_context(counts, self.systems), self.systems.values())
 
     def decide(self, evaluation: bool, params: Nest, query: Query) -> Decisions:
         """The query's carry is a dict by learner. Each learner sees only its own agents."""

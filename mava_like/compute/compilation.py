@@ -1,6 +1,7 @@
 """How the framework compiles a system's functions: once, for all processes and later runs."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import logging
@@ -9,7 +10,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import filelock
 import jax
@@ -20,6 +21,7 @@ from mava_like.learning import tracing
 
 _LOG = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Use = Literal["once", "act", "update"]
 
 _CACHE_BYTES = 2**28
@@ -57,6 +59,29 @@ class compiled:
         if self._executable is None:
             self.prepare(*args)
         return self._executable(*args)
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedCode:
+    """Compiled functions by name. Mapped runs in one process share `made`, and so compile once."""
+
+    width: int = 1  # The runs that one call of the compiled loop takes.
+    row: int = 0  # This run's place among those.
+    made: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def once(self, name: str, make: Callable[[], T]) -> T:
+        if name not in self.made:
+            self.made[name] = make()
+        return self.made[name]
+
+    def compiled(
+        self, name: str, function: Callable[..., Any], use: Use = "update", **options: Any
+    ) -> compiled:
+        """The first run's `function` serves all, so whatever differs must be among its arguments."""
+        return self.once(name, lambda: compiled(function, use, **options))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedCode, ()  # Another process has nobody to share with.
 
 
 def node_devices() -> list[Any]:

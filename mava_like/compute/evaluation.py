@@ -12,7 +12,7 @@ import numpy as np
 
 from mava_like.batch import Array, Nest
 from mava_like.compute.acting import JointPolicy, to_host
-from mava_like.compute.compilation import compiled, to_device
+from mava_like.compute.compilation import SharedCode, compiled, to_device
 from mava_like.compute.context import run_steps
 from mava_like.compute.players import on_device
 from mava_like.compute.scan import finite_fields, play_traced, require_finite_fields
@@ -69,14 +69,17 @@ class EvaluationLoop:
         num_envs: int,
         max_episode_steps: float = math.inf,
         is_greedy: bool = True,
+        code: SharedCode | None = None,
     ) -> None:
         self._policy, self._game, self._max_steps = policy, game, max_episode_steps
         self._decide = functools.partial(policy.decide, is_greedy)
         self._has_warned, carry = False, policy.blank_carry(1)
         if game.is_traceable:
-            self._play = play_traced(game, min(num_envs, _MAX_TRACED_ENVS), carry)
-            self._start: Any = compiled(self._play.start, "once")
-            self._scan, self._advance = compiled(self._scanned), self._advance_traced
+            code, count = code or SharedCode(), min(num_envs, _MAX_TRACED_ENVS)
+            self._play = code.once("evaluation/play", lambda: play_traced(game, count, carry))
+            self._start: Any = code.compiled("evaluation/start", self._play.start, "once")
+            self._scan = code.compiled("evaluation/scan", self._scanned)
+            self._advance = self._advance_traced
         else:
             self._play = play_in_python(game, min(num_envs, _MAX_ENVS), carry)
             self._start, self._advance = self._play.start, self._advance_in_python

@@ -11,12 +11,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.acting import as_floats, unpacked
-from mava_like.compute.compilation import compiled, node_devices
-from mava_like.compute.context import advanced, at_step, unpack_context
+from mava_like.compute.compilation import SharedCode, compiled, node_devices
+from mava_like.compute.context import advanced, as_mapped, at_step, unpack_context
 from mava_like.errors import FatalError, UsageError
 from mava_like.host import gpus
 from mava_like.replay.table import TABLE_KINDS, TableKind
-from mava_like.rollout.query import FIRST_LEARNER, pack_context
+from mava_like.rollout.query import FIRST_LEARNER, LONE, pack_context
 from mava_like.system import Context, Count, DataSpec, System, as_version
 
 
@@ -38,16 +38,26 @@ class Learner:
         self,
         saved: Mapping[str, np.ndarray] | None = None,
         warm_start: Mapping[str, np.ndarray] | None = None,
+        code: SharedCode | None = None,
+        context: np.ndarray | None = None,
+        name: str = LONE,
     ) -> None:
-        """Starts from arrays that `named_arrays` gave, or else from fresh state with some replaced."""
-        key = np.array([self.seed, 0], np.uint32)
+        """Starts from arrays that `named_arrays` gave, or else from fresh state with some replaced.
+
+        A mapped run gives the code that it shares, its packed context, and the learner's name.
+        """
+        key, code = np.array([self.seed, 0], np.uint32), code or SharedCode()
         if saved is None:
-            state = compiled(self.system.init, "once")(key)
+            state = code.compiled(f"init/{name}", self._init, "once")(key, context)
             state = from_named_arrays(state, {**named_arrays(state), **(warm_start or {})})
         else:
-            state = from_named_arrays(jax.eval_shape(self.system.init, key), saved)
+            shapes = code.once(f"shapes/{name}", lambda: jax.eval_shape(self.system.init, key))
+            state = from_named_arrays(shapes, saved)
         # By way of NumPy, which drops weak types. With them, the update would compile twice.
         self.state = jax.device_put(jax.device_get(state), self.everywhere)
+
+    def _init(self, key: Array, context: Array) -> Nest:
+        return as_mapped(self.system, context).init(key)
 
     def stage(self, batches: Batch) -> Batch:
         """Moves `[updates_per_call, B, ...]` batches to the devices."""
@@ -84,7 +94,7 @@ class Learner:
             shared = unpacked(batch.state, spec.state_images)
             batch = batch._replace(observation=as_floats(spec, batch.observation), state=shared)
             batch, about_lag = _without_stale_steps(batch, context, self.system.data.max_policy_lag)
-            system, in_force = at_step(self.system, context.executor_steps)
+            system, in_force = at_step(self.system, now)
             data, now_data = self.system.data, system.data
             if TABLE_KINDS[data.kind].prioritized:
                 batch = batch._replace(weight=batch.weight**now_data.importance_exponent)

@@ -17,8 +17,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.acting import JointPolicy
-from mava_like.compute.compilation import compiled
-from mava_like.compute.context import advanced, unpack_context
+from mava_like.compute.compilation import SharedCode
+from mava_like.compute.context import advanced, as_mapped, unpack_context
 from mava_like.compute.device_tables import make_table
 from mava_like.compute.learner import (
     Learner,
@@ -28,6 +28,7 @@ from mava_like.compute.learner import (
     update_key,
 )
 from mava_like.compute.scan import Collector, Totals, require_finite_fields, when
+from mava_like.compute.stack import hold
 from mava_like.errors import FatalError
 from mava_like.replay.saved import Part
 from mava_like.rollout.game import Roster
@@ -63,15 +64,21 @@ class _State(NamedTuple):
     tables: dict[str, Nest]
     context: Array
     updates_left: Array
+    is_active: Array = True  # In a stack, the runs that have not asked for this call stand still.
 
 
 class CompiledLoop:
     """Holds the environments and the tables on the learners' devices, which share the environments."""
 
     def __init__(
-        self, spec: RunSpec, learners: Mapping[str, Learner], num_envs: int, length: int
+        self,
+        spec: RunSpec,
+        learners: Mapping[str, Learner],
+        num_envs: int,
+        length: int,
+        code: SharedCode,
     ) -> None:
-        self._specs, self._learners = spec.learners, learners
+        self._specs, self._learners, self._code = spec.learners, learners, code
         self.policy = JointPolicy({name: each.system for name, each in learners.items()})
         self._collector = Collector(self.policy, spec, num_envs, length)
         self._tables = {n: make_table(x, num_envs, length) for n, x in spec.learners.items()}
@@ -83,47 +90,58 @@ class CompiledLoop:
             self.slots[name] = min(math.ceil(due), in_round)
             self.round_cycles = min(self.round_cycles, max(int(in_round / due), 1))
         # Where each block is exactly one batch of every learner, a cycle has nothing to decide.
-        self._is_regular = all(
+        self._is_regular = code.width == 1 and all(
             own.table.kind.on_policy
             and own.is_in_lockstep
             and (own.table.sample_size, own.data.length) == (num_envs, length)
             for own in spec.learners.values()
         )
         self.is_due = False  # Whether the last call left a sample for the next.
-        self._call = compiled(self._run, donate_argnums=(1, 2))
+        self._held = hold(code, self._run)
+
+    @property
+    def playing(self) -> Playing:
+        return self._held.get("collecting")[0]
+
+    @playing.setter
+    def playing(self, playing: Playing) -> None:
+        self._held.put("collecting", (playing, self._held.get("collecting")[1]))
 
     def start(self, seed: int, counts: Counts, roster: Roster) -> None:
         def fresh(*arguments: Any) -> Nest:
             tables = {name: table.empty() for name, table in self._tables.items()}
             return self._placed(self._collector.start(*arguments), tables)
 
-        start = compiled(fresh, "once")
+        start = self._code.compiled("loop/start", fresh, "once")
         context, roster = self.policy.context(counts), roster._replace(weights={})
-        collecting, self._contents = start(seed, context, roster)
-        self.playing, self._recording = collecting
+        collecting, tables = start(seed, context, roster)
+        self._held.put("collecting", collecting)
+        self._held.put("tables", tables)
+
+    def close(self) -> None:
+        """Frees the tables. Shared code may keep the loop itself for as long as the process lasts."""
+        self._held.release()
 
     def export_replay(self, learner: str) -> Iterator[Part]:
-        return self._tables[learner].export(self._contents[learner])
+        return self._tables[learner].export(self._held.get("tables")[learner])
 
     def restore_replay(self, learner: str, parts: Iterator[Part]) -> None:
-        contents = self._tables[learner].restored(self._contents[learner], parts)
-        self._contents[learner] = jax.device_put(contents, self._everywhere)
+        tables = self._held.get("tables")
+        restored = self._tables[learner].restored(tables[learner], parts)
+        self._held.put("tables", tables | {learner: jax.device_put(restored, self._everywhere)})
 
     def run(self, cycles: int, counts: Counts, updates_left: float, roster: Roster) -> Cycle:
-        """Runs up to a round's cycles. After NaN, the learners' states stay as they were."""
+        """Runs up to a round's cycles, or fewer if another run of its stack wants that.
+
+        After NaN, the learners' states stay as they were.
+        """
         learners = self._learners.items()
         states, seeds = ({n: getattr(x, field) for n, x in learners} for field in ("state", "seed"))
-        limits = np.int32(cycles), np.int32(min(np.ceil(updates_left), 2**30))
-        given = (
-            self.policy.context(counts),
-            *limits,
-            seeds,
-            jax.device_put(roster, self._everywhere),
-        )
-        states, (self.playing, self._recording), self._contents, outputs = self._call(
-            states, (self.playing, self._recording), self._contents, *given
-        )
-        log, self.is_due = jax.device_get(outputs)
+        left = np.int32(min(np.ceil(updates_left), 2**30))
+        if self._everywhere.mesh.size > 1:
+            roster = jax.device_put(roster, self._everywhere)
+        given = states, self.policy.context(counts), left, seeds, roster
+        cycles, states, (log, self.is_due) = self._held.call(cycles, given)
         log = jax.tree.map(lambda x: x[:cycles], log)
         _require_sound(log)
         for name, learner in learners:
@@ -143,9 +161,10 @@ class CompiledLoop:
                 slots[name] = jax.tree.map(lambda x: x[None], only)
         return state, Cycle(totals, slots)
 
-    def _run(self, *arguments: Any) -> Any:
-        learners, collecting, tables, context, cycles, updates_left, seeds, roster = arguments
-        state = _State(learners, collecting, tables, context, updates_left)
+    def _run(self, held: Nest, cycles: Array, given: Nest, is_active: Array = True) -> Any:
+        learners, context, updates_left, seeds, roster = given
+        playing = held["collecting"], held["tables"]
+        state = _State(learners, *playing, context, updates_left * is_active, is_active)
         cycle = jax.jit(self.cycle)  # So that finding its shapes costs no second trace.
         entry = jax.eval_shape(cycle, seeds, roster, state)[1]
 
@@ -155,12 +174,14 @@ class CompiledLoop:
 
         state, log = jax.lax.fori_loop(0, cycles, logged, (state, _zeros(entry, self.round_cycles)))
         learners = jax.lax.with_sharding_constraint(state.learners, self._everywhere)
-        placed = self._placed(state.collecting, state.tables)
-        return learners, *placed, (log, self._is_any_due(state.tables))
+        collecting, tables = self._placed(state.collecting, state.tables)
+        outputs = log, self._is_any_due(tables)
+        return {"collecting": collecting, "tables": tables}, learners, outputs
 
     def _play(self, roster: Roster, state: _State) -> tuple[_State, Totals]:
-        is_played = self._is_regular or ~self._is_any_due(state.tables)
-        params = self.policy.params(self.policy.join(state.learners))
+        is_played = self._is_regular or state.is_active & ~self._is_any_due(state.tables)
+        systems = {name: as_mapped(x, state.context) for name, x in self.policy.systems.items()}
+        params = JointPolicy(systems).params(self.policy.join(state.learners))
         arguments = *state.collecting, params, state.context, roster
         block = jax.jit(self._collector.block)
         rows, totals = _zeros(jax.eval_shape(block, *arguments)[2:])
@@ -188,12 +209,11 @@ class CompiledLoop:
             is_due, lambda: learn(seed, *own, state.context), (*own, unused)
         )
         updates = slot.is_used * self._specs[name].data.updates_per_call
-        return _State(
-            state.learners | {name: learned},
-            state.collecting,
-            state.tables | {name: contents},
-            advanced(state.context, FIRST_LEARNER + index, updates),
-            state.updates_left - updates,
+        return state._replace(
+            learners=state.learners | {name: learned},
+            tables=state.tables | {name: contents},
+            context=advanced(state.context, FIRST_LEARNER + index, updates),
+            updates_left=state.updates_left - updates,
         ), slot
 
     def _learn(

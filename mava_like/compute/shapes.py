@@ -1,6 +1,8 @@
 """The shapes of a system's arrays, found without computing any."""
 
 import functools
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -32,3 +34,12 @@ def sequence_layout(system: System, team: Team, policy: Nest) -> SequenceLayout:
     parts = observed, record, decision.carry
     one_row = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), parts)
     return SequenceLayout(*one_row, steps=data.burn_in + data.length)  # type: ignore[misc]
+
+
+def equations_of(program: Any) -> Iterator[Any]:
+    """Yields all operations of a jaxpr, with those inside its loops, branches and calls."""
+    for equation in getattr(program, "jaxpr", program).eqns:
+        yield equation
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from equations_of(inner)

@@ -111,8 +111,10 @@ class TracedEnvs:
         def pick(new: Array, old: Array) -> Array:
             return jnp.where(due.reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
-        # Often no copy is due, and a reset can cost as much as a step.
-        return jax.lax.cond(due.any(), restarted, lambda: (state, view))
+        # Often no copy is due, and a reset can cost as much as a step. A GPU would have to ask the
+        # host about a condition at each step, so there the condition is a constant.
+        is_needed = jax.lax.platform_dependent(due, cpu=jnp.any, default=lambda _: jnp.bool_(True))
+        return jax.lax.cond(is_needed, restarted, lambda: (state, view))
 
     def _showing(
         self, state: EnvState, view: View, present: Array

@@ -2,6 +2,7 @@
 
 from mava_like.experiment.plan import Plan
 from mava_like.experiment.resources import spare_cores
+from mava_like.launchers import IN_ONE_THREAD
 from mava_like.runs.bottleneck import TRAINER_ON_GPU
 
 
@@ -22,7 +23,7 @@ def advice_by_node(plan: Plan) -> dict[str, str]:
     if plan.placement.is_compiled:
         advice["trainer"] += " If the environment is slow, spread it with --num_executors."
     # Without an interval, and in a process of its own, the evaluator holds nobody up.
-    if settings.eval_interval or settings.launcher == "inline":
+    if settings.eval_interval or settings.launcher in IN_ONE_THREAD:
         advice["evaluator"] = "Set a longer --eval_interval, or lower --eval_episodes."
     return advice
 
@@ -35,7 +36,7 @@ def _for_trainer(plan: Plan, hardware: str) -> str:
 
 
 def _for_executors(plan: Plan) -> str:
-    if plan.experiment.launcher == "inline":
+    if plan.experiment.launcher in IN_ONE_THREAD:
         return "Raise --num_executors under --launcher=auto, or raise --envs_per_executor."
     if plan.experiment.ray_address or spare_cores(plan) > 1:
         return "Raise --num_executors."

@@ -34,7 +34,7 @@ class Experiment:
         {}, "JSON from agent to network name; overrides shared_weights.", fixed=True
     )
 
-    launcher: str = setting("auto", "auto, launchpad, ray or inline.")
+    launcher: str = setting("auto", "auto, launchpad, ray, process or inline.")
     ray_address: str | None = setting(None, "Joins this Ray cluster.")
     run_dir: str | None = setting(None, "The run's folder. If it holds a run, that run goes on.")
     seed: int = setting(0, "Every node's seed is derived from it.", minimum=0)

@@ -3,14 +3,13 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
+from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import caching_everything
 from mava_like.compute.context import at_step
 from mava_like.envs.adapters.base import Adapter
@@ -19,6 +18,7 @@ from mava_like.envs.shaping import require_keys
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault, UsageError, users_line
 from mava_like.experiment.config import Experiment
+from mava_like.rollout.query import LONE
 from mava_like.schedules import Schedule
 from mava_like.settings import parse_schedule, values_of
 from mava_like.system import System
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 # Of a `DataSpec`. The discount of `past_return` only gives the scale of returns, so it need not follow.
-_MAY_MOVE = "importance_exponent", "priority_exponent", "return_discount"
+_MAY_MOVE = {"importance_exponent", "priority_exponent", "return_discount"}
 
 
 def check_team_flags(experiment: Experiment) -> None:
@@ -58,23 +58,30 @@ def check_encoders_are_used(chosen: Mapping[str, Any], uses: set[str]) -> None:
 def check_schedules(system: System) -> None:
     _require_ends({f"--{name}": each for name, each in system.schedules.items()})
 
-    def trace(name: str, steps: Any) -> None:
+    for name, schedule in system.schedules.items():
         alone = copy.copy(system)
-        alone.schedules = {name: system.schedules[name]}
-        data = values_of(at_step(alone, steps)[0].data)
-        if any(isinstance(x, jax.Array) for n, x in data.items() if n not in _MAY_MOVE):
-            raise UsageError(f"--{name} cannot follow a schedule, since it sets how replay is fed.")
-
-    for name in system.schedules:
+        alone.schedules = {name: schedule}
         try:
-            jax.eval_shape(functools.partial(trace, name), np.float32(0))
-        except UsageError:
-            raise
+            moved = traced_data_fields(alone)
         except Exception as error:
             raise UsageError(
                 f"--{name}: on a schedule, the system's constructor gets a traced "
                 f"number, and it fails on that.{users_line(error)} {str(error).splitlines()[0]}"
             ) from error
+        if moved - _MAY_MOVE:
+            raise UsageError(f"--{name} cannot follow a schedule, since it sets how replay is fed.")
+
+
+def traced_data_fields(system: System) -> set[str]:
+    """Constructs the system with its traced settings, and names the fields of `data` that follow."""
+    fields = set[str]()
+
+    def trace(context: Any) -> None:
+        data = values_of(at_step(system, context)[0].data)
+        fields.update(name for name, x in data.items() if isinstance(x, jax.Array))
+
+    jax.eval_shape(trace, JointPolicy({LONE: system}).context({}))
+    return fields
 
 
 def with_curriculum(environment: Adapter, experiment: Experiment) -> Adapter:

@@ -13,6 +13,7 @@ from mava_like.experiment.plan import Placement, Plan
 from mava_like.experiment.tables import Feeding
 from mava_like.graph.program import Program
 from mava_like.host import machine
+from mava_like.launchers import IN_ONE_THREAD
 from mava_like.nodes.compiled_trainer import CompiledTrainer
 from mava_like.nodes.executor import CentralPolicy, Executor, PolicyClient
 from mava_like.nodes.inference import Inference, LocalPolicy
@@ -41,7 +42,7 @@ def choose_placement(
     executors, is_central = request.num_executors, request.inference == "central"
     if executors is None:
         is_one_loop = game.is_traceable and request.replay_shards == 1 and not is_central
-        executors = 0 if is_one_loop else 1 if launcher == "inline" else suited
+        executors = 0 if is_one_loop else 1 if launcher in IN_ONE_THREAD else suited
     # More environments than an on-policy learner wants would leave its data stale.
     wanted = min(data.num_envs for data in on_policy or wishes.values())
     envs = request.envs_per_executor or math.ceil(wanted / max(executors, 1))
@@ -111,7 +112,7 @@ class Executors(Placement):
     def check(self, request: Experiment, game: Game, launcher: str) -> None:
         count, shards = self.feeding.num_executors, self.feeding.shards
         fitting = machine.memory_bytes() // _EXECUTOR_BYTES
-        if launcher != "inline" and not request.ray_address and count > fitting:
+        if launcher not in IN_ONE_THREAD and not request.ray_address and count > fitting:
             raise UsageError(
                 f"--num_executors={count}, but this machine's memory holds "
                 f"{fitting} at most. Raise --envs_per_executor instead, or join a cluster."

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from mava_like.batch import Nest
 from mava_like.compute.acting import JointPolicy
+from mava_like.compute.compilation import SharedCode
 from mava_like.experiment.config import CODE, Experiment
 from mava_like.experiment.tables import Feeding
 from mava_like.graph.program import Program
@@ -59,11 +60,13 @@ class Plan:
     conventions: tuple[str, ...]
     sources: Mapping[str, Source]
     evaluated_against: str | None  # In plain self-play, `random`.
+    code: SharedCode = dataclasses.field(default_factory=SharedCode)
+    pause_at: int | None = None  # Executor steps at which this launch ends, short of the run's end.
 
     @property
     def limits(self) -> dict[str, float]:
         """The counts that end the run."""
-        steps = self.experiment.max_steps
+        steps = self.pause_at or self.experiment.max_steps
         return self.experiment.limits | ({"executor_steps": steps} if steps else {})
 
     def saved_settings(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ from mava_like.runs import saved_values
 from mava_like.runs.folder import read_config, saved_settings
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_policy import SavedPolicy
-from mava_like.runs.sources import versions_by_name
+from mava_like.runs.sources import Source, versions_by_name
 from mava_like.system import System
 
 
@@ -54,7 +54,52 @@ def versions_of(experiment: Experiment) -> dict[tuple[str, str], str]:
 
 
 def make_plan(experiment: Experiment) -> Plan:
-    plan = _make_plan(settings.build(Experiment, fields_of(experiment)))
+    return _unless_changed(experiment, _make_plan(_as_given(experiment)))
+
+
+def plan_like(model: Plan, experiment: Experiment) -> Plan | None:
+    """Quickly plans a run that differs from the model only in its folder, seed and mapped settings.
+
+    Returns None if it cannot share the model's compiled code after all, as when it goes on from a
+    folder that an earlier release began with other defaults.
+    """
+    given, team = _as_given(experiment), model.spec.game.environment.team
+    request = dataclasses.replace(given, max_steps=model.experiment.max_steps)
+    kept = _kept_with_weights(given, resumed := _resumed_config(given))
+    parts = PolicySettings.among(vars(request) | kept)
+    if parts.conventions != model.conventions or parts.codes not in (None, [*team.traits.codes]):
+        return None
+    policy, learners = parts.policy_for(team, resumed), {}
+    for name, system in policy.systems.items():
+        like = model.policy.systems[name]
+        system.mapped, own = like.mapped, {n: getattr(system.config, n) for n in like.mapped}
+        if (dataclasses.replace(like.config, **own), like.data) != (system.config, system.data):
+            return None
+        seed = _learner_seed(given.seed, name)
+        learners[name] = dataclasses.replace(model.spec.learners[name], seed=seed)
+    run_dir, chosen = _run_dir_of(given), vars(_with_systems(request, policy))
+    own = {name: chosen[name] for name in ("seed", "system_config", "teams")}
+    plan = dataclasses.replace(
+        model,
+        given=given,
+        experiment=dataclasses.replace(model.experiment, run_dir=str(run_dir), **own),
+        run_dir=run_dir,
+        policy=policy,
+        spec=dataclasses.replace(model.spec, learners=learners, seed=given.seed),
+        sources=_sources_of(given, model.experiment.launcher, resumed),
+    )
+    return _unless_changed(experiment, plan)
+
+
+def _as_given(experiment: Experiment) -> Experiment:
+    given = settings.build(Experiment, fields_of(experiment))
+    if not given.init_from:
+        return given
+    with blaming("--init_from"):
+        return dataclasses.replace(given, init_from=SavedPolicy.of(given.init_from).as_json())
+
+
+def _unless_changed(experiment: Experiment, plan: Plan) -> Plan:
     if isinstance(experiment, PinnedExperiment):
         now = versions_by_name(plan.saved_settings())
         require_same(experiment.versions, now, "That happened while this run was starting.")
@@ -62,9 +107,6 @@ def make_plan(experiment: Experiment) -> Plan:
 
 
 def _make_plan(given: Experiment) -> Plan:
-    if given.init_from:
-        with blaming("--init_from"):
-            given = dataclasses.replace(given, init_from=SavedPolicy.of(given.init_from).as_json())
     launcher = choose_launcher(given.launcher, given.ray_address)
     own_choices.check_team_flags(given)
     is_endless = (given.max_steps, given.max_seconds, given.stop_at_return) == (None, None, None)
@@ -85,17 +127,18 @@ def _make_plan(given: Experiment) -> Plan:
                     check_rows_are_independent(system.spec)
         parts = parts.with_traits_of(environment)
         game = games.training_game(parts, environment, policy, given.pool_size)
-    # A resumed run no longer needs the run that it started from.
-    sources = find_sources(given, launcher == "inline", skipped=["init_from"] if resumed else [])
+    sources = _sources_of(given, launcher, resumed)
     eval_game = _for_evaluation(parts, environment, policy)
     best_by = choose_best_by(given, eval_game)
     preflight.check_game(game, policy)
     preflight.check_scripts(eval_game)  # It has every script, also those of no share in training.
     placement = choose_placement(request, policy, game, launcher)
+    if placement.is_compiled and launcher != "inline":
+        launcher = choose_launcher(given.launcher, given.ray_address, takes_turns=True)
     specs, replay_bytes = _plan_learners(request, policy, game, placement.feeding)
     environment = own_choices.with_reward_weights(environment, request)
     game = dataclasses.replace(game, environment=own_choices.with_curriculum(environment, request))
-    run_dir = Path(given.run_dir or _new_run_dir(given)).expanduser().absolute()
+    run_dir = _run_dir_of(given)
     experiment = dataclasses.replace(
         _with_systems(request, policy),
         launcher=launcher,
@@ -122,6 +165,19 @@ def _make_plan(given: Experiment) -> Plan:
     )
 
 
+def _sources_of(given: Experiment, launcher: str, resumed: Any) -> dict[str, Source]:
+    """A resumed run no longer needs the run that it started from."""
+    return find_sources(given, launcher == "inline", skipped=["init_from"] if resumed else [])
+
+
+def _run_dir_of(given: Experiment) -> Path:
+    return Path(given.run_dir or _new_run_dir(given)).expanduser().absolute()
+
+
+def _learner_seed(seed: int, learner: str) -> int:
+    return seed if learner == LONE else derive_seed(seed, zlib.crc32(learner.encode()))
+
+
 def _for_evaluation(parts: PolicySettings, training: Adapter, policy: JointPolicy) -> Game:
     environment = training
     if names.has_training_aids(parts.env_kwargs) or parts.eval_env_kwargs:
@@ -138,9 +194,8 @@ def _plan_learners(
     stacks = functools.cache(lambda: find_stacks(game.environment))
     specs, replay_bytes, uses = {}, 0, set[str]()
     for name, system in policy.systems.items():
-        team, seed = game.environment.team, request.seed
-        if name != LONE:
-            team, seed = team.only(system.spec.agents), derive_seed(seed, zlib.crc32(name.encode()))
+        team, seed = game.environment.team, _learner_seed(request.seed, name)
+        team = team if name == LONE else team.only(system.spec.agents)
         with blaming_team(name), recording_uses() as own_uses:
             specs[name] = _plan_learner(system, team, seed, feeding, stacks)
             own_choices.check_encoders_are_used(request.teams.get(name, {}), own_uses)

@@ -17,7 +17,7 @@ from mava_like.policies.fixed import parse_opponents
 from mava_like.rollout.game import LATEST, PAST
 from mava_like.rollout.query import LONE
 from mava_like.runs import history, sources
-from mava_like.runs.checkpoints import STATE, CheckpointFolder
+from mava_like.runs.checkpoints import STATE, TAKEN_FROM, CheckpointFolder
 from mava_like.runs.folder import read_config, read_status
 from mava_like.runs.ranking import Ranking
 
@@ -36,6 +36,7 @@ class Start:
     counts: dict[str, float]  # Those of the checkpoint; none for a new run.
     best_starts_anew: bool = False
     finished: LaunchResult | None = None  # The run's outcome, if it has nothing left to do.
+    taken_from: str | None = None  # The member of a population whose state the checkpoint holds.
 
 
 def find_start(plan: Plan) -> Start:
@@ -74,7 +75,7 @@ def find_start(plan: Plan) -> Start:
         )
     if best and is_other_evaluation and not finished:
         _LOG.info("Earlier scores no longer compare, so the best is kept as a former best.")
-    return Start(config, counts, is_other_evaluation, finished)
+    return Start(config, counts, is_other_evaluation, finished, checkpoint.info.get(TAKEN_FROM))
 
 
 def _evaluation(config: dict[str, Any], other: dict[str, Any]) -> list[Any]:

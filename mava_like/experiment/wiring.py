@@ -45,12 +45,16 @@ def train(experiment: Experiment) -> LaunchResult:
 def build_program(experiment: Experiment) -> Program:
     """Returns the training graph, to be changed or launched. It starts and writes nothing."""
     show_log_messages()
-    plan = make_plan(experiment)
+    return wire(make_plan(experiment))
+
+
+def wire(plan: Plan) -> Program:
     start = find_start(plan)
     settings, counts = plan.experiment, start.counts
     program = Program(
         f"{_who_plays(plan)} on {references.spell(settings.env)}",
-        launcher=settings.launcher,
+        # `auto` stays open, since a node that the user adds may need a process of its own.
+        launcher=plan.given.launcher if settings.launcher == "process" else settings.launcher,
         ray_address=settings.ray_address,
         max_seconds=settings.max_seconds,
         max_restarts=settings.max_restarts,
@@ -60,6 +64,8 @@ def build_program(experiment: Experiment) -> Program:
     first_arrays = {} if counts else warm_start(plan)
     training = _add_services(program, plan, int(counts.get("trainer_steps", 0)), first_arrays)
     _add_workers(program, plan, training)
+    for name in program.nodes:
+        program.configure(name, takes_turns=plan.placement.is_compiled)
     tables = (spec.table for spec in plan.spec.learners.values())
     replays = [table.capacity for table in tables if not table.kind.on_policy]
     started = RunStarted(
@@ -78,7 +84,13 @@ def build_program(experiment: Experiment) -> Program:
         show_already_finished(plan.run_dir, started, start.finished)
     program.observers += [
         RunFolder(
-            plan.run_dir, start.config, counts, start.best_starts_anew, plan.sources.values()
+            plan.run_dir,
+            start.config,
+            counts,
+            start.best_starts_anew,
+            plan.sources.values(),
+            start.taken_from,
+            is_a_stage=bool(plan.pause_at),
         ),
         Progress(plan.run_dir, started, Bottleneck(advice_by_node(plan))),
     ]
@@ -151,6 +163,7 @@ def _add_services(
         checkpoint_seconds=settings.checkpoint_seconds,
         limits=plan.limits,
         warm_start=first_arrays,
+        code=plan.code,
     )
 
 
@@ -177,6 +190,8 @@ def _add_workers(program: Program, plan: Plan, training: Training) -> None:
         best_by=plan.ranking.text,
         is_greedy=settings.eval_mode == "greedy",
         pool=training.pool,
+        code=plan.code,
+        ends_the_run=not plan.pause_at,
     )
     # The final weights carry the final counts, and the evaluator scores them.
     program.configure(

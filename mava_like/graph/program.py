@@ -45,6 +45,7 @@ class NodeOptions:
     restart: Literal["never", "node", "program"] = "never"
     stop_after: Sequence[str] = ()
     stop_seconds: float = 1.5
+    takes_turns: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,8 +119,12 @@ class Program:
     def replace(
         self, name: str, constructor: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        """Gives a node another constructor and arguments. Its handles and options stay."""
-        self.nodes[name] = _node(name, constructor, args, kwargs, self._find(name).options)
+        """Gives a node another constructor and arguments. Its handles and options stay.
+
+        Only `takes_turns` is cleared, since the new node may block.
+        """
+        options = dataclasses.replace(self._find(name).options, takes_turns=False)
+        self.nodes[name] = _node(name, constructor, args, kwargs, options)
         return self.handle(name)
 
     def configure(self, name: str, /, **options: Any) -> None:

@@ -30,22 +30,34 @@ _REQUIREMENTS = {
     ),
     "ray": (("ray", "cryptography"), "Get it with: pip install 'mava-like[ray]'"),
     "inline": ((), ""),
+    "process": ((), ""),
 }
+
+
+IN_ONE_THREAD = "inline", "process"  # Under these, the nodes take turns.
 
 
 def is_installed(launcher: str) -> bool:
     return all(importlib.util.find_spec(module) for module in _REQUIREMENTS[launcher][0])
 
 
-def choose_launcher(launcher: str, ray_address: str | None = None) -> str:
-    """Resolves `auto`, and checks that the launcher can be used here."""
+def choose_launcher(
+    launcher: str, ray_address: str | None = None, takes_turns: bool = False
+) -> str:
+    """Resolves `auto`, and checks that the launcher can be used here.
+
+    Args:
+        takes_turns: No node would gain from a process of its own.
+    """
     if not hasattr(signal, "SIGHUP"):  # Nor has it the process groups that end a run's processes.
         raise UsageError("Training needs Linux or macOS. On Windows, run it inside WSL.")
+    if launcher == "auto" and takes_turns and not ray_address:
+        launcher = "process"
     if launcher == "auto":
         launcher = "ray" if ray_address else next(filter(is_installed, _REQUIREMENTS))
     if launcher not in _REQUIREMENTS:
         raise UsageError(
-            f"--launcher is auto, launchpad, ray or inline, not {launcher!r}."
+            f"--launcher is auto, launchpad, ray, process or inline, not {launcher!r}."
             + suggestion(launcher, _REQUIREMENTS)
         )
     if ray_address and launcher != "ray":
@@ -59,13 +71,14 @@ def launch(program: Program, launcher: str | None = None) -> LaunchResult:
     """Runs a program to its end, and leaves no process behind.
 
     Args:
-        launcher: `auto`, `launchpad`, `ray` or `inline`. By default, the program's own.
+        launcher: `auto`, `launchpad`, `ray`, `process` or `inline`. By default, the program's own.
 
     Raises:
         UsageError: The program cannot be launched.
         NodeError: A node failed. The error has its name and its traceback.
     """
-    launcher = choose_launcher(launcher or program.launcher, program.ray_address)
+    takes_turns = all(node.options.takes_turns for node in program.nodes.values())
+    launcher = choose_launcher(launcher or program.launcher, program.ray_address, takes_turns)
     if program.outcome:
         return program.outcome
 

@@ -28,6 +28,7 @@ from mava_like.launchers.supervisor import seconds_to_close
 from mava_like.launchers.turn_limit import limit_turns
 
 T = TypeVar("T")
+B = TypeVar("B", bound="InlineBackend")
 
 _SIGNAL_SECONDS = 0.1
 
@@ -37,7 +38,7 @@ class _InlineRuntime(runtime.NodeRuntime):
         super().__init__(node.name, incarnation, backend.call, float("inf"))
         self.may_use_gpu = node.options.device != "cpu"
         self.is_between_steps = False
-        self._backend = backend
+        self.backend = backend
 
     def sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -46,10 +47,10 @@ class _InlineRuntime(runtime.NodeRuntime):
 
     def idle(self, seconds: float) -> None:
         with self.watched(False):
-            self._backend.hand_over()
+            self.backend.hand_over()
 
     def end_turn(self) -> None:
-        self._backend.worked = self.is_between_steps = True
+        self.backend.worked = self.is_between_steps = True
         self.idle(0)
         self.is_between_steps = False
 
@@ -61,7 +62,7 @@ class _InlineRuntime(runtime.NodeRuntime):
         future: Future[T] = Future()
         # No daemon, because native code that returns while Python exits aborts the process.
         thread = threading.Thread(target=runtime.settle, args=(future, work), daemon=False)
-        while not self._backend.is_cancelled():
+        while not self.backend.is_cancelled():
             if thread.ident is None:
                 thread.start()
             thread.join(_SIGNAL_SECONDS)
@@ -75,7 +76,7 @@ class _InlineRuntime(runtime.NodeRuntime):
         return future
 
 
-class _InlineWorker:
+class InlineWorker:
     def __init__(self, node: Node, node_runtime: _InlineRuntime, mark: str) -> None:
         self.runner = NodeRunner(lambda: node, node_runtime)
         self._runtime = node_runtime
@@ -113,23 +114,26 @@ class InlineBackend:
         self.is_cancelled = is_cancelled
         self._launch_mark, self._outer_mark = launch_mark, os.environ.get(guardian.MARK, "")
         self._program = program
-        self._workers: dict[str, _InlineWorker] = {}
+        self._workers: dict[str, InlineWorker] = {}
         self._scheduler = greenlet.getcurrent()
 
-    def start(self, node: Node, incarnation: int) -> _InlineWorker:
+    def start(self, node: Node, incarnation: int) -> InlineWorker:
         # What other nodes start may serve the whole process, as a metrics client's server does.
         mark = self._outer_mark
         if node.options.restart == "node":
             mark = guardian.mark_for(self._launch_mark, node.name, incarnation)
-        worker = _InlineWorker(node, _InlineRuntime(node, incarnation, self), mark)
+        worker = InlineWorker(node, _InlineRuntime(node, incarnation, self), mark)
         self._workers[node.name] = worker
         return worker
 
     def advance(self) -> None:
         self.worked = False
-        for name in self._program.nodes:
+        for worker in filter(None, map(self._workers.get, self._program.nodes)):
             self.new_turn()
-            self._workers[name].take_turn()
+            worker.take_turn()
+        self.end_round()
+
+    def end_round(self) -> None:
         if not self.worked:
             time.sleep(0.001)
 
@@ -158,25 +162,33 @@ class InlineBackend:
 class _NodeLogs(logging.Handler):
     """Appends each log record to the file of the node whose turn it is."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, backend: InlineBackend) -> None:
         super().__init__()
-        self._program = program
+        self._program, self._backend = program, backend
 
     def emit(self, record: logging.LogRecord) -> None:
-        name = runtime.current().name
-        if name in self._program.nodes and (path := self._program.log_path(name)):
+        node = runtime.current()
+        is_ours = isinstance(node, _InlineRuntime) and node.backend is self._backend
+        if is_ours and (path := self._program.log_path(node.name)):
             with contextlib.suppress(OSError):
                 append_to(path, f"{escape_controls(self.format(record))}\n".encode())
 
 
 @contextlib.contextmanager
-def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator[InlineBackend]:
-    logger, handler = logging.getLogger("mava_like"), _NodeLogs(program)
+def logging_nodes(program: Program, backend: B) -> Iterator[B]:
+    logger, handler = logging.getLogger("mava_like"), _NodeLogs(program, backend)
     logger.addHandler(handler)
     try:
-        with guardian.guard() as (launch_mark, _):
-            backend = InlineBackend(program, launch_mark, is_cancelled)
-            with limit_turns(is_cancelled, backend.seconds_allowed) as backend.new_turn:
-                yield backend
+        yield backend
     finally:
         logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def open_backend(program: Program, is_cancelled: Callable[[], bool]) -> Iterator[InlineBackend]:
+    with (
+        guardian.guard() as (launch_mark, _),
+        logging_nodes(program, InlineBackend(program, launch_mark, is_cancelled)) as backend,
+        limit_turns(is_cancelled, backend.seconds_allowed) as backend.new_turn,
+    ):
+        yield backend

@@ -44,7 +44,7 @@ class CompiledTrainer(TrainingNode):
         super().__post_init__()
         self._published_steps = self._counts["trainer_steps"]
         sizes = self.num_envs, self.block_length
-        self._loop = CompiledLoop(self.training.spec, self._learners, *sizes)
+        self._loop = CompiledLoop(self.training.spec, self._learners, *sizes, self.training.code)
         self._past = PastOpponents(self.training.pool, self._game, self._loop.policy)
 
     def step(self) -> None:
@@ -56,7 +56,7 @@ class CompiledTrainer(TrainingNode):
             self._roster = self._past.refreshed(self._roster, [self._loop], self._counts)
         wanted = min(self._schedule.next_step(), self._next_snapshot, self._next_opponent)
         cycles = min(self._cycles_left, self._cycles_per_call, self._cycles_until(wanted))
-        self._run(cycles)
+        cycles = self._run(cycles)
         is_wanted, has_room = self._counts["executor_steps"] >= wanted, True
         self._cycles_left = 0 if is_wanted else self._cycles_left - cycles
         has_learned = self._counts["trainer_steps"] > self._published_steps
@@ -65,6 +65,10 @@ class CompiledTrainer(TrainingNode):
         self._save_if_due()
         if not has_room:
             runtime.wait_until(self.training.variable_source.has_room)
+
+    def close(self) -> None:
+        super().close()
+        self._loop.close()
 
     def _start(self) -> None:
         self._roster = self._past.refreshed(self._roster, [], self._counts)
@@ -89,28 +93,29 @@ class CompiledTrainer(TrainingNode):
             for name, most in with_trainer_steps(steps, updates).items()
         )
 
-    def _run(self, cycles: int) -> None:
+    def _run(self, wanted: int) -> int:
+        """Returns how many of the wanted cycles were run."""
         limits, node = self.training.limits, runtime.current()
         counts, records, began = dict(self._counts), list[Record](), node.time_use().elapsed
-        while True:
+
+        def call(cycles: int) -> int:
             updates_left = limits.get("trainer_steps", math.inf) - counts["trainer_steps"]
-            records += self._taken_in(
-                self._loop.run(cycles, counts, updates_left, self._roster), counts
-            )
-            # Counting a limit stops the run, so the samples that are due there come first.
-            reached = {name for name, limit in limits.items() if counts.get(name, 0) >= limit}
-            if not (
-                self._loop.is_due and reached and reached <= {"executor_steps", "executor_episodes"}
-            ):
-                break
-            cycles = 1
+            log = self._loop.run(cycles, counts, updates_left, self._roster)
+            records.extend(self._taken_in(log, counts))
             node.heartbeat()
+            return len(log.totals.steps)
+
+        cycles = call(wanted)
+        # Counting a limit stops the run, so the samples that are due there come first.
+        while self._loop.is_due and _are_only_steps_at_limit(counts, limits):
+            call(1)
         seconds = node.time_use().elapsed - began  # Without any compilation.
         suited = cycles / max(seconds, 1e-3) * _CALL_SECONDS
         self._cycles_per_call = int(min(max(suited, 1), 8 * self._cycles_per_call))
         self._write(records)
         added = {name: count - self._counts[name] for name, count in counts.items()}
         self._counts = self._counter_client.add(**added | {"trainer_walltime": seconds})
+        return cycles
 
     def _taken_in(self, log: Cycle, counts: dict[str, float]) -> Iterator[Record]:
         """Adds the cycles to `counts`, and yields the records that fall due."""
@@ -147,6 +152,11 @@ class CompiledTrainer(TrainingNode):
             for number, part in enumerate(self._loop.export_replay(name)):
                 self._checkpointer.hold_replay(part_name(name, number), part)
         return super()._to_save(name)
+
+
+def _are_only_steps_at_limit(counts: Counts, limits: Counts) -> bool:
+    reached = {name for name, limit in limits.items() if counts.get(name, 0) >= limit}
+    return bool(reached) and reached <= {"executor_steps", "executor_episodes"}
 
 
 def _steps_in(counts: Counts, updates: int) -> Counts:

@@ -71,11 +71,11 @@ class EvaluationSchedule:
         """Until then a step stays due, so that the end of a run cannot cut its evaluation out."""
         self._last_step = label.get("eval_step", self._last_step)
 
-    def remaining(self) -> Iterator[Due]:
-        """At the end of a run: the weights that are still kept, then the final ones."""
+    def remaining(self, is_final: bool) -> Iterator[Due]:
+        """At the end of a launch: the weights that are still kept, then the last ones."""
         if self.interval:
             yield from iter(self._next_kept, None)
-        yield self._newest(None), [{"final": True}]
+        yield self._newest(None), [{"final": True} if is_final else {}]
 
     def _next_kept(self) -> Due | None:
         if self._last_step is None:

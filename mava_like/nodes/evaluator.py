@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from mava_like.compute.acting import JointPolicy
+from mava_like.compute.compilation import SharedCode
 from mava_like.compute.evaluation import Evaluation, EvaluationLoop
 from mava_like.compute.learner import named_arrays
 from mava_like.compute.players import against_snapshots
@@ -39,13 +40,15 @@ class Evaluator:
     best_by: str
     is_greedy: bool
     pool: PastPolicies | None
+    code: SharedCode
+    ends_the_run: bool  # Otherwise the launch only pauses it, and no evaluation is final.
 
     def __post_init__(self) -> None:
         services = self.variable_source, self.counter, self.metrics
         self._schedule = EvaluationSchedule(self.eval_interval, *services)
         self._counter_client = CounterClient(self.counter)
         how = self.episodes, self.max_episode_steps, self.is_greedy
-        self._loop = EvaluationLoop(self.policy, self.game, *how)
+        self._loop = EvaluationLoop(self.policy, self.game, *how, self.code)
         self._ranking = Ranking(self.best_by)
         self._scored: tuple[int, Evaluation] | None = None
         self._time_shares = TimeShares()
@@ -56,7 +59,7 @@ class Evaluator:
     def close(self) -> None:
         try:
             runtime.current().check_stop()
-            for due in self._schedule.remaining():
+            for due in self._schedule.remaining(self.ends_the_run):
                 self._score(*due)
         finally:
             self._loop.close()

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from mava_like.compute.compilation import node_devices
+from mava_like.compute.acting import JointPolicy
+from mava_like.compute.compilation import SharedCode, node_devices
 from mava_like.compute.learner import Learner, named_arrays, require_finite
 from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
@@ -53,6 +54,7 @@ class Training:
     checkpoint_seconds: float
     limits: dict[str, float]
     warm_start: Arrays
+    code: SharedCode
 
 
 @dataclasses.dataclass(eq=False)
@@ -76,7 +78,8 @@ class TrainingNode:
         for name, system in self.systems.items():
             seed = derive_seed(run.spec.learners[name].seed)
             self._learners[name] = learner = Learner(system, seed, run.num_devices)
-            learner.initialize(self._checkpointer.restored_state(name), under(run.warm_start, name))
+            arrays = self._checkpointer.restored_state(name), under(run.warm_start, name)
+            learner.initialize(*arrays, run.code, JointPolicy(self.systems).context({}), name)
         runtime.show_status(device=node_devices()[0].device_kind)
         self._count({})
         self._next_snapshot = next_multiple(self._counts["executor_steps"], run.snapshot_interval)

@@ -13,6 +13,7 @@ from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.infos import parse_info_keys
+from mava_like.envs.team import Team
 from mava_like.errors import UsageError, blaming
 from mava_like.policies.encoder_choice import with_encoders
 from mava_like.policies.teams import check_teams, members_of, with_teams
@@ -75,15 +76,16 @@ class PolicySettings:
         """`resumed` is the config of the run that goes on, if one does."""
         check_teams(self.teams)
         require_whole(self.env_kwargs, "env_kwargs")
-        learners, classes, systems = self.learners(vars(self)), {}, {}
-        for name, own in learners.items():  # Before the slower checks.
+        for name, own in self.learners(vars(self)).items():  # Before the slower checks.
             with blaming_team(name):
                 require_whole(own["config"], "teams" if self.teams else "system_config")
-                classes[name] = find_system(own["system"])
-                settings.build_with_schedules(classes[name].Config, own["config"])
+                settings.build_with_schedules(find_system(own["system"]).Config, own["config"])
         environment = self.open_environment()
-        members = members_of(self.teams, everyone := environment.team)
-        for name, own in learners.items():
+        return self.policy_for(environment.team, resumed), environment
+
+    def policy_for(self, everyone: Team, resumed: Mapping[str, Any] | None) -> JointPolicy:
+        members, systems = members_of(self.teams, everyone), {}
+        for name, own in self.learners(vars(self)).items():
             chosen = {"dense_on_pictures": own["encoder"], "dense_on_state": own["state_encoder"]}
             encoders = (
                 "none" if x == "auto" and n in self.conventions else x for n, x in chosen.items()
@@ -93,10 +95,10 @@ class PolicySettings:
                 team = everyone if name == LONE else everyone.only(members[name])
                 spec = with_encoders(team.spec, *encoders)
                 systems[name] = build_system(
-                    classes[name], own["config"], spec, earlier, self.max_steps
+                    find_system(own["system"]), own["config"], spec, earlier, self.max_steps
                 )
                 _require_data_spec(systems[name])
-        return JointPolicy(systems), environment
+        return JointPolicy(systems)
 
     @staticmethod
     def learners(run: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

@@ -102,7 +102,7 @@ class Predictor:
         state = None if state is None else unpacked(state, self._team.spec.state_images)
         for index, (name, own) in enumerate(self._policy.split(params).items()):
             context = unpack_context(self._context, True, index)
-            system, _ = at_step(self._policy.systems[name], context.executor_steps)
+            system, _ = at_step(self._policy.systems[name], self._context)
             carry = carries[name]
             if mover is not None:  # In a turn-based game, each agent has a carry of its own.
                 if (agent := self._team.spec.agents[mover]) not in system.spec.agents:

@@ -1,5 +1,6 @@
 """Figures for a paper. Each is one column wide, and its text has the size that it is printed at."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from matplotlib.lines import Line2D
 from mava_like.errors import UsageError
 from mava_like.report import curves
 from mava_like.report.comparison import THRESHOLDS, Comparison
+from mava_like.report.folders import json_text
 from mava_like.report.groups import Group
 from mava_like.report.statistics import Estimate
 from mava_like.report.style import Style, printable, style
@@ -52,6 +54,7 @@ class _Row(NamedTuple):
 @matplotlib.style.context(["default", _STYLE])
 def save(compared: Comparison, path: Path, figure: str, against: str) -> None:
     others = {"scores": _scores, "profile": _profile, "improvement": _improvement}
+    others["settings"] = _settings
     _save(_curves(compared, against) if figure == "curves" else others[figure](compared), path)
 
 
@@ -135,6 +138,40 @@ def _improvement(compared: Comparison) -> Figure:
     figure = _intervals(compared, rows, label)
     figure.axes[0].axvline(0.5, color="grey", linewidth=0.8)
     figure.axes[0].set_xlim(-0.03, 1.03)
+    return figure
+
+
+@matplotlib.style.context(["default", _STYLE])
+def settings_as_svg(compared: Comparison) -> bytes:
+    _settings(compared).savefig(file := io.BytesIO(), format="svg", metadata=_NO_DATE[".svg"])
+    return file.getvalue()
+
+
+def _settings(compared: Comparison) -> Figure:
+    """Each member's settings over time. A jump is a takeover."""
+    members = [(run, group.method) for group in compared.groups for run in group.runs if run.course]
+    if not members:
+        raise UsageError("--figure=settings needs the members of a population, from `sweep --pbt`.")
+    names = list(dict.fromkeys(name for run, _ in members for name in run.course))
+    methods = [method for _, method in members] if len(members) <= _MAX_LINES else []
+    figure = _figure_with_legend(
+        compared, methods, 0.45 + 1.3 * len(names), "A jump is a takeover."
+    )
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(len(names), 1, place, ylabel=_wrapped(name, 24))
+        values = [value for run, _ in members for _, value in run.course.get(name, ())]
+        is_numeric = all(type(value) in (int, float) for value in values)
+        for run, method in (each for each in members if name in each[0].course):
+            steps, own = zip(*run.course[name], strict=True)
+            shown = [x if is_numeric else _wrapped(json_text(x), 16) for x in (*own, own[-1])]
+            end = max(run.status["counts"].get("executor_steps", 0), steps[-1])
+            axes.step([*steps, end], shown, where="post", **_line(_style_of(compared, method)))
+        if is_numeric and 0 < 10 * min(values) < max(values):
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+            axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    axes.set_xlabel("Environment steps")
     return figure
 
 

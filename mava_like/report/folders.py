@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from mava_like.runs import history, sources
 from mava_like.runs.folder import read_config, read_status
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_values import as_json
-from mava_like.runs.study import FREE_SETTINGS, Entry, Study, state_of
+from mava_like.runs.study import FREE_SETTINGS, MEMBER, Entry, Study, state_of
 from mava_like.settings import values_of
 
 _LOG = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ class Run:
         settings: The values in force, the system's own among them.
         given: The names of those that the user chose.
         versions: Those of its files, suites and saved policies, by the part that names them.
+        course: For a member of a population, each varied setting's `(step, value)` at each change.
     """
 
     path: Path
@@ -54,6 +55,7 @@ class Run:
     error: str | None
     status: dict[str, Any]
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    course: dict[str, list[tuple[float, Any]]] = dataclasses.field(default_factory=dict)
 
 
 def find_runs(folders: Sequence[Path]) -> list[Run]:
@@ -102,9 +104,28 @@ def _read(path: Path, entry: Entry | None) -> Run:
         run.seed, run.settings = config.get("seed"), _settings(config)
         run.given = {*config["given"], *config["given"].get("system_config", ())}
         run.given |= run.settings.keys() - {*config, *config["system_config"], *_defaults()}
+        if entry and entry.stage == MEMBER:
+            _as_member(run, config, entry.params or {})
     if entry:
         run.given |= {name.removeprefix(_OF_SYSTEM) for name in entry.settings} | {STAGE}
     return run
+
+
+def _as_member(run: Run, config: dict[str, Any], varied: Iterable[str]) -> None:
+    """Members learn from each other, so they are no seeds of one method. Each is its own."""
+    values = history.settings_in(config)
+    for name in varied:
+        full = name if name in values else _OF_SYSTEM + name
+        changes = [x for x in config["changes"] if full in x["settings"]]
+        first = changes[0]["settings"][full]["from"] if changes else values[full]
+        run.course[name] = [
+            (0, first),
+            *((x["executor_steps"], x["settings"][full]["to"]) for x in changes),
+        ]
+    own = {
+        n: x for n, x in run.settings.items() if " before step " not in n and n not in run.course
+    }
+    run.settings, run.given = own | {MEMBER: run.seed}, {MEMBER}
 
 
 def _defaults() -> dict[str, Any]:

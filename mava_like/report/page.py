@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from mava_like.report import diagram, page_data, statistics, style, verdict
+from mava_like.report import diagram, figures, page_data, statistics, style, verdict
 from mava_like.report.comparison import Comparison
 from mava_like.report.folders import Run, differing_settings, json_text
 from mava_like.report.tournament import Matrix, heat_map
@@ -30,6 +30,8 @@ _TEMPLATES.filters |= {
 
 def save(compared: Comparison, path: Path, against: str) -> None:
     differing = differing_settings(compared.runs)
+    has_members = any(run.course for run in compared.runs)
+    settings_figure = figures.settings_as_svg(compared) if has_members else b""
     scripts = [
         importlib.resources.files(package).joinpath(name).read_text("utf-8")
         for package, name in [
@@ -48,6 +50,7 @@ def save(compared: Comparison, path: Path, against: str) -> None:
         summaries={run: _summary(compared, run, index) for index, run in enumerate(compared.runs)},
         data=page_data.collect(compared),
         against=against,
+        settings_figure=base64.b64encode(settings_figure).decode(),
         diagrams=_diagrams(compared),
         box_height=diagram.BOX_HEIGHT,
         min_runs=statistics.MIN_RUNS,

@@ -12,7 +12,7 @@ from mava_like.runs.study import BEST_FLAGS, JOURNAL, STUDY
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-FIGURES = "curves", "scores", "profile", "improvement"
+FIGURES = "curves", "scores", "profile", "improvement", "settings"
 _IMAGES = ".pdf", ".svg", ".png"
 _OTHER_FORMATS = ".jpg .jpeg .gif .webp .eps .tif .tiff .json .md .tsv .xlsx"
 
@@ -32,7 +32,8 @@ def write_report(
         out: A page (.html), a figure (.pdf, .svg or .png), a LaTeX table (.tex), or the ranking (.csv).
         metric: The field to rank by, with a leading `-` if lower is better. By default, the runs'
             `best_by`.
-        figure: What a figure shows: `curves`, `scores`, `profile` or `improvement`.
+        figure: What a figure shows: `curves`, `scores`, `profile`, `improvement`, or a
+            population's `settings`.
         against: What curves are drawn against: `steps` or `seconds`.
         labels: New names for methods, tasks or players, as `{"mine.py:Mine": "Ours"}`.
     """

@@ -11,7 +11,7 @@ Counts = Mapping[str, float]  # The counter's, by name.
 # The name of the one learner in a run without teams. Files, nodes and counts then get no prefix.
 LONE = ""
 _STEPS_OF = "trainer_steps/"  # Before a team's name, it is the count of that team's updates.
-# The rows of a packed context. The learners' trainer steps come last.
+# The rows of a packed context. After the learners' trainer steps come any mapped settings.
 EXECUTOR_STEPS, EXECUTOR, FIRST_LEARNER = range(3)
 
 

@@ -24,6 +24,7 @@ _LOG = logging.getLogger(__name__)
 STATE, POLICY, REPLAY = "state", "policy", "replay"
 DEVICE_REPLAY = "device-replay"  # That of the compiled loop, in formats 2 and 3.
 OPPONENTS = "opponents"
+TAKEN_FROM = "taken_from"  # In the info of an entry that holds another run's state.
 _MANIFEST = "checkpoint.json"
 _PARTIAL, _LEAVING, _AHEAD = ".partial", ".leaving", ".ahead"
 _BEST, _FORMER_BEST = "best-", "former-best-"

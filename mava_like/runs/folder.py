@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import importlib.metadata
 import json
 import logging
@@ -95,6 +96,8 @@ class RunFolder:
         counts: Those of the checkpoint that the launch goes on from.
         best_starts_anew: The evaluation has changed, so scores before and after cannot be compared.
         sources: Those whose files are to be copied into the folder.
+        taken_from: The run whose state that checkpoint holds, if it is another.
+        is_a_stage: The launch ends short of the run's end, so its last state is `paused`.
     """
 
     def __init__(
@@ -104,8 +107,10 @@ class RunFolder:
         counts: dict[str, float],
         best_starts_anew: bool,
         sources: Iterable[Source] = (),
+        taken_from: str | None = None,
+        is_a_stage: bool = False,
     ) -> None:
-        self._sources = list(sources)
+        self._sources, self._taken_from, self._is_a_stage = list(sources), taken_from, is_a_stage
         self._path, self._config, self._best_starts_anew = path, config, best_starts_anew
         self._first_counts, self._counts = counts, dict(counts)
         self._config_before: bytes | None = None
@@ -142,7 +147,7 @@ class RunFolder:
         ]
         failed = status.state == "failed"
         content = {
-            "state": status.state,
+            "state": "paused" if status.state == "finished" and self._is_a_stage else status.state,
             "error": status.reason if failed else None,
             "reason": None if failed else status.reason,
             "launcher": status.launcher,
@@ -170,7 +175,7 @@ class RunFolder:
     def _write_config(self, config: dict[str, Any]) -> None:
         saved, changes = read_config(self._path), []
         if saved and self._first_counts["executor_steps"]:
-            changes = history.changes_with(saved, config, self._first_counts)
+            changes = history.changes_with(saved, config, self._first_counts, self._taken_from)
             if not self._best_starts_anew:
                 self._config_before = _as_bytes(read_json_or_spare(self._path / _CONFIG))
         if self._best_starts_anew:
@@ -189,6 +194,7 @@ def _as_bytes(content: Mapping[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=as_json).encode() + b"\n"
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:

@@ -47,9 +47,12 @@ def differences(before: Config, now: Config) -> dict[str, Config]:
     return {name: {"from": before[name], "to": now[name]} for name in names}
 
 
-def changes_with(saved: Config, now: Config, counts: Mapping[str, float]) -> list[Config]:
+def changes_with(
+    saved: Config, now: Config, counts: Mapping[str, float], taken_from: str | None = None
+) -> list[Config]:
     """Returns the list of changes for a launch that goes on from `counts` with the config `now`."""
     before, changes = settings_before(saved, counts)
-    if changed := differences(before, settings_in(now)):
-        changes.append({**{name: counts[name] for name in _COUNTS}, "settings": changed})
+    if (changed := differences(before, settings_in(now))) or taken_from:
+        change: Config = {**{name: counts[name] for name in _COUNTS}, "settings": changed}
+        changes.append(change | ({"taken_from": taken_from} if taken_from else {}))
     return changes

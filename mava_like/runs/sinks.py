@@ -30,6 +30,7 @@ class WandbSink:
             name=os.environ.get("WANDB_NAME", run_dir.name),
             id=_wandb_id(run_dir),
             resume="allow",
+            reinit="create_new",  # Mapped runs share a process.
             dir=run_dir,
             config=read_config(run_dir),
             settings=wandb.Settings(console="off", silent=True),

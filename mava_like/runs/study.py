@@ -12,13 +12,13 @@ from mava_like.runs.formats import with_structures
 from mava_like.runs.whole_files import read_json_or_spare, write_with_spare
 
 STUDY, JOURNAL, BEST_FLAGS = "study.json", "search.journal", "best.flags"
-SEARCH, CONFIRMATION = "search", "confirmation"
+SEARCH, CONFIRMATION, MEMBER = "search", "confirmation", "member"
 # These say where and how safely a run is trained, so they may change while a study goes on.
 FREE_SETTINGS = frozenset(
     {"launcher", "ray_address", "trainer_device", "trainer_threads", "sinks"}
     | {"checkpoint_seconds", "keep_checkpoints", "max_restarts", "stall_seconds"}
 )
-_VERSION = 2
+_VERSION = 3
 _SILENT_SECONDS = 120.0  # A launch replaces its status.json about once a second.
 
 
@@ -28,11 +28,12 @@ class Entry:
 
     Attributes:
         settings: Those that were chosen, with the system's own as `system_config.NAME`.
-        stage: In a search, `search` or `confirmation`.
-        trial: In a search, the number of the trial whose settings these are.
+        stage: In a search, `search` or `confirmation`. In a population, `member`.
+        trial: The number of the trial whose settings these are, or that of the member.
         error: Why its last launch failed. A process that crashed could not write that itself.
         finished: It has finished. This stands in for a status.json that is damaged.
         params: In a search, what Optuna drew. This stands in for a journal that is cut off.
+            In a population, the values that the member has now.
     """
 
     seed: int
@@ -54,12 +55,14 @@ class Study:
         varied: The names that any of its grids, or its search, has had.
         options: The last command's own flags, such as its seeds and its grid.
         runs: By the name of their folder.
+        generation_ends: For each seed's population, the step to which its members are training.
     """
 
     settings: dict[str, Any]
     varied: list[str]
     options: dict[str, Any]
     runs: dict[str, Entry]
+    generation_ends: dict[str, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "Study | None":

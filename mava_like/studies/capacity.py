@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
-from mava_like.experiment.wiring import build_program
+from mava_like.experiment.plan import Plan
+from mava_like.experiment.wiring import wire
 from mava_like.graph.program import Program
 from mava_like.host import machine
 from mava_like.launchers.process_variables import with_variables
 from mava_like.launchers.ray.machines import cluster_machines
-from mava_like.replay.table import TableSpec
 from mava_like.studies.combinations import Values, describe
+from mava_like.studies.kinds import Kinds
 
 _LAUNCH_BYTES, _NODE_BYTES = 600 * 10**6, 200 * 10**6  # Rough sizes of a process, without replay.
 
@@ -40,7 +41,9 @@ def with_launcher(experiment: Experiment) -> Experiment:
     return dataclasses.replace(experiment, launcher="inline")
 
 
-def check_all(combinations: Sequence[tuple[Values, Experiment]]) -> tuple[Needs, set[str]]:
+def check_all(
+    combinations: Sequence[tuple[Values, Experiment]], kinds: Kinds
+) -> tuple[Needs, set[str]]:
     """Makes every check that `train` would.
 
     Returns the most that any of the combinations needs, and the `best_by` that each comes to.
@@ -50,11 +53,11 @@ def check_all(combinations: Sequence[tuple[Values, Experiment]]) -> tuple[Needs,
     with with_variables({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}):
         for values, experiment in sorted(combinations, key=lambda each: -each[1].trainer_devices):
             try:
-                program = build_program(with_launcher(experiment))
+                plan = kinds.plan(with_launcher(experiment))
+                needs.append(_needs_of(plan, wire(plan)))
             except UsageError as error:
                 raise naming(values, error) from None
-            needs.append(_needs_of(program, experiment))
-            best_by.add(program.nodes["checkpointer"].kwargs["best_by"])
+            best_by.add(plan.ranking.text)
     return Needs(*map(max, zip(*needs, strict=True))), best_by
 
 
@@ -62,16 +65,14 @@ def naming(values: Values, error: UsageError) -> UsageError:
     return UsageError(f"With {describe(values)}: {error}") if values else error
 
 
-def _needs_of(program: Program, experiment: Experiment) -> Needs:
-    kinds = {name: name.partition("/")[0] for name in program.nodes}
-    trainers = [program.nodes[name] for name, kind in kinds.items() if kind == "trainer"]
-    tables = [getattr(argument, "table", None) for node in trainers for argument in node.args]
-    replay = sum(t.capacity * t.held_item_bytes for t in tables if isinstance(t, TableSpec))
+def _needs_of(plan: Plan, program: Program) -> Needs:
+    kinds, experiment = [name.partition("/")[0] for name in program.nodes], plan.given
+    trainers, replay = kinds.count("trainer"), plan.replay_bytes
     threads = experiment.trainer_threads or 1
-    if program.launcher == "inline":
+    if plan.experiment.launcher == "inline":
         return Needs(threads, _LAUNCH_BYTES + replay, 0)
-    cores = threads * len(trainers) + sum(kind == "executor" for kind in kinds.values())
-    gpus = 0 if experiment.trainer_device == "cpu" else experiment.trainer_devices * len(trainers)
+    cores = threads * trainers + kinds.count("executor")
+    gpus = 0 if experiment.trainer_device == "cpu" else experiment.trainer_devices * trainers
     return Needs(cores, _LAUNCH_BYTES + _NODE_BYTES * len(kinds) + replay, gpus)
 
 

@@ -29,14 +29,16 @@ class Display:
         self._headings = "Run", "State", "Steps", printable(field)
         self._live = LiveView() if sys.stderr.isatty() else None
         self._shown_at = -math.inf if self._live else time.monotonic()
-        self._has_said_stopping = False
+        self._has_said_stopping, self._started = False, set[str]()
 
     def note(self, job: Job) -> None:
         """Tells that a run has started or ended."""
         if job.error:
             _LOG.info("%s failed: %s", job.name, printable(last_line(job.error)))
-        elif not self._live:
-            _LOG.info("%s %s.", job.name, "started" if job.state == RUNNING else job.state)
+        elif not self._live and job.state != "paused":
+            if job.state != RUNNING or job.name not in self._started:  # A member starts many times.
+                _LOG.info("%s %s.", job.name, "started" if job.state == RUNNING else job.state)
+            self._started.add(job.name)
 
     def update(self, jobs: Collection[Job], is_stopping: bool) -> None:
         if is_stopping and not self._has_said_stopping:

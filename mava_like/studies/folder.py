@@ -15,7 +15,7 @@ from mava_like.experiment.config import Experiment
 from mava_like.runs import history
 from mava_like.runs.folder import read_config
 from mava_like.runs.ranking import Ranking
-from mava_like.runs.study import CONFIRMATION, FREE_SETTINGS, SEARCH, Entry, Study, state_of
+from mava_like.runs.study import CONFIRMATION, FREE_SETTINGS, MEMBER, SEARCH, Entry, Study, state_of
 from mava_like.studies.combinations import (
     OF_SYSTEM,
     Values,
@@ -59,6 +59,14 @@ class StudyFolder:
     @property
     def runs(self) -> dict[str, Entry]:
         return self._study.runs
+
+    @property
+    def generation_ends(self) -> dict[str, int]:
+        return self._study.generation_ends
+
+    @property
+    def varied(self) -> list[str]:
+        return self._study.varied
 
     def configs(self) -> list[dict[str, Any]]:
         """Those of the runs that have begun."""
@@ -112,7 +120,7 @@ class StudyFolder:
         before = {n: v for n, v in (_USUAL | earlier.settings).items() if n not in free}
         now = {n: v for n, v in (_USUAL | settings).items() if n not in free}
         # A search's trials must stay comparable, so its space and its seeds are fixed too.
-        for name in ("search", "seeds") if earlier.options.get("search") else ("search",):
+        for name in "search", "pbt", "population", *["seeds"] * bool(earlier.options.get("search")):
             before[name], now[name] = earlier.options.get(name), options.get(name)
         if space := earlier.options.get("search"):  # One choice may have several spellings.
             before["search"] = saved_values(space)
@@ -122,9 +130,10 @@ class StudyFolder:
             if before.get(name) != now.get(name)
         ]
         if changes:
+            is_grid = not before["search"] and not before["pbt"]
             raise UsageError(
                 f"That contradicts the study in {self.path}: {'; '.join(changes)}. Use another "
-                "--study_dir" + ("." if before["search"] else ", or list the values in --grid.")
+                "--study_dir" + (", or list the values in --grid." if is_grid else ".")
             )
 
     def _with_defaults(self, name: str) -> dict[str, Any]:
@@ -151,7 +160,7 @@ class StudyFolder:
             if given.get("system") == Experiment.system:
                 del given["system"]
             entry = Entry(config["seed"], self._identifying(given))
-            if match := re.match(rf"({SEARCH}|{CONFIRMATION})-(\d+)_", path.name):
+            if match := re.match(rf"({SEARCH}|{CONFIRMATION}|{MEMBER})-(\d+)_", path.name):
                 entry = dataclasses.replace(entry, stage=match[1], trial=int(match[2]))
             found[_identity(entry.settings, entry)] = path.name
         return found
@@ -174,9 +183,8 @@ def _config_of(run_dir: Path) -> dict[str, Any] | None:
 
 
 def _identity(settings: Mapping[str, Any], entry: Entry) -> str:
-    return json.dumps(
-        [_USUAL | dict(settings), entry.seed, entry.stage, entry.trial], sort_keys=True
-    )
+    own = {} if entry.stage == MEMBER else _USUAL | dict(settings)  # A member's settings change.
+    return json.dumps([own, entry.seed, entry.stage, entry.trial], sort_keys=True)
 
 
 def _shown(values: Mapping[str, Any], name: str) -> str:

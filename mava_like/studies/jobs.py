@@ -1,30 +1,25 @@
-"""One run of a sweep, and the process that trains it."""
+"""One run of a sweep."""
 
 import contextlib
 import dataclasses
 import math
-import os
 import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import cloudpickle
 
 from mava_like.errors import UsageError
 from mava_like.experiment.config import Experiment
-from mava_like.graph.program import NodeOptions
-from mava_like.host import interpreter
 from mava_like.host.appending import tail
-from mava_like.launchers.process_variables import process_environment
 from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import newest_records
 from mava_like.studies import worker
-from mava_like.studies.capacity import Place, with_launcher
+from mava_like.studies.capacity import with_launcher
+from mava_like.studies.kinds import Kind
 
 WAITING, RUNNING = "waiting", "running"
 _TAIL_BYTES = 4000
@@ -45,15 +40,30 @@ def pickled(experiment: Experiment) -> bytes:
         raise UsageError(f"The experiment cannot travel to a run's process: {error}") from error
 
 
-class Job:
-    """`state` is `waiting` or `running`, and then `finished`, `failed`, `stopped` or `pruned`."""
+class RunProcess(Protocol):
+    """Where a run is being trained."""
 
-    def __init__(self, experiment: Experiment, run_dir: Path, seed: int, field: str) -> None:
+    def stop(self) -> None:
+        """Asks for a checkpoint and an end."""
+
+    def kill(self) -> None: ...
+
+    def ending(self) -> tuple[int, str] | None:
+        """Once the run has ended: its exit status, and any output that its log lacks."""
+
+
+class Job:
+    """`state` is `waiting` or `running`, and then `finished`, `paused`, `failed`, `stopped` or `pruned`."""
+
+    def __init__(
+        self, experiment: Experiment, run_dir: Path, seed: int, field: str, pause_at: int | None
+    ) -> None:
         self.experiment = dataclasses.replace(
             with_launcher(experiment), run_dir=str(run_dir), seed=seed
         )
         self.run_dir, self.name = run_dir, run_dir.name
-        self._field = field
+        self._field, self._pause_at = field, pause_at
+        self.kind: Kind | None = None
         self.state = WAITING
         self.error: str | None = None
         self._is_told_to_stop = False
@@ -76,59 +86,41 @@ class Job:
     def latest_score(self) -> float | None:
         return next((each.score for each in self.evaluations()), None)
 
-    def start(self, place: Place) -> None:
-        threads = place.cores if self.experiment.launcher == "inline" else None
-        devices = self.experiment.trainer_devices
-        # Runs share a GPU, so none may take its memory in advance.
-        options = NodeOptions(device="auto", num_devices=devices, gpu_share=0.5, threads=threads)
+    def order(self) -> bytes:
+        """What a worker needs to train this run."""
         script = getattr(sys.modules["__main__"], "__file__", None)
+        return pickle.dumps((script, self._pause_at, pickled(self.experiment)))
+
+    def begin(self, process: RunProcess) -> None:
         self._earlier_error = read_status(self.run_dir).get("error")
-        self._first_output = tempfile.TemporaryFile()  # noqa: SIM115
-        with tempfile.TemporaryFile() as order:
-            pickle.dump((script, place.machine, place.cores), order)
-            order.write(pickled(self.experiment))
-            order.seek(0)
-            self._process = interpreter.start(
-                worker.__file__,
-                [str(os.getpid())],
-                os.environ | process_environment(options, has_gpu=True),
-                stdin=order,
-                stdout=self._first_output,
-                stderr=subprocess.STDOUT,
-            )
-        self.state = RUNNING
+        self._process, self.state = process, RUNNING
 
     def stop(self) -> None:
-        """Asks for a checkpoint and an end. A launch never takes SIGHUP for the second, hard signal."""
         self._is_told_to_stop = True
-        self._process.send_signal(signal.SIGHUP)
+        self._process.stop()
 
     def kill(self) -> None:
         self._is_told_to_stop = True
-        if self._process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+        self._process.kill()
 
     def has_ended(self) -> bool:
-        """Looks at the process, and sets the state if it has ended."""
-        if (code := self._process.poll()) is None:
+        """Looks at the process, and sets the state if the run has ended."""
+        if (ending := self._process.ending()) is None:
             return False
-        status = read_status(self.run_dir)
-        if status.get("state") == "finished":
-            self.state = "finished"
+        status, code = read_status(self.run_dir), ending[0]
+        has_paused = status["counts"].get("executor_steps", 0) >= (self._pause_at or math.inf)
+        if status.get("state") == "finished" or (status.get("state") == "paused" and has_paused):
+            self.state = status["state"]
         elif code > 128 or (self._is_told_to_stop and code < 0):
             self.state = "stopped"
         else:
             error = status.get("error")
             self.state = "failed"
-            self.error = error if error and error != self._earlier_error else self._cause(code)
-        self._first_output.close()
+            self.error = error if error and error != self._earlier_error else self._cause(*ending)
         return True
 
-    def _cause(self, code: int) -> str:
-        first_output = os.pread(self._first_output.fileno(), 2**20, 0).decode(errors="replace")
-        text = (tail(self.run_dir / worker.LOG, _TAIL_BYTES) + first_output)[-_TAIL_BYTES:].strip()
+    def _cause(self, code: int, output: str) -> str:
+        text = (tail(self.run_dir / worker.LOG, _TAIL_BYTES) + output)[-_TAIL_BYTES:].strip()
         if code < 0:
             return f"{text}\nIts process was ended by a signal: {signal.strsignal(-code)}.".strip()
         return text if code == 1 and text else f"{text}\nIts process exited with {code}.".strip()

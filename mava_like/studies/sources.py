@@ -20,19 +20,23 @@ class SameSources:
     def __init__(self, configs: Iterable[Mapping[str, Any]], may_mix: bool) -> None:
         self._may_mix = may_mix
         self._known: list[Versions] = []
+        self.latest: dict[tuple[str, str], str] = {}  # Of each source, as it was last seen.
         for config in configs:
             self._note(sources.versions_by_name(config))
 
     def pinned(self, experiment: Experiment) -> Experiment:
         """Refuses an experiment whose sources have changed. Its run will check them once more."""
+        self.latest |= (now := versions_of(experiment))
         if self._may_mix:
             return experiment
-        now = versions_of(experiment)
         for before in self._known:
             require_same(before, now, _ADVICE)
         self._note(now)
         fields: dict[str, Any] = {**vars(experiment), "versions": now}
         return PinnedExperiment(**fields)
+
+    def are_current(self, versions: Versions) -> bool:
+        return versions.items() <= self.latest.items()
 
     def _note(self, versions: Versions) -> None:
         if versions not in self._known:

@@ -1,8 +1,9 @@
-"""Runs an experiment on several seeds, over a grid or a search."""
+"""Runs an experiment on several seeds, over a grid, a search or a population."""
 
 import dataclasses
 import itertools
 import logging
+import math
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from mava_like import settings
 from mava_like.errors import UsageError, import_extra
-from mava_like.experiment.config import Experiment
+from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
 from mava_like.host.console import show_log_messages
 from mava_like.report.comparison import Metric
 from mava_like.report.style import printable
@@ -22,11 +23,15 @@ from mava_like.studies.combinations import MAX_RUNS, Values
 from mava_like.studies.flag_file import as_flag_file
 from mava_like.studies.folder import StudyFolder
 from mava_like.studies.jobs import pickled
+from mava_like.studies.kinds import MAX_WIDTH, Kinds
 from mava_like.studies.pool import JobPool
+from mava_like.studies.population import GENERATIONS, Population, evolve, require_changeable
 from mava_like.studies.search import Search
 from mava_like.studies.sources import SameSources
 
 _LOG = logging.getLogger(__name__)
+
+_POPULATION = 8
 
 Checked = list[tuple[Values, Experiment]]
 Outcome = tuple[JobPool, Values | None]  # With the values that a search has confirmed.
@@ -46,6 +51,13 @@ class SweepOptions:
     parallel: int | None = setting(
         None, "Runs at a time. By default, as many as the cores allow.", minimum=1, maximum=1024
     )
+    vectorize: int | None = setting(
+        None,
+        "The most runs in one compiled call. By default, as many as suit the device. With 1, each "
+        "run has a process of its own.",
+        minimum=1,
+        maximum=MAX_WIDTH,
+    )
     search: Any = setting(
         None,
         "JSON from a flag's name to log:LOW:HIGH, uniform:LOW:HIGH, int:LOW:HIGH or a list of "
@@ -54,6 +66,13 @@ class SweepOptions:
     trials: int | None = setting(None, "The trials of the whole search.", minimum=1)
     finalists: int = setting(2, "The best trials that are run again on fresh seeds.", minimum=1)
     fresh_seeds: int = setting(3, "How many seeds each finalist gets.", minimum=1)
+    pbt: Any = setting(
+        None, "Population-based training over these settings. JSON, as for --search."
+    )
+    population: int | None = setting(None, "Its members: 8 by default.", minimum=2)
+    pbt_interval: int | None = setting(
+        None, "Steps between its takeovers. By default, a tenth of the run.", minimum=1
+    )
     mix_sources: bool = setting(
         False, "Goes on although your files, a suite or a saved opponent have changed."
     )
@@ -64,8 +83,9 @@ class SweepResult:
     """How a sweep ended.
 
     Attributes:
-        runs: Each run's state by its folder: `finished`, `failed`, `pruned`, `stopped` or `waiting`.
-        best: The values that a search has confirmed.
+        runs: Each run's state by its folder: `finished`, `failed`, `pruned`, `stopped`, `paused`
+            or `waiting`.
+        best: The values that a search has confirmed, or the last of a population's best member.
         exit_code: 0, or 128 plus a signal's number, or else 1 if anything failed or is left to do.
     """
 
@@ -87,6 +107,10 @@ def sweep(
     finalists: int = SweepOptions.finalists,
     fresh_seeds: int = SweepOptions.fresh_seeds,
     mix_sources: bool = False,
+    vectorize: int | None = None,
+    pbt: Mapping[str, Any] | None = None,
+    population: int | None = None,
+    pbt_interval: int | None = None,
 ) -> SweepResult:
     """Trains a run in `study_dir` for each seed and combination. Called again, it does what is left.
 
@@ -97,7 +121,8 @@ def sweep(
     """
     given = {"study_dir": study_dir, "grid": grid, "parallel": parallel, "search": search}
     given |= {"trials": trials, "finalists": finalists, "fresh_seeds": fresh_seeds}
-    given["mix_sources"] = mix_sources
+    given |= {"mix_sources": mix_sources, "vectorize": vectorize}
+    given |= {"pbt": pbt, "population": population, "pbt_interval": pbt_interval}
     listed: Any = seeds
     if not isinstance(seeds, str | int):
         listed = tuple(itertools.islice(seeds, MAX_RUNS + 1))
@@ -111,16 +136,18 @@ def run_sweep(experiment: Experiment, options: SweepOptions) -> SweepResult:
     _refuse_conflicts(experiment, options)
     options = dataclasses.replace(options, seeds=options.seeds or (int(experiment.seed),))
     path = Path(options.study_dir or "").expanduser().absolute()
-    pool, best = (_run_grid if options.search is None else _run_search)(experiment, options, path)
-    result = _result(path, pool, best, is_complete=options.search is None or best is not None)
+    is_grid, is_search = options.search is None and options.pbt is None, options.search is not None
+    run = _run_grid if is_grid else _run_search if is_search else _run_populations
+    pool, best = run(experiment, options, path)
+    result = _result(path, pool, best, is_complete=is_grid or best is not None)
     lines = [f"To compare:  mava-like report {shlex.quote(str(path))}"]
     if pool.obstacle:
         lines.append(printable(pool.obstacle))
-    elif result.best is not None:
+    elif is_search and result.best is not None:
         lines.append(
             f"To train it: mava-like train --flagfile={shlex.quote(str(path / BEST_FLAGS))}"
         )
-    elif result.exit_code > (0 if options.search is None else 128):
+    elif result.exit_code > (128 if is_search else 0):
         lines.append("The same command again goes on with the runs that have not finished.")
     elif result.exit_code:
         lines.append(f"No trial was confirmed, so {BEST_FLAGS} was not written.")
@@ -129,7 +156,7 @@ def run_sweep(experiment: Experiment, options: SweepOptions) -> SweepResult:
 
 
 def _refuse_conflicts(experiment: Experiment, options: SweepOptions) -> None:
-    is_search = options.search is not None
+    is_search, is_pbt = options.search is not None, options.pbt is not None
     for is_wrong, message in [
         (not options.study_dir, "--study_dir is needed, for example --study_dir=runs/study."),
         (experiment.run_dir, "--run_dir: a sweep names its runs' folders itself, in --study_dir."),
@@ -138,6 +165,9 @@ def _refuse_conflicts(experiment: Experiment, options: SweepOptions) -> None:
         (is_search and not options.trials, "--search needs --trials, for example --trials=20."),
         (options.trials and not is_search, "--trials needs --search."),
         (is_search and options.grid, "--search takes no --grid. Give it the lists, as choices."),
+        (is_pbt and (is_search or options.grid), "--pbt takes no --search or --grid."),
+        (options.population and not is_pbt, "--population needs --pbt."),
+        (options.pbt_interval and not is_pbt, "--pbt_interval needs --pbt."),
     ]:
         if is_wrong:
             raise UsageError(message)
@@ -177,12 +207,33 @@ def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> Ou
     saved = {name: getattr(options, name) for name in ("trials", "finalists", "fresh_seeds")}
     saved |= {"seeds": list(seeds), "search": spelled}
     folder = StudyFolder(path, _base(experiment, landmarks), dimensions, saved)
-    pool, best = _checked_pool(folder, landmarks, options), None
+    # On a GPU, one batch could hold all trials, and then none would learn from another.
+    pool, best = _checked_pool(folder, landmarks, options, max(trials * len(seeds) // 4, 1)), None
     with folder.held(), pool.opened(), pool.writing():
         search = Search(folder, pool, experiment, dimensions, seeds, pool.metric)
         if search.explore(trials):
             fresh = range(max(seeds) + 1, max(seeds) + 1 + options.fresh_seeds)
             best = search.confirm(options.finalists, fresh)
+    return pool, best
+
+
+def _run_populations(experiment: Experiment, options: SweepOptions, path: Path) -> Outcome:
+    size, steps = options.population or _POPULATION, experiment.max_steps or DEFAULT_MAX_STEPS
+    combinations.require_few_runs(size * len(options.seeds))
+    dimensions = space.read_space(options.pbt, "pbt")
+    require_changeable(dimensions, experiment := combinations.with_values(experiment, {}))
+    dimensions = space.fitted(dimensions, experiment)
+    interval = options.pbt_interval or math.ceil(int(steps) / GENERATIONS)
+    # Without its replay in the checkpoint, each generation would begin with an empty one.
+    members = dataclasses.replace(experiment, checkpoint_replay=True)
+    landmarks = _experiments(members, space.landmarks(dimensions))
+    spelled = combinations.saved_values(combinations.read_json(options.pbt, "pbt", ""))
+    saved = {"seeds": list(options.seeds), "pbt": spelled, "population": size}
+    folder = StudyFolder(path, experiment, dimensions, saved | {"pbt_interval": interval})
+    populations = [Population(folder, members, dimensions, x, size) for x in options.seeds]
+    pool, best = _checked_pool(folder, landmarks, options), None
+    with folder.held(), pool.opened(), pool.writing():
+        best = evolve(populations, pool, interval)
     return pool, best
 
 
@@ -203,18 +254,32 @@ def _base(experiment: Experiment, every: Checked) -> Experiment:
     return combinations.with_values(experiment, {"system": every[0][1].system})
 
 
-def _checked_pool(folder: StudyFolder, due: Checked, options: SweepOptions) -> JobPool:
+def _checked_pool(
+    folder: StudyFolder, due: Checked, options: SweepOptions, widest: int = MAX_WIDTH
+) -> JobPool:
     places, configs = [], folder.configs()
+    kinds = Kinds(folder.varied, options.vectorize, widest)
     best_by = {config["best_by"] for config in configs}
     sources = SameSources(configs, options.mix_sources)
     if due:
         _LOG.info("Checking %d combination%s.", len(due), "s" * (len(due) > 1))
-        needs, best_by = capacity.check_all(due)
+        needs, best_by = capacity.check_all(due, kinds)
+        if (options.vectorize or 1) > 1 and not any(kinds.found):
+            raise UsageError(
+                "--vectorize needs runs in the compiled loop: an environment in JAX, one device, and "
+                "no --num_executors, script as a player, or --launcher other than inline."
+            )
         for _, experiment in due:
             sources.pinned(experiment)
-        places = capacity.find_places(needs, options.parallel, due[0][1])
-        _LOG.info("Training %d at a time, in %s", len(places), folder.path)
-    return JobPool(folder, places, Metric.shared_by(best_by), sources)
+        # Stacks in several processes would only take turns on the GPU.
+        is_one_stack = all(kind and kind.on_gpu and kind.run_bytes for kind in kinds.found)
+        places = capacity.find_places(
+            needs, options.parallel or (1 if is_one_stack else None), due[0][1]
+        )
+    pool = JobPool(folder, places, Metric.shared_by(best_by), sources, kinds)
+    if due:
+        _LOG.info("Training up to %d at a time, in %s", pool.at_a_time, folder.path)
+    return pool
 
 
 def _result(path: Path, pool: JobPool, best: Values | None, is_complete: bool) -> SweepResult:

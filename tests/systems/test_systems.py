@@ -29,11 +29,12 @@ from mava_like.compute.acting import JointPolicy
 from mava_like.compute.context import at_step
 from mava_like.compute.evaluation import EvaluationLoop
 from mava_like.compute.learner import Learner, named_arrays
+from mava_like.compute.shapes import equations_of
 from mava_like.envs.adapters import open_environment
 from mava_like.learning import inputs, teams
 from mava_like.learning.networks import at_time
 from mava_like.rollout.game import Game
-from mava_like.rollout.query import LONE
+from mava_like.rollout.query import LONE, pack_context
 from mava_like.systems import BUILT_IN
 from mava_like.systems.dial import regularize
 
@@ -124,12 +125,15 @@ def test_every_float_setting_that_may_change_can_be_traced(name):
 
     def step(values, state, batch):
         traced = type(system)(dataclasses.replace(system.config, **values), system.spec)
-        traced.act(traced.policy(state), *first_step(batch), KEY, context())
+        traced.act(traced.policy(traced.init(KEY)), *first_step(batch), KEY, context())
         return traced.update(state, batch, KEY, context())[0]
 
-    assert jax.tree.structure(jax.eval_shape(step, values, state, batch)) == jax.tree.structure(
-        state
-    )
+    program, shapes = jax.make_jaxpr(step, return_shape=True)(values, state, batch)
+    assert jax.tree.structure(shapes) == jax.tree.structure(state)
+    # On a GPU, each turn of a loop whose length depends on data would ask the host.
+    assert not {"while", "pure_callback", "io_callback"} & {
+        x.primitive.name for x in equations_of(program)
+    }
 
 
 @pytest.mark.parametrize("name", ["mappo", "happo", "r2d2", "dial", "maddpg"])
@@ -303,12 +307,12 @@ def test_flashsacs_rate_halves_unless_it_has_a_schedule(rate, share):
     system = build("flashsac", spec_of("Pendulum-v1"), learning_rate=rate, learning_rate_steps=1)
 
     @quickly
-    def second_step(steps):
-        traced, _ = at_step(system, steps)
+    def second_step(context):
+        traced, _ = at_step(system, context)
         optimizer, one = traced.optimizer(), jnp.ones(1)
         return optimizer.update(one, optimizer.update(one, optimizer.init(one), one)[1], one)[0]
 
-    assert second_step(np.float32(1))[0] == pytest.approx(-share, rel=1e-4)
+    assert second_step(pack_context({"executor_steps": 1}))[0] == pytest.approx(-share, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["ppo", "pqn", "madqn", "mad4pg"])
