@@ -18,7 +18,7 @@ from pathlib import Path
 from absl import app, flags
 from contenders import BARE_SCAN, CONTENDERS, PEERS, US, Contender
 from rows import ROWS, Row, update_tables
-from timing import RunFailed, Timing, as_flags, measure, read_own_timing
+from timing import RunFailed, Timing, as_flags, measure, read_own_timing, time_to_end
 
 _HERE = Path(__file__).absolute().parent
 _HOME = flags.DEFINE_string(
@@ -26,6 +26,9 @@ _HOME = flags.DEFINE_string(
 )
 _PAGE = flags.DEFINE_string("page", str(_HERE.parent / "docs" / "performance.md"), "Gets the rows.")
 _PYTHON = flags.DEFINE_string("python", "python3.11", "The Python for the peers.")
+_LAUNCHPAD_PYTHON = flags.DEFINE_string(
+    "launchpad_python", sys.executable, "The absolute path of the Python for rows under Launchpad."
+)
 _JAXMARL = flags.DEFINE_string(
     "jaxmarl", None, "A checkout of FLAIROx/JaxMARL at c793d09. Its package has no trainers."
 )
@@ -69,9 +72,19 @@ def _install(peer: str, home: Path) -> None:
 
 def _command(contender: Contender, seed: int, home: Path, run_dir: Path) -> list[str]:
     settings = contender.settings | {"seed": seed}
+    if contender.who == US and contender.is_whole:
+        first = settings.pop("seed") * settings["seeds"]
+        settings["seeds"] = ",".join(map(str, range(first, first + settings["seeds"])))
+        return [
+            sys.executable,
+            "-m",
+            "mava_like",
+            "sweep",
+            *as_flags({"study_dir": run_dir} | settings),
+        ]
     if contender.who == US:
-        arguments = as_flags({"run_dir": run_dir} | settings)
-        return [sys.executable, "-m", "mava_like", "train", *arguments]
+        python = _LAUNCHPAD_PYTHON.value if settings["launcher"] == "launchpad" else sys.executable
+        return [python, "-m", "mava_like", "train", *as_flags({"run_dir": run_dir} | settings)]
     if contender.who == BARE_SCAN:
         arguments = as_flags({"seconds": contender.seconds} | settings)
         return [sys.executable, str(_HERE / "bare_scan.py"), *arguments]
@@ -91,6 +104,8 @@ def _time(contender: Contender, seed: int, home: Path, cache: Path) -> Timing:
     variables |= {"OMP_NUM_THREADS": str(contender.threads)} if contender.threads else {}
     if contender.who == BARE_SCAN:
         return read_own_timing(command, variables)
+    if contender.is_whole:
+        return time_to_end(command, variables)
     return measure(command, variables, contender.seconds, contender.goal)
 
 

@@ -31,6 +31,7 @@ class Contender:
     seconds: float = 8  # Of training, for the rates.
     goal: float | None = None  # It runs on until its training return reaches this.
     threads: int | None = 1  # A peer's OMP_NUM_THREADS.
+    is_whole: bool = False  # It is timed from its start to its end.
     cache_of: str | None = None  # Whose compilation cache it starts with. Otherwise an empty one.
 
 
@@ -112,6 +113,8 @@ _REJAX = {"env": "CartPole-v1", "num_envs": 128, "num_steps": 32, "num_epochs": 
 _REJAX |= {"num_minibatches": 4, "learning_rate": 1e-3, "ent_coef": 0.01, "max_grad_norm": 1.0}
 _REJAX |= {"agent_kwargs": {"hidden_layer_sizes": [64, 64], "activation": "tanh"}}
 _REJAX |= {"total_timesteps": 10**9, "eval_freq": 4 * 4096, "skip_initial_evaluation": True}
+_SEEDS, _SEED_STEPS = 16, 400_000
+_REJAX_SEEDS = {"seeds": _SEEDS, "total_timesteps": _SEED_STEPS, "eval_freq": _SEED_STEPS}
 
 _PLAIN = f"{Path(__file__).absolute()}:plain_cartpole"
 _SB3_PPO = {"algorithm": "PPO", "env": "CartPole-v1", "envs": 32, "n_steps": 128}
@@ -135,14 +138,22 @@ _EQUAL_WORK = {
         _compiled_ppo("inline", seconds=0, **_JAXMARL_SPREAD), cache_of="jaxmarl: inline"
     ),
     "jaxmarl: auto": _compiled_ppo("auto", **_JAXMARL_SPREAD),
+    "jaxmarl: bfloat16": _compiled_ppo("inline", precision="bfloat16", **_JAXMARL_SPREAD),
     "gymnax: rejax": Contender("rejax", _REJAX, _WINDOW_SECONDS, threads=None),
     "gymnax: inline": _compiled_ppo("inline", **_GYMNAX_CARTPOLE),
     "gymnax: bare scan": dataclasses.replace(
         _compiled_ppo("inline", **_GYMNAX_CARTPOLE), who=BARE_SCAN
     ),
     "gymnax: auto": _compiled_ppo("auto", **_GYMNAX_CARTPOLE),
+    "gymnax: bfloat16": _compiled_ppo("inline", precision="bfloat16", **_GYMNAX_CARTPOLE),
+    "seeds: rejax": Contender("rejax", _REJAX | _REJAX_SEEDS, threads=None, is_whole=True),
+    "seeds: sweep": dataclasses.replace(
+        _compiled_ppo("auto", max_steps=_SEED_STEPS, seeds=_SEEDS, **_GYMNAX_CARTPOLE),
+        is_whole=True,
+    ),
     "sac: sbx": _their_sac("sbx", 256, _WINDOW_SECONDS),
     "sac: ours": _our_sac(256, **_EQUAL_RUN),
+    "sac: bfloat16": _our_sac(256, precision="bfloat16", **_EQUAL_RUN),
     "batched: sample factory": _sample_factory_cartpole(_WINDOW_SECONDS, batched_envs=128),
     "batched: launchpad": _our_cartpole("appo", "launchpad", **_EQUAL_RUN | _EQUAL_BATCH),
     "batched: ray": _our_cartpole("appo", "ray", **_EQUAL_RUN | _EQUAL_BATCH),

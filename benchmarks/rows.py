@@ -65,25 +65,37 @@ _TO_UPDATE, _TO_GOAL = "seconds_to_first_update", "seconds_to_goal"
 _SF, _IPPO = "batched: sample factory", "jaxmarl: ippo"
 _BATCHED, _START = "Batched CartPole, 128 x 32, steps/s", "Seconds from process start to 475"
 _FIRST = "Seconds from process start to the first update"
-_LAUNCHERS = {"inline": "inline", "auto": "default launcher"}
+_WAYS = {"inline": "inline", "auto": "default launcher", "bfloat16": "inline, bfloat16"}
 
 
 def _compiled_rows(name: str, work: str, suite: str, theirs: str, target: float) -> dict[str, Row]:
     return {
-        f"equal/{name}/{launcher}": Row(
-            f"{work}, steps/s: {words}", _RATE, f"{suite}: {launcher}", theirs, target
+        f"equal/{name}/{way}": Row(
+            f"{work}, steps/s: {words}", _RATE, f"{suite}: {way}", theirs, target
         )
-        for launcher, words in _LAUNCHERS.items()
+        for way, words in _WAYS.items()
     }
 
 
 _EQUAL_WORK = {
-    **_compiled_rows("jaxmarl", "`ppo`, `jaxmarl/MPE_simple_spread_v3`", "jaxmarl", _IPPO, 1.5),
-    **_compiled_rows("rejax", "`ppo`, `gymnax/CartPole-v1`", "gymnax", "gymnax: rejax", 1.5),
+    **_compiled_rows("jaxmarl", "`ppo`, `jaxmarl/MPE_simple_spread_v3`", "jaxmarl", _IPPO, 2),
+    **_compiled_rows("rejax", "`ppo`, `gymnax/CartPole-v1`", "gymnax", "gymnax: rejax", 2),
+    "equal/seeds": Row(
+        "16 seeds of CartPole, 400,000 steps each: seconds in all, cache empty",
+        "seconds_in_all",
+        "seeds: sweep",
+        "seeds: rejax",
+        2,
+    ),
     "equal/start/cold": Row(f"{_FIRST}: cache empty", _TO_UPDATE, "jaxmarl: inline", _IPPO, 1),
     "equal/start/warm": Row(f"{_FIRST}: cache warm", _TO_UPDATE, "jaxmarl: warm", _IPPO, 3),
     "equal/sac": Row("`sac` 256x256, batch 256, updates/s", _UPDATES, "sac: ours", "sac: sbx", 1.3),
-    **_compiled_rows("scan", "The compiled loop", "gymnax", "gymnax: bare scan", 0.9),
+    "equal/sac/bfloat16": Row(
+        "`sac` 256x256, batch 256, updates/s: bfloat16", _UPDATES, "sac: bfloat16", "sac: sbx", 1.3
+    ),
+    "equal/scan": Row(
+        "The compiled loop, steps/s", _RATE, "gymnax: auto", "gymnax: bare scan", 0.9
+    ),
     "equal/batched/launchpad": Row(
         f"{_BATCHED}: `appo` on `launchpad`", _RATE, "batched: launchpad", _SF, 3
     ),

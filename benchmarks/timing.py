@@ -39,6 +39,7 @@ class Timing:
     recent_return: float | None = None
     megabytes: float | None = None
     batch_wait_share: float | None = None
+    seconds_in_all: float | None = None
 
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:
@@ -52,6 +53,13 @@ def measure(
     with _started(command, variables) as (process, folder, began):
         records = _follow(process, folder, began, seconds, goal)
         return _summary(records, goal, megabytes(process))
+
+
+def time_to_end(command: Command, variables: Mapping[str, str]) -> Timing:
+    with _started(command, variables) as (process, folder, began):
+        if process.wait():
+            raise RunFailed("The run failed", folder)
+        return Timing(0.0, seconds_in_all=time.monotonic() - began)
 
 
 def read_own_timing(command: Command, variables: Mapping[str, str]) -> Timing:

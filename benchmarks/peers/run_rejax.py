@@ -1,4 +1,4 @@
-"""Rejax's PPO. The settings are the arguments of its `create`."""
+"""Rejax's PPO. The settings are the arguments of its `create`, and maybe a number of `seeds` to map."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from common import SETTINGS, report
 
 def main() -> None:
     key = jax.random.PRNGKey(SETTINGS.pop("seed"))
+    seeds = SETTINGS.pop("seeds", None)
     algorithm = rejax.PPO.create(**SETTINGS)
 
     def report_steps(steps: Any) -> None:
@@ -17,8 +18,12 @@ def main() -> None:
     def instead_of_evaluating(_: Any, state: Any, key: jax.Array) -> None:
         jax.debug.callback(report_steps, state.global_step)
 
-    algorithm = algorithm.replace(eval_callback=instead_of_evaluating)
-    jax.block_until_ready(jax.jit(algorithm.train)(key))
+    if seeds:
+        train = jax.vmap(algorithm.replace(eval_callback=lambda *_: None).train)
+        jax.block_until_ready(jax.jit(train)(jax.random.split(key, seeds)))
+    else:
+        algorithm = algorithm.replace(eval_callback=instead_of_evaluating)
+        jax.block_until_ready(jax.jit(algorithm.train)(key))
 
 
 if __name__ == "__main__":

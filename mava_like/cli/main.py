@@ -20,6 +20,7 @@ from mava_like.errors import (
     suggestion,
 )
 from mava_like.host.console import TextOnly, drop_unwritten, printing_to, show, show_log_messages
+from mava_like.host.interpreter import collect_less_often
 
 # For each command, the module that holds it, and what it does.
 _COMMANDS = {
@@ -97,6 +98,7 @@ def _exit_with(run: Callable[[], int]) -> NoReturn:
         signal.signal(number, lambda number, frame: os._exit(128 + number))
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    collect_less_often()
     show_log_messages()
     try:
         status = run()

@@ -28,6 +28,7 @@ _CACHE_BYTES = 2**28
 _THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
 # A process that holds the lock longer than this is not waited for.
 _LOCK_SECONDS = 60.0
+_BFLOAT16_FEATURES = {"avx512_bf16", "amx_bf16", "bf16"}
 _UNREADABLE = r"Error reading persistent compilation cache entry for '([^']*)'"
 
 
@@ -48,7 +49,7 @@ class compiled:
         """Compiles now, for arguments like these, and returns JAX's executable."""
         device = node_devices()[0]
         on_cpu = device.platform == "cpu"
-        with runtime.compiling(), tracing.for_cpu(on_cpu), jax.default_device(device):
+        with runtime.compiling(), tracing.targeting(is_cpu=on_cpu), jax.default_device(device):
             lowered = self._function.lower(*args)
             with _one_process_at_a_time(lowered):
                 work = functools.partial(lowered.compile, self._cpu_options if on_cpu else {})
@@ -89,6 +90,24 @@ def node_devices() -> list[Any]:
     return jax.devices(None if runtime.current().may_use_gpu else "cpu")
 
 
+def has_bfloat16() -> bool:
+    """Whether this node's device has instructions for such products. If not, it says so."""
+    device = node_devices()[0]
+    if device.platform == "cpu":
+        is_known = jax.__version_info__ >= (0, 11)  # Earlier versions do not use them.
+        has_it = is_known and not _BFLOAT16_FEATURES.isdisjoint(
+            machine.processor_features().split()
+        )
+    else:  # NVIDIA's have them from Ampere on. Other makers give no such number.
+        has_it = not re.match(r"[1-7]\.", str(getattr(device, "compute_capability", "")))
+    if not has_it:
+        _LOG.warning(
+            "--precision=bfloat16 would be no faster here, so the run uses float32. It needs a GPU "
+            "with that type, or such a processor and JAX 0.11 or later."
+        )
+    return has_it
+
+
 def to_device(nest: Any) -> Any:
     return jax.device_put(nest, node_devices()[0])
 
@@ -98,8 +117,13 @@ def _cpu_options(use: Use) -> dict[str, Any]:
     options: dict[str, Any] = {"xla_backend_optimization_level": 0 if use == "once" else 1}
     options["xla_cpu_prefer_vector_width"] = 512  # Where the processor has it.
     if jax.__version_info__[:2] == (0, 10):
-        # There, YNNPACK's products and sums make an update up to 30% slower. Later they are faster.
+        # There, YNNPACK's products and sums make an update up to 30% slower.
         options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    elif jax.__version_info__ >= (
+        0,
+        11,
+    ):  # Its products are faster there, and its sums still slower.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     if use == "act" and jax.__version_info__ < (0, 7):
         # There, the older runtime is faster on one thread. One of its passes can abort the process.
         options["xla_cpu_use_thunk_runtime"] = False

@@ -15,6 +15,7 @@ from mava_like.compute.compilation import SharedCode, compiled, node_devices
 from mava_like.compute.context import advanced, as_mapped, at_step, unpack_context
 from mava_like.errors import FatalError, UsageError
 from mava_like.host import gpus
+from mava_like.learning import tracing
 from mava_like.replay.table import TABLE_KINDS, TableKind
 from mava_like.rollout.query import FIRST_LEARNER, LONE, pack_context
 from mava_like.system import Context, Count, DataSpec, System, as_version
@@ -23,7 +24,9 @@ from mava_like.system import Context, Count, DataSpec, System, as_version
 class Learner:
     """Holds a system's state on the trainer's devices, and updates it."""
 
-    def __init__(self, system: System, seed: int, num_devices: int = 1) -> None:
+    def __init__(
+        self, system: System, seed: int, num_devices: int = 1, in_bfloat16: bool = False
+    ) -> None:
         self.system, self.seed = system, np.uint32(seed)
         devices = node_devices()
         if len(devices) < num_devices:
@@ -31,6 +34,7 @@ class Learner:
         mesh = Mesh(np.array(devices[:num_devices]), ("batch",))
         self.everywhere = NamedSharding(mesh, PartitionSpec())
         self.split = NamedSharding(mesh, PartitionSpec(None, "batch"))
+        self._target = {"mesh": mesh if num_devices > 1 else None, "in_bfloat16": in_bfloat16}
         self._update = compiled(self.run_updates)
         self.state: Nest = None
 
@@ -98,7 +102,8 @@ class Learner:
             data, now_data = self.system.data, system.data
             if TABLE_KINDS[data.kind].prioritized:
                 batch = batch._replace(weight=batch.weight**now_data.importance_exponent)
-            answer = system.update(state, batch, key, context)
+            with tracing.targeting(**self._target):
+                answer = system.update(state, batch, key, context)
             state, metrics, priorities = _checked(answer, state, data)
             # Replay raises priorities to a fixed exponent, so a scheduled one is made up for here.
             if priorities is not None and isinstance(now_data.priority_exponent, jax.Array):

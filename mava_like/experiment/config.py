@@ -139,6 +139,10 @@ class Experiment:
         minimum=1,
         maximum=256,
     )
+    precision: Literal["float32", "bfloat16"] = setting(
+        "float32",
+        "bfloat16 speeds up the updates of large dense layers, where the hardware has it.",
+    )
 
     _TOPICS: ClassVar = {
         "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
@@ -151,7 +155,7 @@ class Experiment:
         "Checkpoints and faults": "checkpoint_seconds keep_checkpoints checkpoint_replay "
         "snapshot_interval max_restarts stall_seconds",
         "Speed and hardware": "envs_per_executor variable_update_period inference trainer_device "
-        "trainer_devices trainer_threads replay_shards ray_address",
+        "trainer_devices trainer_threads precision replay_shards ray_address",
     }
 
     @classmethod

@@ -157,6 +157,7 @@ def _add_services(
         checkpointer,
         pool,
         num_devices=settings.trainer_devices,
+        in_bfloat16=settings.precision == "bfloat16",
         log_intervals={n: settings.log_interval or default_log_interval(x) for n, x in systems},
         eval_interval=settings.eval_interval,
         snapshot_interval=settings.snapshot_interval,

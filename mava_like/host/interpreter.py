@@ -5,6 +5,7 @@ Python's own, and a clone of this project would replace the installed package. S
 this file, which takes over its parent's import path and then runs the script that was asked for.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -28,6 +29,11 @@ def import_path() -> list[str]:
     return [str(package.parent), *path] if is_shadowed else path
 
 
+def collect_less_often() -> None:
+    """Importing and tracing make millions of objects that last, and each collection would walk them."""
+    gc.set_threshold(50_000, 20, 20)
+
+
 def start(
     script: str, arguments: Sequence[str], env: Mapping[str, str], **streams: Any
 ) -> "subprocess.Popen[bytes]":
@@ -43,4 +49,5 @@ def start(
 if __name__ == "__main__":
     sys.path[:] = json.loads(os.environ.pop(_IMPORT_PATH))
     del sys.argv[0]
+    collect_less_often()
     runpy.run_path(sys.argv[0], run_name="__main__")

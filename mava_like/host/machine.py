@@ -20,9 +20,13 @@ def memory_bytes() -> int:
     return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
 
 
+def processor_features() -> str:
+    """Returns the line on which Linux lists the processor's instructions."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        return next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    return ""
+
+
 def processor_id() -> str:
     """Differs between processors that have different instructions."""
-    features = ""
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
-        features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return f"{platform.machine()}-{hashlib.sha256(features.encode()).hexdigest()[:8]}"
+    return f"{platform.machine()}-{hashlib.sha256(processor_features().encode()).hexdigest()[:8]}"

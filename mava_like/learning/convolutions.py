@@ -18,7 +18,7 @@ from mava_like.learning import tracing
 
 
 def convolve(images: Array, kernel: Array, stride: int = 1, padding: str = "VALID") -> Array:
-    if not tracing.is_for_cpu():
+    if not tracing.target().is_cpu:
         return plain_convolution(images, kernel, stride, padding=padding)
     margins = jax.lax.padtype_to_pads(images.shape[1:3], kernel.shape[:2], (stride,) * 2, padding)
     return _convolve_on_cpu(jnp.pad(images, [(0, 0), *margins, (0, 0)]), kernel, stride)
@@ -36,7 +36,7 @@ def with_fast_gradients(call: Callable[..., Any], args: Any, kwargs: Any, contex
         and {*layer.kernel_dilation, *layer.lhs_dilation, layer.feature_group_count} == {1}
         and layer.mask is None
     )
-    if not is_ordinary or hk.running_init() or not tracing.is_for_cpu():
+    if not is_ordinary or hk.running_init() or not tracing.target().is_cpu:
         return call(*args, **kwargs)
     kernel = hk.get_parameter("w", (size, size, images.shape[-1], layer.output_channels))
     outputs = convolve(images, kernel, strides.pop(), layer.padding)

@@ -1,6 +1,7 @@
 """Distributions over actions."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,13 +9,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from mava_like.batch import Action, Array, GroupSpec
+from mava_like.learning import tracing
 
 # Finite, so that an illegal action's probability of 0 times its log-probability is not NaN.
 ILLEGAL = -1e9
+_MANY_VALUES = 256
 
 
 def mask_illegal(values: Array, legal: Array) -> Array:
     return jnp.where(legal, values, ILLEGAL)
+
+
+def _elementwise(function: Callable[[Array], Array], values: Array) -> Array:
+    """On a CPU, a short last axis would keep a costly function from using vector instructions."""
+    target, apart = tracing.target(), jax.lax.optimization_barrier
+    if not target.is_cpu or target.mesh or values.size < _MANY_VALUES:
+        return function(values)
+    return apart(function(apart(values.ravel()))).reshape(values.shape)
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
+    return shifted - _elementwise(
+        jnp.log, _elementwise(jnp.exp, shifted).sum(axis=-1, keepdims=True)
+    )
 
 
 def split_parts(flat: Array, sizes: tuple[int, ...]) -> list[Array]:
@@ -59,15 +77,19 @@ class ActionDistribution(NamedTuple):
     ) -> "ActionDistribution":
         parts = split_parts(mask_illegal(logits, legal), sizes)
         log_std = jnp.broadcast_to(log_std, mean.shape)
-        return cls([jax.nn.log_softmax(part) for part in parts], mean, log_std)
+        return cls([_log_softmax(part) for part in parts], mean, log_std)
 
     def sample(self, key: Array) -> Action:
         # One draw for all parts: each further one is slow to run and to compile.
         sizes = (*(part.shape[-1] for part in self.log_probs), self.mean.shape[-1])
-        draws = jax.random.uniform(key, (*self.mean.shape[:-1], sum(sizes)), minval=1e-7)
+        shape = *self.mean.shape[:-1], sum(sizes)
+        is_flat = tracing.target().is_cpu  # The same numbers, drawn with vector instructions.
+        draws = jax.random.uniform(
+            key, (math.prod(shape),) if is_flat else shape, minval=1e-7
+        ).reshape(shape)
         *uniforms, rest = split_parts(draws, sizes)
-        choices = [
-            jnp.argmax(part - jnp.log(-jnp.log(uniform)), axis=-1)  # The Gumbel-max trick.
+        choices = [  # The Gumbel-max trick.
+            jnp.argmax(part - _elementwise(lambda x: jnp.log(-jnp.log(x)), uniform), axis=-1)
             for part, uniform in zip(self.log_probs, uniforms, strict=True)
         ]
         noise = math.sqrt(2) * jax.lax.erf_inv(2 * rest - 1)
@@ -94,7 +116,9 @@ class ActionDistribution(NamedTuple):
         )
 
     def entropy(self) -> Array:
-        discrete = sum(-jnp.sum(jnp.exp(part) * part, axis=-1) for part in self.log_probs)
+        discrete = sum(
+            -jnp.sum(_elementwise(jnp.exp, part) * part, axis=-1) for part in self.log_probs
+        )
         return discrete + jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
 

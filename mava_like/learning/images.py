@@ -37,7 +37,7 @@ def _encode(pixels: Array, image: Image, name: str) -> Array:
             break
         layers.append(layer_weights(f"{name}_{index}", (size, size, channels, width)))
         channels, sides = width, [(side - size) // stride + 1 for side in sides]
-    if not tracing.is_for_cpu():
+    if not tracing.target().is_cpu:
         return activations(layers, pixels)[-1].reshape(count, -1)
     chunks = pixels.reshape(-1, math.gcd(count, _CPU_CHUNK), *pixels.shape[1:])
     return encode_in_chunks(layers, chunks).reshape(count, -1)

@@ -17,6 +17,7 @@ Activation = Literal["tanh", "relu", "elu", "gelu"]
 
 # On a CPU, a product with up to this many columns is faster one column at a time.
 _NARROW = 4
+_BFLOAT16_SIZE = 32  # With a shorter side than this, rounding a product costs more than it saves.
 
 
 class Inputs(NamedTuple):
@@ -66,10 +67,40 @@ def linear(inputs: Array, size: int, name: str, gain: float = 1.0) -> Array:
 
 
 def _affine(inputs: Array, weights: Array, bias: Array) -> Array:
-    flat = as_matrix(inputs)
-    is_tuned = tracing.is_for_cpu() and len(bias) and flat.dtype == weights.dtype
-    outputs = _affine_on_cpu(flat, weights, bias) if is_tuned else flat @ weights + bias
+    flat, target = as_matrix(inputs), tracing.target()
+    is_plain = len(bias) and flat.dtype == weights.dtype
+    is_large = min(*weights.shape, len(flat)) >= _BFLOAT16_SIZE and flat.dtype == jnp.float32
+    if is_plain and is_large and target.in_bfloat16:
+        outputs = _affine_in_bfloat16(flat, weights, bias)
+    else:
+        outputs = (
+            _affine_on_cpu(flat, weights, bias)
+            if is_plain and target.is_cpu
+            else flat @ weights + bias
+        )
     return outputs.reshape(*inputs.shape[:-1], len(bias))
+
+
+@jax.custom_vjp
+def _affine_in_bfloat16(inputs: Array, weights: Array, bias: Array) -> Array:
+    """Only the factors are rounded. Sums, weights and gradients keep 32 bits."""
+    return _rounded_product(inputs, weights, 1, 0) + bias
+
+
+def _rounded_product(left: Array, right: Array, left_axis: int, right_axis: int) -> Array:
+    factors = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
+    axes = ((left_axis,), (right_axis,)), ((), ())
+    return jax.lax.dot_general(*factors, axes, preferred_element_type=jnp.float32)
+
+
+def _rounded_gradients(kept: Nest, cotangent: Array) -> tuple[Array, Array, Array]:
+    inputs, weights = kept
+    for_inputs = _rounded_product(cotangent, jax.lax.optimization_barrier(weights.T), 1, 0)
+    for_bias = jnp.ones(len(inputs), cotangent.dtype) @ cotangent
+    return for_inputs, _rounded_product(inputs, cotangent, 0, 0), for_bias
+
+
+_affine_in_bfloat16.defvjp(lambda *x: (_affine_in_bfloat16(*x), x[:2]), _rounded_gradients)
 
 
 @jax.custom_vjp

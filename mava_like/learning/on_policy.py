@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest
 from mava_like.errors import UsageError
+from mava_like.learning import tracing
 from mava_like.learning.base import BaseSystem, RecurrentConfig
 from mava_like.learning.shuffling import random_orders
 from mava_like.settings import setting
@@ -58,8 +59,16 @@ def over_minibatches(
     rows = len(jax.tree.leaves(data)[0])
     orders = random_orders(key, config.num_epochs, rows)
 
+    # Every device holds all rows, so that each can pick its own part of a minibatch without asking.
+    matrices = jax.tree.map(lambda x: x.reshape(rows, x.size // rows), data)
+    matrices = jax.lax.optimization_barrier(tracing.on_every_device(matrices))
+
     def step_on(state: Nest, picked: Array) -> Any:
-        return step(state, jax.tree.map(lambda x: x[picked], data))
+        picked = tracing.split_over_devices(picked.astype(jnp.uint32))
+        # A CPU copies whole rows of a matrix many times faster than it gathers inside a fusion.
+        taken = jax.tree.map(lambda x: x.at[picked].get(mode="promise_in_bounds"), matrices)
+        taken = jax.lax.optimization_barrier(tracing.split_over_devices(taken))
+        return step(state, jax.tree.map(lambda x, y: x.reshape(len(x), *y.shape[1:]), taken, data))
 
     state, metrics = jax.lax.scan(step_on, state, orders.reshape(-1, rows // minibatches))
     return state, jax.tree.map(jnp.mean, metrics)

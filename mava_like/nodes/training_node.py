@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from mava_like.compute.acting import JointPolicy
-from mava_like.compute.compilation import SharedCode, node_devices
+from mava_like.compute.compilation import SharedCode, has_bfloat16, node_devices
 from mava_like.compute.learner import Learner, named_arrays, require_finite
 from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
@@ -48,6 +48,7 @@ class Training:
     checkpointer: Checkpointer
     pool: PastPolicies | None
     num_devices: int
+    in_bfloat16: bool
     log_intervals: Mapping[str, int]  # By learner.
     eval_interval: int | None
     snapshot_interval: int | None
@@ -75,9 +76,10 @@ class TrainingNode:
         self._counter_client = CounterClient(run.counter)
         self._has_peers = len(self.systems) < len(run.spec.learners)
         self._learners: dict[str, Learner] = {}
+        in_bfloat16 = run.in_bfloat16 and run.code.once("bfloat16", has_bfloat16)
         for name, system in self.systems.items():
             seed = derive_seed(run.spec.learners[name].seed)
-            self._learners[name] = learner = Learner(system, seed, run.num_devices)
+            self._learners[name] = learner = Learner(system, seed, run.num_devices, in_bfloat16)
             arrays = self._checkpointer.restored_state(name), under(run.warm_start, name)
             learner.initialize(*arrays, run.code, JointPolicy(self.systems).context({}), name)
         runtime.show_status(device=node_devices()[0].device_kind)

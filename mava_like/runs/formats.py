@@ -30,6 +30,7 @@ LATER_SETTINGS: Config = {
     "opponents": None,
     "pool_size": 16,
     "replay_shards": 1,
+    "precision": "float32",
 }
 _LATER_FINDINGS: Config = {"sources": {}, "evaluated_against": None, "codes": [], "zero_sum": None}
 # The `Conventions` of a run that began in a format up to the key.

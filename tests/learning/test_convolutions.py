@@ -25,7 +25,7 @@ def test_a_users_convolution_keeps_its_values_and_gradients_on_a_cpu(size, strid
     images = np.random.default_rng(0).random((5, 7, 6, 2), np.float32)
     params, results = jax.jit(network.init)(jax.random.key(0), images), []
     for on_cpu in (False, True):
-        with tracing.for_cpu(on_cpu):
+        with tracing.targeting(is_cpu=on_cpu):
             assert (
                 "custom_vjp" in str(jax.make_jaxpr(lambda: network.apply(params, images))())
             ) == on_cpu
