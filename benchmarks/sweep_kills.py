@@ -1,6 +1,6 @@
 """Kills a sweep at random moments, starts it again, and checks that each run ends complete, once.
 
-python benchmarks/sweep_kills.py [--kills=10] [--seed=0] [--search] [flags of the sweep]
+python benchmarks/sweep_kills.py [--kills=10] [--seed=0] [--mode=grid|search|mapped|population] [flags of the sweep]
 """
 
 import argparse
@@ -21,10 +21,28 @@ from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import read_records
 
 TOYS = Path(__file__).parent.parent / "tests" / "toys.py"
-STEPS, TAG = 600, "MAVA_LIKE_SWEEP_KILLS"
-FLAGS = f"--system={TOYS}:Ticker", f"--env={TOYS}:Clock", '--env_kwargs={"step_seconds": 0.004}'
-GRID = "--seeds=0,1", '--grid={"width": [1, 2]}'
-SEARCH = '--search={"width": "int:1:99"}', "--trials=3", "--finalists=1", "--fresh_seeds=1"
+TAG = "MAVA_LIKE_SWEEP_KILLS"
+TOY = f"--system={TOYS}:Ticker", f"--env={TOYS}:Clock", '--env_kwargs={"step_seconds": 0.004}'
+IN_JAX = "--env=gymnax/CartPole-v1", "--eval_episodes=2"
+# Each has four runs. The steps of each run come first.
+MODES = {
+    "grid": (600, *TOY, "--seeds=0,1", '--grid={"width": [1, 2]}'),
+    "search": (
+        600,
+        *TOY,
+        '--search={"width": "int:1:99"}',
+        "--trials=3",
+        "--finalists=1",
+        "--fresh_seeds=1",
+    ),
+    "mapped": (1_500_000, *IN_JAX, "--seeds=0,1", '--grid={"learning_rate": [3e-4, 1e-3]}'),
+    "population": (
+        1_000_000,
+        *IN_JAX,
+        '--pbt={"learning_rate": "log:1e-7:1e-3"}',
+        "--population=4",
+    ),
+}
 
 
 def survivors(tag):
@@ -44,7 +62,7 @@ def finished_runs(study):
     }
 
 
-def check(study):
+def check(study, steps):
     names = json.loads((study / "study.json").read_text())["runs"]
     assert len(names) == 4 and {run.name for run in finished_runs(study)} == set(names), names
     assert len([path for path in study.iterdir() if path.is_dir()]) == len(names)
@@ -53,26 +71,34 @@ def check(study):
         updates = [each["trainer_steps"] for each in records if each["source"] == "trainer"]
         assert updates == list(range(1, len(updates) + 1)), (name, updates)
         assert sum("final" in each for each in records) == 1, name
-        assert read_status(study / name)["counts"]["executor_steps"] >= STEPS
+        assert read_status(study / name)["counts"]["executor_steps"] >= steps
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--shortest", type=float, default=2, help="Seconds before a kill, at least."
+    )
     parser.add_argument("--longest", type=float, default=14, help="Seconds before a kill, at most.")
-    parser.add_argument("--search", action="store_true")
+    parser.add_argument("--mode", choices=MODES, default="grid")
     options, more = parser.parse_known_args()
+    steps, *flags = MODES[options.mode]
     chance, untouched, kills = random.Random(options.seed), {}, 0
     with tempfile.TemporaryDirectory() as folder:
         study = Path(folder, "study")
-        command = [sys.executable, "-m", "mava_like", "sweep", f"--study_dir={study}", *FLAGS]
-        command += [*(SEARCH if options.search else GRID), f"--max_steps={STEPS}", "--parallel=2"]
+        command = [sys.executable, "-m", "mava_like", "sweep", f"--study_dir={study}", *flags]
+        command += [f"--max_steps={steps}", "--parallel=2"]
         command += ["--checkpoint_seconds=0.3", *more]
         while True:
             sweep = subprocess.Popen(command, env=os.environ | {TAG: folder})
             with contextlib.suppress(subprocess.TimeoutExpired):
-                sweep.wait(chance.uniform(2, options.longest) if kills < options.kills else None)
+                sweep.wait(
+                    chance.uniform(options.shortest, options.longest)
+                    if kills < options.kills
+                    else None
+                )
                 break
             sweep.send_signal(number := chance.choice([signal.SIGKILL] * 3 + [signal.SIGINT]))
             sweep.wait()
@@ -82,10 +108,15 @@ def main():
                 time.sleep(0.1)
             assert untouched.items() <= finished_runs(study).items()
             untouched = finished_runs(study)
-            print(f"{number.name}, with {len(untouched)} runs finished.", flush=True)
+            done = sum(
+                read_status(x)["counts"].get("executor_steps", 0) for x in study.glob("*_seed-*")
+            )
+            print(
+                f"{number.name} at {done:,} steps, with {len(untouched)} runs finished.", flush=True
+            )
         assert sweep.returncode == 0 and untouched.items() <= finished_runs(study).items()
-        assert (study / "best.flags").exists() == options.search
-        check(study)
+        assert (study / "best.flags").exists() == (options.mode == "search")
+        check(study, steps)
     print(f"After {kills} kills, each run is complete, once.")
 
 
