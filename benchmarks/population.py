@@ -13,7 +13,7 @@ import mava_like
 from mava_like.report.comparison import compare
 
 MEMBERS, GENERATIONS, FRESH_EPISODES = 8, 10, 200
-RATES = {"learning_rate": "log:1e-7:1e-4"}
+RATES = {"learning_rate": "log:1e-7:1e-2"}
 
 
 def best_scores(experiment, seeds, interval, folder):
@@ -29,8 +29,8 @@ def best_scores(experiment, seeds, interval, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0,1,2")
-    parser.add_argument("--env", default="gymnax/Acrobot-v1")
-    parser.add_argument("--steps", type=int, default=150_000)
+    parser.add_argument("--env", default="gymnax/Pendulum-v1")
+    parser.add_argument("--steps", type=int, default=200_000)
     options = parser.parse_args()
     seeds = list(map(int, options.seeds.split(",")))
     experiment = mava_like.Experiment(

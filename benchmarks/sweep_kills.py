@@ -1,6 +1,6 @@
 """Kills a sweep at random moments, starts it again, and checks that each run ends complete, once.
 
-python benchmarks/sweep_kills.py [--kills=10] [--seed=0] [--mode=grid|search|mapped|population] [flags of the sweep]
+python benchmarks/sweep_kills.py [--kills=10] [--seed=0] [--mode=mapped] [flags of the sweep]
 """
 
 import argparse
@@ -62,6 +62,12 @@ def finished_runs(study):
     }
 
 
+def steps_done(study):
+    return sum(
+        read_status(run)["counts"].get("executor_steps", 0) for run in study.glob("*_seed-*")
+    )
+
+
 def check(study, steps):
     names = json.loads((study / "study.json").read_text())["runs"]
     assert len(names) == 4 and {run.name for run in finished_runs(study)} == set(names), names
@@ -78,10 +84,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--shortest", type=float, default=2, help="Seconds before a kill, at least."
-    )
-    parser.add_argument("--longest", type=float, default=14, help="Seconds before a kill, at most.")
+    parser.add_argument("--longest", type=float, default=4, help="Seconds before a kill, at most.")
     parser.add_argument("--mode", choices=MODES, default="grid")
     options, more = parser.parse_known_args()
     steps, *flags = MODES[options.mode]
@@ -93,12 +96,12 @@ def main():
         command += ["--checkpoint_seconds=0.3", *more]
         while True:
             sweep = subprocess.Popen(command, env=os.environ | {TAG: folder})
+            before = steps_done(study)
+            # Starting takes most of the time, so all kills but each third one wait for some training.
+            while kills % 3 != 2 and steps_done(study) <= before and sweep.poll() is None:
+                time.sleep(0.2)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                sweep.wait(
-                    chance.uniform(options.shortest, options.longest)
-                    if kills < options.kills
-                    else None
-                )
+                sweep.wait(chance.uniform(0, options.longest) if kills < options.kills else None)
                 break
             sweep.send_signal(number := chance.choice([signal.SIGKILL] * 3 + [signal.SIGINT]))
             sweep.wait()
@@ -108,12 +111,8 @@ def main():
                 time.sleep(0.1)
             assert untouched.items() <= finished_runs(study).items()
             untouched = finished_runs(study)
-            done = sum(
-                read_status(x)["counts"].get("executor_steps", 0) for x in study.glob("*_seed-*")
-            )
-            print(
-                f"{number.name} at {done:,} steps, with {len(untouched)} runs finished.", flush=True
-            )
+            progress = f"{steps_done(study):,} steps, with {len(untouched)} runs finished"
+            print(f"{number.name} at {progress}.", flush=True)
         assert sweep.returncode == 0 and untouched.items() <= finished_runs(study).items()
         assert (study / "best.flags").exists() == (options.mode == "search")
         check(study, steps)

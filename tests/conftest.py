@@ -1,4 +1,3 @@
-import gc
 import logging
 import os
 import tempfile
@@ -8,6 +7,7 @@ import jax
 import pytest
 from hypothesis import settings
 
+from mava_like.host.interpreter import collect_less_often
 from mava_like.launchers import choose_launcher, is_installed
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -17,8 +17,7 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
     "--xla_cpu_parallel_codegen_split_count=1",
 )
-# Tracing makes millions of objects, and each full collection would walk those of all earlier tests.
-gc.set_threshold(100_000, 20, 20)
+collect_less_often()
 # Many tests compile the same functions, each in new processes.
 _CACHE = Path(tempfile.gettempdir()) / f"mava-like-test-cache-{os.getuid()}"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
@@ -37,12 +36,17 @@ def _if_installed(launcher):
     return launcher
 
 
-@pytest.fixture(params=["inline", "launchpad", "ray"])
+def _slow(launcher):
+    """Each node's process takes seconds to start."""
+    return pytest.param(launcher, marks=pytest.mark.slow)
+
+
+@pytest.fixture(params=["inline", _slow("launchpad"), _slow("ray")])
 def launcher(request):
     return _if_installed(request.param)
 
 
-@pytest.fixture(params=["launchpad", "ray"])
+@pytest.fixture(params=[_slow("launchpad"), _slow("ray")])
 def process_launcher(request):
     return _if_installed(request.param)
 
@@ -53,7 +57,7 @@ def default_launcher():
     return choose_launcher("auto")
 
 
-@pytest.fixture(params=["inline", "auto"])
+@pytest.fixture(params=["inline", _slow("auto")])
 def inline_or_default_launcher(request):
     """For what depends on whether nodes have processes, but not on what carries their calls."""
     return choose_launcher(request.param)

@@ -10,10 +10,10 @@ from mava_like import Action, DataSpec, System, setting
 
 
 class PaidByAction(Walk):
-    """Pays the action, at each of its 5 steps."""
+    """Pays the action, at each of its 7 steps."""
 
     def __init__(self):
-        super().__init__(tagged=True, continuous=True)
+        super().__init__(tagged=True, continuous=True, max_steps_in_episode=7)
 
     def step_env(self, key, state, action, params):
         observation, state, _, done, info = super().step_env(key, state, action, params)

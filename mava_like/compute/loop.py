@@ -16,6 +16,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from mava_like.batch import Array, Batch, Nest
+from mava_like.compute import saved_play
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import SharedCode
 from mava_like.compute.context import advanced, as_mapped, unpack_context
@@ -121,6 +122,12 @@ class CompiledLoop:
     def close(self) -> None:
         """Frees the tables. Shared code may keep the loop itself for as long as the process lasts."""
         self._held.release()
+
+    def export_environments(self) -> dict[str, np.ndarray]:
+        return saved_play.as_arrays(self._held.get("collecting"))
+
+    def restore_environments(self, saved: Mapping[str, np.ndarray]) -> None:
+        self._held.put("collecting", saved_play.restored(self._held.get("collecting"), saved))
 
     def export_replay(self, learner: str) -> Iterator[Part]:
         return self._tables[learner].export(self._held.get("tables")[learner])

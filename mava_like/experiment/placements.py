@@ -100,6 +100,7 @@ class Compiled(Placement):
             block_length=self.feeding.block_length,
             executor_log_interval=plan.experiment.executor_log_interval,
             checkpoint_replay=plan.experiment.checkpoint_replay,
+            pauses=bool(plan.pause_at),
         )
         return ["trainer"]
 

@@ -20,6 +20,7 @@ from mava_like.rollout.query import Counts, with_trainer_steps
 from mava_like.runs import history
 from mava_like.runs.arrays import Arrays, joined, under
 from mava_like.runs.checkpoints import (
+    ENVIRONMENTS,
     OPPONENTS,
     POLICY,
     STATE,
@@ -105,14 +106,18 @@ class Checkpointer:
     def restored_state(self, team: str = "") -> Arrays | None:
         return under(self._restored.read(STATE), team) if self._restored else None
 
+    def restored_environments(self) -> Arrays | None:
+        has_them = self._restored and self._restored.parts(ENVIRONMENTS)
+        return self._restored.read(ENVIRONMENTS) if self._restored and has_them else None
+
     def next_replay_part(self, learner: str, table: TableSpec) -> Part | None:
         """Gives the compiled loop a learner's saved replay, one part a call, and then None."""
         if self._restored and learner not in self._unread_replay:
             self._unread_replay[learner] = fitting_parts(self._restored, learner, table)
         return next(self._unread_replay.get(learner, iter(())), None)
 
-    def hold_replay(self, name: str, part: Part) -> None:
-        """Takes a part of the compiled loop's replay, for the next checkpoint."""
+    def hold_part(self, name: str, part: Arrays) -> None:
+        """Takes the compiled loop's environments or a part of its replay, for the next checkpoint."""
         self._folder.write_ahead(name, part)
 
     def save(self, state: Arrays, policy: Arrays, trainer_steps: int, team: str = "") -> None:

@@ -19,6 +19,7 @@ from mava_like.nodes.matchmaking import PastOpponents
 from mava_like.nodes.training_node import Record, TrainingNode
 from mava_like.rollout.query import Counts, trainer_steps, with_trainer_steps
 from mava_like.rollout.spec import node_seed
+from mava_like.runs.checkpoints import ENVIRONMENTS
 from mava_like.runs.replay_parts import part_name
 
 _CALL_SECONDS = 0.4  # The aim. Only between calls can the node notice a stop.
@@ -35,6 +36,7 @@ class CompiledTrainer(TrainingNode):
     block_length: int
     executor_log_interval: int
     checkpoint_replay: bool
+    pauses: bool  # The run goes on after this launch, so its episodes must not be cut short.
 
     def __post_init__(self) -> None:
         self._game, self._cycles_per_call = self.training.spec.game, 2
@@ -67,6 +69,8 @@ class CompiledTrainer(TrainingNode):
             runtime.wait_until(self.training.variable_source.has_room)
 
     def close(self) -> None:
+        if self.pauses and self._has_started:
+            self._checkpointer.hold_part(ENVIRONMENTS, self._loop.export_environments())
         super().close()
         self._loop.close()
 
@@ -75,6 +79,8 @@ class CompiledTrainer(TrainingNode):
         spec = self.training.spec
         seed = node_seed(spec.seed, self._counts["executor_steps"])
         self._loop.start(seed, self._counts, self._roster)
+        if saved := self._checkpointer.restored_environments():
+            self._loop.restore_environments(saved)
         for name in self._learners if self.checkpoint_replay else ():
             table = spec.learners[name].table
             parts = iter(functools.partial(self._checkpointer.next_replay_part, name, table), None)
@@ -150,7 +156,7 @@ class CompiledTrainer(TrainingNode):
     def _to_save(self, name: str) -> Any:
         if self.checkpoint_replay and self._has_started:
             for number, part in enumerate(self._loop.export_replay(name)):
-                self._checkpointer.hold_replay(part_name(name, number), part)
+                self._checkpointer.hold_part(part_name(name, number), part)
         return super()._to_save(name)
 
 

@@ -24,13 +24,14 @@ _LOG = logging.getLogger(__name__)
 STATE, POLICY, REPLAY = "state", "policy", "replay"
 DEVICE_REPLAY = "device-replay"  # That of the compiled loop, in formats 2 and 3.
 OPPONENTS = "opponents"
+ENVIRONMENTS = "environments"  # Those of a compiled loop that has paused, in mid-episode.
 TAKEN_FROM = "taken_from"  # In the info of an entry that holds another run's state.
 _MANIFEST = "checkpoint.json"
 _PARTIAL, _LEAVING, _AHEAD = ".partial", ".leaving", ".ahead"
 _BEST, _FORMER_BEST = "best-", "former-best-"
 _SNAPSHOT, _SET_ASIDE = "step-", "set-aside-"
 # Replay holds what the environments showed, so only its owner may read it. The umask decides the rest.
-_PRIVATE_PARTS, _PRIVATE_MODE, _USUAL_MODE = (REPLAY, DEVICE_REPLAY), 0o600, 0o666
+_PRIVATE_PARTS, _PRIVATE_MODE, _USUAL_MODE = (REPLAY, DEVICE_REPLAY, ENVIRONMENTS), 0o600, 0o666
 
 
 @dataclasses.dataclass(frozen=True)

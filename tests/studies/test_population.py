@@ -54,6 +54,9 @@ def test_the_worst_take_over_from_the_best_even_if_the_sweep_dies_meanwhile(tmp_
     assert sum(len(changes_of(study / name)) for name in first) == 2
     for name in first:
         assert_whole(study / name)
+        # No pause cuts an episode, and an environment spends one step on each reset.
+        counts = status(study / name)["counts"]
+        assert counts["executor_episodes"] == counts["executor_steps"] // 4 // 7 * 4
 
     compared = compare([study])
     assert compared.methods == [f"dials.py:Dial, member={index}" for index in range(4)]
