@@ -3,7 +3,8 @@ PYTHON ?= launchpad
 VENV ?= .venv
 # Files or folders of tests, in place of all.
 TESTS ?=
-# Which of the slow tests of launchers, and which of the others, as for pytest's -k.
+MARKS ?= not slow and not timed
+# Which of the timed tests, and which of the slow ones, as for pytest's -k.
 FAULTS ?=
 SLOW ?=
 BIN := $(VENV)/bin
@@ -18,12 +19,12 @@ run: $(READY)
 	@$(BIN)/mava-like train --flagfile=launch/demo.flags
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 -m "not slow" $(TESTS)
+	$(BIN)/python -m pytest -q -n 2 -m "$(MARKS)" $(TESTS)
 
 # Tests that time a stop get the machine to themselves.
 test-slow: $(READY)
-	$(BIN)/python -m pytest -q -m slow tests/launchers -k "$(FAULTS)"
-	$(BIN)/python -m pytest -q -n 2 -m slow --ignore=tests/launchers -k "$(SLOW)"
+	$(BIN)/python -m pytest -q -m timed tests/launchers -k "$(FAULTS)"
+	$(BIN)/python -m pytest -q -n 2 -m "slow and not timed" -k "$(SLOW)"
 
 # mypy and import-linter do not follow setup.py's mapping of systems/, so they get a tree as installed.
 lint: $(READY)

@@ -12,6 +12,7 @@ import mava_like
 acme = pytest.importorskip("acme")
 
 
+@pytest.mark.slow
 def test_acme_nodes_use_our_variable_source_counter_and_metrics(tmp_path):
     from acme.utils import counting, loggers
 
@@ -78,6 +79,7 @@ class Echo(dm_env.Environment):
         return dm_env.specs.DiscreteArray(2)
 
 
+@pytest.mark.slow
 def test_a_trained_policy_acts_in_acmes_environment_loop(tmp_path):
     from mava_like.acme import AcmeActor
 
@@ -90,6 +92,7 @@ def test_a_trained_policy_acts_in_acmes_environment_loop(tmp_path):
     assert [loop.run_episode()["episode_return"] for _ in range(5)] == [4] * 5
 
 
+@pytest.mark.slow
 def test_users_can_extend_and_launch_the_lp_program_themselves(start, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(

@@ -33,6 +33,7 @@ def follow(page, folder):
     return list(map(shlex.split, commands.splitlines()))
 
 
+@pytest.mark.slow
 def test_a_method_goes_from_a_subclass_to_a_paper_that_compiles(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sweep, figure, table, latex = follow("method-paper.md", tmp_path)
@@ -47,6 +48,7 @@ def test_a_method_goes_from_a_subclass_to_a_paper_that_compiles(tmp_path, monkey
     assert (tmp_path / "paper.pdf").stat().st_size > (tmp_path / "table.tex").stat().st_size
 
 
+@pytest.mark.slow
 def test_the_walkthrough_ends_with_a_file_that_opens_the_right_doors(
     tmp_path, monkeypatch, capsys, messages
 ):

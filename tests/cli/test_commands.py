@@ -22,14 +22,15 @@ from mava_like.settings import build_with_schedules
 from mava_like.systems import BUILT_IN, find_system
 
 
+@pytest.mark.slow
 def test_ppo_learns_in_separate_processes_then_evaluates_and_resumes(
-    process_launcher, start, tmp_path, capsys, messages
+    default_launcher, start, tmp_path, capsys, messages
 ):
     run_dir = tmp_path / "my run"
     command = start(
         "train",
         "--env=CartPole-v1",
-        f"--launcher={process_launcher}",
+        f"--launcher={default_launcher}",
         "--num_executors=2",
         "--max_steps=3e4",
         f"--run_dir={run_dir}",
@@ -82,6 +83,7 @@ def test_a_script_with_its_own_classes_runs_its_own_graphs_in_turn(
     assert start("--a_foreign_flag", script=script).finish().out.split() == ["6", "8"]
 
 
+@pytest.mark.slow
 def test_the_script_with_a_node_of_its_own(start, tmp_path):
     arguments = "--launcher=inline", "--max_steps=6000", "--probe_seconds=0.1", "--run_dir=run"
     start(*arguments, script=ROOT / "launch" / "custom_node.py").finish()
@@ -258,6 +260,7 @@ def test_help_lists_each_flag_once_and_the_common_ones_first():
     assert {"system", "env", "run_dir", "max_steps", "seed"} <= set(listed[:10])
 
 
+@pytest.mark.slow
 def test_an_escape_character_stays_text_in_progress_results_and_errors(start, tmp_path):
     name, spelled = "a\x1b[2Jb", r"a\x1b[2Jb"
     flags = *TOY_FLAGS, "--launcher=inline", "--max_steps=100", f"--run_dir={name}"

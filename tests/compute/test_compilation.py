@@ -4,6 +4,7 @@ import pytest
 from support import TOY_FLAGS
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The cache's place is that on Linux.")
 def test_a_second_run_compiles_nothing(start, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")

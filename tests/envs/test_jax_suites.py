@@ -189,6 +189,7 @@ def own_observation(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

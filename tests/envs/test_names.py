@@ -49,6 +49,7 @@ def test_pettingzoos_ids(name, is_turn_based):
     assert open_environment(name).team.spec.turn_based == is_turn_based
 
 
+@pytest.mark.slow
 def test_atari_by_its_module_and_evaluated_on_the_real_game():
     needs("ale_py")
     aids = {"episodic_life": True, "reward_clipping": True}

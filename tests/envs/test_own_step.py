@@ -216,6 +216,7 @@ class Seeing(Stairs):
         return seen, state, 1.0 * action, done, info
 
 
+@pytest.mark.slow
 def test_a_dataclass_as_the_observation_trains_and_acts(tmp_path):
     own = {
         "system": "ppo",

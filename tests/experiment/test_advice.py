@@ -11,6 +11,7 @@ from mava_like.graph.time_use import TimeUse
 from mava_like.runs.bottleneck import Bottleneck
 
 
+@pytest.mark.slow
 def test_the_closing_line_names_slow_executors(tmp_path, messages):
     mava_like.train(
         toy_experiment(

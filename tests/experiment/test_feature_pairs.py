@@ -17,7 +17,7 @@ from mava_like.cli.policies import export
 from mava_like.launchers import is_installed
 
 FEATURES = {
-    "launcher": ("inline", "launchpad", "ray"),
+    "launcher": ("inline", "process", "launchpad", "ray"),
     "placement": ("compiled", "executors", "central"),
     "replay": ("queue", "uniform", "prioritized"),
     "teams": (None, "learning", "fixed", "script"),
@@ -26,6 +26,7 @@ FEATURES = {
     "schedule": (False, True),
     "encoder": (False, True),
     "devices": (1, 2),
+    "precision": ("float32", "bfloat16"),
     "resume": (False, True),
     "export": (False, True),
 }
@@ -83,6 +84,7 @@ def experiment(case, run_dir):
         opponents=case["opponents"],
         encoder=f"{papers.__file__}:flat" if case["encoder"] else "auto",
         trainer_devices=case["devices"],
+        precision=case["precision"],
         envs_per_executor=8,
         checkpoint_replay=True,
         max_steps=1000,

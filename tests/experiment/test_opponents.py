@@ -21,6 +21,7 @@ def duel(run_dir, opponents, system=f"{TOYS}:Ticker", env=GAME, **settings):
     return Experiment(system, env, opponents=opponents, run_dir=run_dir, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "config"),
     [("ppo", PPO), ("vdn", {"min_replay_size": 100, "hidden_sizes": [8], "learning_rate": 0.01})],
@@ -44,6 +45,7 @@ def test_against_rock_the_learner_plays_paper_from_both_seats(system, config, tm
     assert (shown["win_rate/scissors"], shown["returns"]) == (0, [-3] * 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [GAME, Duel], ids=["executors", "compiled"])
 def test_the_pool_stays_bounded_and_survives_a_resume(env, tmp_path):
     settings = {"pool_size": 3, "env": env, "eval_interval": 10**6}
@@ -77,6 +79,7 @@ def test_the_pool_stays_bounded_and_survives_a_resume(env, tmp_path):
         assert fields["win_rate"] == fields["win_rate/past"] == pytest.approx(np.mean(each))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_script", [False, True])
 def test_a_game_in_jax_takes_every_kind_of_opponent(has_script, tmp_path):
     mava_like.train(duel(tmp_path / "first", "past", env=Duel, snapshot_interval=100))

@@ -58,6 +58,7 @@ def test_an_encoder_learns_only_if_it_sees_the_cue(system, encoder, tmp_path):
     assert share > 0.95 if encoder == "sighted" else share < 0.6
 
 
+@pytest.mark.slow
 def test_all_choices_work_together_and_after_a_resume(tmp_path, capsys):
     own = tmp_path / "mine" / "own_network.py"
     own.parent.mkdir()
@@ -140,6 +141,7 @@ class Informative(Walk):
         return *answer, {"time": answer[1].time, "limit": params.max_steps_in_episode, "note": "x"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executors", [0, 1])
 def test_they_work_on_an_environment_in_jax(executors, tmp_path):
     config = SMALL | {"entropy_cost": "cosine:0.1:0", "clip_epsilon": "linear:0.2:0.1"}

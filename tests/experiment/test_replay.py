@@ -78,6 +78,7 @@ def test_shards_take_turn_based_games_and_central_inference(tmp_path):
     assert status(tmp_path)["counts"]["trainer_steps"] * 8 == pytest.approx(sum(sizes), abs=48)
 
 
+@pytest.mark.slow
 def test_saved_replay_is_restored_to_any_placement_and_any_number_of_shards(
     tmp_path, monkeypatch, messages
 ):

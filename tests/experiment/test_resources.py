@@ -5,6 +5,7 @@ from mava_like import Experiment
 from mava_like.host import machine
 
 
+@pytest.mark.slow
 def test_the_launcher_starts_no_jax_backend_and_so_takes_no_gpu(start, tmp_path):
     (tmp_path / "script.py").write_text(
         "import jax, mava_like\n"

@@ -23,6 +23,7 @@ class Unlike(Roshambo):
         self.possible_agents = ["north", "south", "east", "west"]
 
 
+@pytest.mark.slow
 def test_self_play_stays_compiled_and_is_ranked_by_its_wins_against_random(tmp_path):
     run = tmp_path / "run"
     result = mava_like.train(toy_experiment(run, env=Duel, max_steps=200, eval_episodes=20))
@@ -33,6 +34,7 @@ def test_self_play_stays_compiled_and_is_ranked_by_its_wins_against_random(tmp_p
     assert compare([run]).ranking[0].scores.tolist() == wins[-1:]
 
 
+@pytest.mark.slow
 def test_the_best_of_an_older_run_is_retired_and_its_scores_are_another_task(tmp_path):
     for name in "old", "new":
         mava_like.train(toy_experiment(tmp_path / name, env=GAME, max_steps=50))

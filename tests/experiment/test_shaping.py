@@ -61,6 +61,7 @@ class TippingSquad(Squad):
         return *super().step_env(key, state, actions)[:4], {"tip": tips}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "executors"), [("Tipping", 1), ("TippingWalk", 1), ("TippingWalk", 0)]
 )
@@ -118,6 +119,7 @@ def test_in_turns_a_value_goes_to_the_last_move_as_a_reward_does():
     assert set(gained[..., 1].ravel()) == {0, 100} and not gained[..., 0].any()
 
 
+@pytest.mark.slow
 def test_each_team_of_the_compiled_loop_learns_from_its_own_agents_values(tmp_path):
     teams = {name: {"agents": name, "system": Paid} for name in ("scout", "tank")}
     teams["rest"] = {"agents": "medic", "policy": "random"}
@@ -141,6 +143,7 @@ class TippingRoshambo(games.Roshambo):
         return *outcome, {agent: {"tip": 100} for agent in infos}
 
 
+@pytest.mark.slow
 def test_an_opponents_value_is_not_learned_from_and_no_win_depends_on_a_tip(
     default_launcher, tmp_path
 ):
@@ -226,6 +229,7 @@ def test_each_episode_of_each_copy_draws_anew_and_a_seed_repeats(env):
     assert values.tolist() == [1, 2, 3] and counts.min() > 105
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "executors"), [("Weighing", 1), ("WeighingWalk", 1), ("WeighingWalk", 0)]
 )

@@ -56,6 +56,7 @@ def version(**settings):
     return sorted(versions_of(Experiment(**settings)).values())
 
 
+@pytest.mark.slow
 def test_an_edit_to_an_imported_file_is_kept_listed_and_retires_the_best(tmp_path):
     rates, run = written(tmp_path, "PAY = 100\n"), tmp_path / "run"
     env = written(tmp_path, WAGE.format(rates=rates.stem))
@@ -102,6 +103,7 @@ def test_a_move_keeps_the_best_and_an_edit_retires_it(part, tmp_path):
     assert retires(run, **settings(edited))
 
 
+@pytest.mark.slow
 def test_odd_folders_train_resume_and_evaluate_and_a_saved_opponent_is_its_weights(
     tmp_path, monkeypatch, capsys
 ):

@@ -49,6 +49,7 @@ def ticks(checkpoint, name):
     return checkpoint.read("state")[f"{name}/ticks"].item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("executors", [0, 1])
 def test_two_kinds_of_learner_keep_their_own_pace_and_resume_from_one_point(
     executors, tmp_path, messages
@@ -122,6 +123,7 @@ def test_a_killed_trainer_heals_with_all_teams(start, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_team_learns_against_a_script_and_is_played_and_exported_alone(tmp_path):
     teams = {"us": team("blue_*", "mappo", **PPO), "them": fixed("red_*", f"{GAMES}:Counting")}
     run_dir, settings = (
@@ -178,6 +180,7 @@ def test_turn_based_batched_and_compiled_environments_take_teams(env, inference,
     assert {f"team/{name}" for name in teams} < set(records(tmp_path, "evaluator")[-1])
 
 
+@pytest.mark.slow
 def test_a_team_learns_beside_a_fixed_one_and_meets_opponents_in_the_compiled_loop(tmp_path):
     teams = {"us": team("player_1", "ppo", **PPO), "them": fixed("player_0", "random")}
     first = mava_like.train(contest(tmp_path / "first", teams, Duel, log_interval=1))

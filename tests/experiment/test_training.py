@@ -37,6 +37,7 @@ def without_times(run_dir):
     ]
 
 
+@pytest.mark.slow
 def test_a_run_under_each_launcher(launcher, tmp_path):
     """The same records at the same counts, and the whole run folder."""
     settings = {"num_executors": 2, "max_steps": 3000, "eval_interval": 500, "log_interval": 7}
@@ -158,6 +159,7 @@ def test_an_evaluation_that_the_end_of_the_run_interrupts_is_played_again(tmp_pa
     assert [record.get("eval_step") for record in scored] == [0, 500, 1000, None]
 
 
+@pytest.mark.slow
 def test_inline_repeats_bit_for_bit_and_seed_zero_is_a_seed(tmp_path):
     for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
         train(
@@ -181,6 +183,7 @@ def test_inline_repeats_bit_for_bit_and_seed_zero_is_a_seed(tmp_path):
     assert latest(tmp_path / "a").checksums == latest(tmp_path / "b").checksums
 
 
+@pytest.mark.slow
 def test_every_environment_has_its_own_seed_also_after_a_resume(tmp_path):
     log = tmp_path / "seeds"
 
@@ -201,6 +204,7 @@ def test_every_environment_has_its_own_seed_also_after_a_resume(tmp_path):
     assert len(seeds) == len(set(seeds)) > 16
 
 
+@pytest.mark.slow
 def test_a_resumed_run_goes_on_and_moves_between_device_counts(tmp_path):
     settings = {
         "system_config": SMALL_Q,
@@ -377,7 +381,7 @@ def test_an_executor_is_held_back_by_a_slow_trainer(tmp_path):
     assert status(tmp_path)["counts"]["executor_steps"] <= 11 * 64
 
 
-def test_an_executor_stops_in_order_while_replay_has_no_room(launcher, tmp_path):
+def test_an_executor_stops_in_order_while_replay_has_no_room(inline_or_default_launcher, tmp_path):
     class Idle(Trainer):
         def step(self):
             while self.replay[0].size() < 3 * 8:  # The minimum, and two samples of slack.
@@ -388,7 +392,7 @@ def test_an_executor_stops_in_order_while_replay_has_no_room(launcher, tmp_path)
 
     settings = {
         "system_config": REPLAY,
-        "launcher": launcher,
+        "launcher": inline_or_default_launcher,
         "num_executors": 1,
         "max_seconds": 60,
     }
@@ -398,7 +402,7 @@ def test_an_executor_stops_in_order_while_replay_has_no_room(launcher, tmp_path)
     result = mava_like.launch(program)
     assert result.nodes["replay"].values["size"] == 3 * 8
     assert status(tmp_path)["counts"]["executor_steps"] <= 5 * 64
-    if launcher != "inline":
+    if inline_or_default_launcher != "inline":
         assert "Closed." in (tmp_path / "logs" / "executor_0.log").read_text()
 
 

@@ -33,6 +33,7 @@ def test_a_policy_alone_also_sets_the_target_network(tmp_path):
     assert not any("mixer" in name for name in taken)
 
 
+@pytest.mark.slow
 def test_the_new_run_counts_from_zero_and_resumes_from_its_own_weights(tmp_path):
     mava_like.train(after("ppo", tmp_path, max_steps=3000, system_config={"learning_rate": 1e-9}))
     old, new = (
@@ -53,6 +54,7 @@ def test_weights_that_do_not_fit_are_refused_with_both_shapes(tmp_path):
         mava_like.build_program(after("ppo", tmp_path, system_config={"hidden_sizes": [32, 32]}))
 
 
+@pytest.mark.slow
 def test_a_different_number_of_agents_is_named_as_the_cause(tmp_path):
     mava_like.train(
         Experiment("ppo", "switch_riddle", run_dir=tmp_path, launcher="inline", max_steps=1)

@@ -3,6 +3,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 SCRIPT = """
 import sys, time
 from mava_like.host.clock import awake_seconds
@@ -16,6 +18,7 @@ print((awake_seconds() - began) / (time.process_time() - cpu))
 """
 
 
+@pytest.mark.slow
 def test_a_suspension_is_left_out_and_native_work_is_not():
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", SCRIPT], **streams) as process:

@@ -12,7 +12,7 @@ import pytest
 from hosts import linked_hosts
 from support import TOY_FLAGS, TOYS, eventually, records, status
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.timed, pytest.mark.timeout(600)]
 
 
 @pytest.fixture

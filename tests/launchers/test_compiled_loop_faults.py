@@ -13,7 +13,7 @@ from mava_like import Experiment, train
 from mava_like.launchers import choose_launcher
 from mava_like.runs.checkpoints import CheckpointFolder
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.timed
 FLAGS = f"--system={TOYS}:Ticker", f"--env={jax_toys.__file__}:Walk", "--max_steps=1e12"
 
 

@@ -1,5 +1,6 @@
 """No process of a run imports from the current folder, unless a flag names a module there."""
 
+import pytest
 from support import TOYS, status
 
 STRAYS = "random", "signal", "json", "numpy", "psutil", "cloudpickle", "mava_like"
@@ -15,6 +16,7 @@ def clutter(folder):
     return folder / "bin" / "command.py"
 
 
+@pytest.mark.slow
 def test_a_sweep_ignores_stray_modules_and_finds_the_named_one(start, tmp_path):
     script = clutter(tmp_path)
     script.write_text("from mava_like.cli.main import main\nmain()\n")

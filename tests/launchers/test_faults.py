@@ -20,7 +20,7 @@ from mava_like import train
 from mava_like.runs import checkpoints
 from mava_like.runs.checkpoints import CheckpointFolder
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.timed, pytest.mark.timeout(600)]
 
 
 class Run:

@@ -72,6 +72,7 @@ class Once:
         return self._result
 
 
+@pytest.mark.slow
 def test_calls_carry_arrays_lambdas_classes_and_exceptions(launcher):
     class Local(Exception):
         pass
@@ -190,6 +191,7 @@ def test_a_node_restarts_up_to_the_limit(inline_or_default_launcher, tmp_path):
     assert (tmp_path / "lives").read_text() == "xx"
 
 
+@pytest.mark.slow
 def test_after_a_restart_of_the_program_a_node_still_has_time_to_close(
     inline_or_default_launcher, tmp_path
 ):
@@ -268,6 +270,7 @@ def test_no_thread_of_the_launcher_outlives_a_launch(process_launcher):
     assert not [thread for thread in threading.enumerate() if thread.name == "watch frozen"]
 
 
+@pytest.mark.slow
 def test_a_node_can_run_ray_tasks_with_a_runtime_env():
     def work():
         import ray
@@ -335,6 +338,7 @@ def test_large_weights_leave_their_source_once_however_often_they_are_fetched(pr
     assert results["source"] == 6
 
 
+@pytest.mark.slow
 def test_a_slow_start_does_not_count_towards_the_first_steps_silence(default_launcher):
     class SlowStarter(Once):
         def __init__(self):

@@ -145,6 +145,7 @@ class Run:
         self.command.finish()
 
 
+@pytest.mark.slow
 def test_launchpad_opens_no_port_and_its_sockets_refuse_a_second_user(start, tmp_path):
     needs("launchpad")
     run = Run(start, tmp_path, "launchpad")
@@ -168,6 +169,7 @@ def test_launchpad_opens_no_port_and_its_sockets_refuse_a_second_user(start, tmp
     assert not os.path.exists(os.path.dirname(couriers[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not is_installed("ray"), reason="Ray is not installed")
 def test_the_private_ray_neither_answers_a_second_user_nor_talks_to_one(start, tmp_path):
     run = Run(start, tmp_path, "ray")

@@ -33,7 +33,7 @@ with guardian.guard() as (mark, folder), _connected(None, mark, folder, lambda: 
 """
 
 
-@pytest.mark.slow
+@pytest.mark.timed
 @pytest.mark.parametrize(
     "prefix", [[], ["uv", "run", "--no-project", "--offline"]], ids=["plain", "uv"]
 )

@@ -12,7 +12,7 @@ from support import TOYS, needs, status
 import mava_like
 from mava_like.runs.checkpoints import CheckpointFolder
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.timed
 
 ENVIRONMENT = f"""
 import multiprocessing, runpy, subprocess, time

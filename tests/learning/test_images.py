@@ -80,6 +80,7 @@ def test_the_written_gradient_is_that_of_the_convolutions(shape):
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-5, rtol=1e-3), written, derived)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "shape", "config"),
     [

@@ -1,7 +1,9 @@
 """Runs without executors."""
 
+import re
 import shutil
 
+import jax
 import jax_toys
 import numpy as np
 import pytest
@@ -11,6 +13,10 @@ from toys import Clock
 
 import mava_like
 from mava_like import Experiment, NodeError, UsageError, train
+from mava_like.compute.compilation import SharedCode
+from mava_like.compute.learner import Learner
+from mava_like.compute.loop import CompiledLoop, _State
+from mava_like.compute.shapes import equations_of
 from mava_like.envs.adapters import open_environment
 from mava_like.experiment.planning import make_plan
 from mava_like.nodes import compiled_trainer
@@ -33,6 +39,7 @@ def without_times(run_dir):
     return list(timeless)
 
 
+@pytest.mark.parametrize("launcher", ["inline", pytest.param("process", marks=pytest.mark.slow)])
 def test_it_records_what_executors_would(launcher, tmp_path):
     settings = {"env": WALK, "max_steps": 3000, "eval_interval": 1000, "executor_log_interval": 500}
     result = train(toy_experiment(tmp_path / "loop", launcher=launcher, **settings))
@@ -64,16 +71,18 @@ def test_it_records_what_executors_would(launcher, tmp_path):
     assert 3000 <= counts["executor_steps"] < 3064
 
 
-def test_executors_scan_under_each_launcher(process_launcher, tmp_path):
+@pytest.mark.slow
+def test_executors_scan_in_processes(default_launcher, tmp_path):
     train(
         toy_experiment(
-            tmp_path, env=WALK, launcher=process_launcher, num_executors=2, max_steps=4000
+            tmp_path, env=WALK, launcher=default_launcher, num_executors=2, max_steps=4000
         )
     )
     assert {record["mean_return"] for record in records(tmp_path, "executor")} == {5}
     assert records(tmp_path, "trainer")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["queue", "prioritized"])
 def test_inline_repeats_wherever_its_calls_end(kind, tmp_path, monkeypatch):
     settings = {"env": Walk, "env_kwargs": {"tagged": True}, "max_steps": 6000, "log_interval": 1}
@@ -92,6 +101,7 @@ def test_every_copy_and_episode_has_its_own_seed():
     assert len(set(np.concatenate(tags).tolist())) == 12
 
 
+@pytest.mark.slow
 def test_replay_and_counts_go_on_after_a_resume_also_with_executors(tmp_path, messages):
     config = {"kind": "prioritized", "min_size": 100}
     train(
@@ -127,6 +137,7 @@ def move_counts(run_dir, steps):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [2**31 - 20, 10**11])
 def test_a_run_goes_on_where_an_int32_would_overflow(steps, tmp_path):
     run_dir = shutil.copytree(FIXTURES / "format_2" / "madqn-compiled", tmp_path / "run")
@@ -151,6 +162,7 @@ def test_so_does_a_run_with_executors(env, tmp_path):
     assert all(0 <= x["policy_lag"] <= 8 and x["stale_fraction"] == 0 for x in trainer)
 
 
+@pytest.mark.slow
 def test_two_devices_give_the_same_run(tmp_path):
     settings = {
         "env": Squad,
@@ -163,6 +175,26 @@ def test_two_devices_give_the_same_run(tmp_path):
     assert without_times(tmp_path / "1") == without_times(tmp_path / "2")
     with pytest.raises(UsageError, match="does not divide --envs_per_executor=3"):
         make_plan(toy_experiment(None, trainer_devices=2, envs_per_executor=3, **settings))
+
+
+@pytest.mark.parametrize("kind", ["queue", "prioritized"])
+def test_on_a_gpu_a_cycle_never_goes_to_the_host(kind):
+    plan = make_plan(toy_experiment(None, env=Walk, system_config={"kind": kind}))
+    learner, roster = Learner(plan.policy.systems[""], 0), plan.spec.game.rosters[0]
+    learner.initialize()
+    loop = CompiledLoop(plan.spec, {"": learner}, *plan.placement.feeding[1:3], SharedCode())
+    loop.start(0, {}, roster)
+    held = map(loop._held.get, ("collecting", "tables"))
+    state = _State({"": learner.state}, *held, loop.policy.context({}), np.int32(9))
+    traced = jax.jit(loop.cycle).trace({"": learner.seed}, roster, state)
+    assert "while" not in {each.primitive.name for each in equations_of(traced.jaxpr)}
+    text = traced.lower(lowering_platforms=["cuda"]).as_text()
+    assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)", text)
+    # Each loop's condition compares its counter with a constant.
+    conditions = re.findall(r"cond \{\n(.*?)\} do \{", text, re.DOTALL)
+    assert len(conditions) == text.count("stablehlo.while") > 0
+    for condition in conditions:
+        assert re.findall(r"stablehlo\.(\w+)", condition) == ["constant", "compare", "return"]
 
 
 def test_nan_ends_the_run_by_name_and_is_not_saved(tmp_path):
@@ -184,6 +216,7 @@ def test_what_cannot_work_is_refused(settings, message, tmp_path):
         make_plan(toy_experiment(tmp_path, **settings))
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_not_the_end(tmp_path):
     config = {
         "discount": 0.9,

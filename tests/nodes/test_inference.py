@@ -16,6 +16,7 @@ from mava_like.nodes.variable import Variable
 from mava_like.rollout.query import LONE, Query, pack_context
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["appo", "r2d2"])
 def test_queries_answered_in_one_batch_get_their_own_answers(name):
     plan, state, _ = collect(name, Shifts, 1, system_config={"recurrent": True}, central=True)
@@ -53,9 +54,10 @@ def test_queries_answered_in_one_batch_get_their_own_answers(name):
         )
 
 
-def test_a_run_with_central_inference(launcher, tmp_path):
+def test_a_run_with_central_inference(inline_or_default_launcher, tmp_path):
     settings = {"num_executors": 2, "envs_per_executor": 3, "max_steps": 1500}
-    experiment = toy_experiment(tmp_path, launcher=launcher, inference="central", **settings)
+    settings["launcher"] = inline_or_default_launcher
+    experiment = toy_experiment(tmp_path, inference="central", **settings)
     program = mava_like.build_program(experiment)
     may_use_gpu = {name for name, node in program.nodes.items() if node.options.device != "cpu"}
     assert may_use_gpu == {"trainer", "inference"}

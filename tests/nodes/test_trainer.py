@@ -71,6 +71,7 @@ def with_checkpoints_at_random(program):
     return program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", RUNS)
 def test_inline_repeats_wherever_checkpoints_fall(kind, tmp_path, monkeypatch):
     def program(name):

@@ -117,6 +117,7 @@ def test_a_tuple_teams_export_acts_the_same_without_the_package(tmp_path):
     assert_acts_the_same_without_the_package(env, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_export_has_text_for_keys_that_were_numbers(tmp_path):
     class Numbered(Clock):
         observation_space = spaces.Dict({10: Clock.observation_space, 2: spaces.Discrete(2)})
@@ -134,6 +135,7 @@ def test_an_export_has_text_for_keys_that_were_numbers(tmp_path):
     np.testing.assert_allclose(action["7"], policy.act({10: place, 2: 1})[7], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["ppo", "qmix"])
 def test_an_observation_may_hold_only_its_mask(system, tmp_path):
     class Blind(Constant):

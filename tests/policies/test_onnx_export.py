@@ -81,6 +81,7 @@ def test_every_systems_file_gives_the_policys_actions_over_whole_episodes(name, 
     assert_plays_the_same(released_run(name), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "encoder"),
     [(Nested, "auto"), (Shifts, papers.flat), ("pettingzoo.classic.tictactoe_v3", "cnn")],

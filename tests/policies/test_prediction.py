@@ -55,6 +55,7 @@ def test_each_team_predicts_with_its_own_system():
     jax.tree.map(assert_allclose, left, {agent: whole[agent] for agent in left})
 
 
+@pytest.mark.slow
 def test_in_a_turn_based_game_the_movers_own_memory_counts(tmp_path):
     config = {"hidden_sizes": [4], "recurrent": True, "recurrent_size": 4, "num_epochs": 1}
     config |= {"batch_size": 8, "rollout_length": 4}

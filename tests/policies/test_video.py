@@ -48,6 +48,7 @@ class DrawnDuel(Duel):
         return grey(state.moves)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"), [("DrawnWalk", {}), ("DrawnDuel", {"opponents": "random"})]
 )

@@ -167,6 +167,7 @@ def newest(expected, found):
     return found and found == expected[-len(found) :]
 
 
+@pytest.mark.slow
 @given(
     length=st.integers(1, 6),
     stride=st.integers(1, 6),
@@ -203,6 +204,7 @@ def test_replay_holds_the_newest_sequences_and_so_does_a_restored_one(
 SHORT = {"episode": 3, "shape": (6, 2), "colours": 2, "keep": 0.7, "dtype": np.float32}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "film"),
     [("uniform", {"length": 5, "stride": 2, "burn_in": 6, "episode": 100}), ("prioritized", SHORT)],

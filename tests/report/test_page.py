@@ -76,6 +76,7 @@ def write_page(folder):
     return mava_like.report(runs, folder / "page.html")
 
 
+@pytest.mark.slow
 def test_each_control_works_offline_and_names_stay_text(browser, tmp_path):
     page = write_page(tmp_path)
     browser.get(page.as_uri())

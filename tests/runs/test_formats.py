@@ -30,6 +30,7 @@ def test_the_saved_state_fits_and_the_policies_act_as_they_did(run_dir):
         assert actions_of(run_dir, checkpoint) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_from_launchpad_on_python_3_10_plays_the_same_and_resumes_on_ray(tmp_path):
     run_dir = shutil.copytree(FIXTURES / "format_1" / "ppo", tmp_path / "run")
     before, old_records = status(run_dir)["counts"], (run_dir / "metrics.jsonl").read_text()
@@ -52,6 +53,7 @@ def test_a_run_from_launchpad_on_python_3_10_plays_the_same_and_resumes_on_ray(t
 
 
 # Each digest is that of the sequences as the release that saved them gave them to its trainer.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "learner", "shards", "count", "digest"),
     [
@@ -91,6 +93,7 @@ def test_a_newer_format_is_refused(tmp_path):
         Experiment.from_run(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mappo-stack", "sac-image"])
 def test_a_run_of_format_1_keeps_its_dense_network_on_pixels_over_resumes(name, tmp_path):
     run_dir = shutil.copytree(FIXTURES / "format_1" / name, tmp_path / "run")

@@ -33,6 +33,7 @@ def test_text_in_csv_is_no_formula(tmp_path):
     assert row == {"source": "../x", "'=1+1": "-2.5", "note": "'@SUM(A1),\"\n"}
 
 
+@pytest.mark.slow
 def test_wandb_offline_and_a_sink_from_a_file(start, tmp_path):
     needs("wandb")
     (tmp_path / "my sinks.py").write_text(

@@ -4,6 +4,7 @@ import csv
 import functools
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from mava_like.runs.csv_sink import CsvSink
 COUNTS = {"executor_steps": 5, "trainer_steps": 1}
 
 
+@pytest.mark.slow
 @given(
     lines=st.lists(st.text("ab", max_size=30)), is_cut=st.booleans(), marker=st.sampled_from("ab")
 )

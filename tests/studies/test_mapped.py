@@ -72,6 +72,7 @@ def test_each_is_an_ordinary_run_and_one_that_diverges_fails_alone(vectorize, tm
     assert updates[-1]["dial"] == pytest.approx(0.1 + 0.002 * len(updates), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stack_holds_teams_opponents_replay_and_schedules(tmp_path):
     replay = {"batch_size": 4, "min_replay_size": 16, "samples_per_insert": 1, "prioritized": True}
     replay |= {"updates_per_call": 2, "hidden_sizes": [4], "replay_size": 200}
@@ -139,6 +140,7 @@ def test_a_run_that_keeps_older_defaults_gets_its_own_code(tmp_path):
     assert plan_like(model, experiment) is None
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_every_run_and_a_kill_leaves_no_process(start, tmp_path):
     flags = f"--system={DIAL.system}", f"--env={DIAL.env}", "--rate=0", "--kind=uniform"
     flags += "--max_steps=1e9", "--checkpoint_replay", "--seeds=0,1", "--study_dir=study"
@@ -159,6 +161,7 @@ def test_ctrl_c_saves_every_run_and_a_kill_leaves_no_process(start, tmp_path):
     assert all("Resuming from" in (run / "logs/launcher.log").read_text() for run in runs)
 
 
+@pytest.mark.slow
 def test_a_search_proposes_a_batch_at_a_time(tmp_path):
     pytest.importorskip("optuna")
     space = {"rate": "log:1e-4:1e-2"}

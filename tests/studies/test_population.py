@@ -68,6 +68,7 @@ def test_the_worst_take_over_from_the_best_even_if_the_sweep_dies_meanwhile(tmp_
         sweep([f"--study_dir={study}", "--population=5"])
 
 
+@pytest.mark.slow
 def test_a_member_that_diverges_is_replaced_and_keeps_its_replay_otherwise(tmp_path, monkeypatch):
     monkeypatch.setattr(Choices, "near", lambda self, value, random: value)
     experiment = dataclasses.replace(DIAL, system_config={"kind": "uniform"})

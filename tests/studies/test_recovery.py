@@ -42,6 +42,7 @@ def toys_for_the_runs(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests")
 
 
+@pytest.mark.slow
 def test_a_file_that_is_edited_between_seeds_is_mixed_only_when_asked_for(tmp_path, messages):
     (env := tmp_path / "edited_wage.py").write_text(WAGE.format(100))
     experiment, study = toy_experiment(None, env=f"{env}:Wage", max_steps=50), tmp_path / "study"
@@ -58,6 +59,7 @@ def test_a_file_that_is_edited_between_seeds_is_mixed_only_when_asked_for(tmp_pa
     assert len(compared.tasks) == 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_cut_off_files_train_nothing_twice(tmp_path, messages):
     experiment = toy_experiment(None, max_steps=50)
     run, temporary = tmp_path / "Ticker_Clock_seed-0", tmp_path / ".study.json.tmp"

@@ -16,6 +16,7 @@ PAYING = f"{Path(__file__).with_name('paying.py')}:Paying"
 SEED = 0  # With it, the fourth trial costs more than the median of the first three.
 
 
+@pytest.mark.slow
 def test_a_search_prunes_and_confirms_its_winner_on_fresh_seeds(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests")
     settings = {"log_info": ("cost",), "best_by": "-info/cost", "eval_episodes": 1}

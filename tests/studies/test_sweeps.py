@@ -21,6 +21,7 @@ def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_failed_run_stops_no_other_and_alone_is_run_again(tmp_path, messages):
     (faults := tmp_path / "faults").mkdir()
     (faults / "raise").touch()
@@ -47,6 +48,7 @@ def test_a_failed_run_stops_no_other_and_alone_is_run_again(tmp_path, messages):
         sweep([f"--study_dir={study}"])
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_a_kill_leaves_no_process_and_both_resume(start, tmp_path):
     lines = *TOY_FLAGS, "--max_steps=1500", "--checkpoint_seconds=0.2", "--study_dir=study"
     (tmp_path / "flags").write_text("\n".join([*lines, '--env_kwargs={"step_seconds": 0.004}']))

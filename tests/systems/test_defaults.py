@@ -145,6 +145,7 @@ def test_a_run_of_format_3_keeps_the_discount_that_its_time_limit_gave_it(tmp_pa
     assert (config.discount, config.importance_exponent) == (0.92, 0.4)
 
 
+@pytest.mark.slow
 def test_each_team_of_a_run_of_format_3_keeps_its_discount(tmp_path):
     small = {"hidden_sizes": [4], "rollout_length": 4, "batch_size": 8, "num_epochs": 1}
     teams = {

@@ -82,6 +82,7 @@ def run(tmp_path_factory):
     return run_dir, extras
 
 
+@pytest.mark.slow
 def test_a_subclass_trains_and_resumes_with_its_own_weights_settings_and_metrics(run):
     run_dir, (before, after) = run
     trainer = records(run_dir, "trainer")

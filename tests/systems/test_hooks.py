@@ -111,6 +111,7 @@ def test_no_hook_is_ignored(name):
     assert "metric" in found["metrics"] and "metric" not in found["networks"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["r2d2", "sac"])
 def test_the_extra_loss_has_its_true_gradient_on_steps_that_line_up(name):
     """The first feature of `Shifts` counts the steps, and each step pays 1."""
@@ -141,6 +142,7 @@ def test_the_extra_loss_has_its_true_gradient_on_steps_that_line_up(name):
     assert update(state, batch)[1]["size"] < 0.99 * second["size"]
 
 
+@pytest.mark.slow
 def test_a_value_loss_gets_the_prediction_and_the_target():
     """MADDPG works out the squared error in another way, unless the hook is overridden."""
     _, state, batch = case("maddpg")

@@ -86,10 +86,7 @@ def test_on_a_changing_team_with_masks(name):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        name if name in ("ppo", "flashsac") else pytest.param(name, marks=pytest.mark.slow)
-        for name in CASES
-    ],
+    [name if name == "ppo" else pytest.param(name, marks=pytest.mark.slow) for name in CASES],
 )
 def test_two_devices_give_the_same_update(name):
     system, state, batch = case(name)
@@ -265,6 +262,7 @@ def test_epsilon_follows_the_global_count_or_the_executor():
     assert_allclose(by_executor, [0.4, 0.4**4.5, 0.4**8], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_dial_gradients_cross_agents_only_through_messages():
     system, state, batch = experience("dial", "switch_riddle", 200)
     (seen,) = system._training_inputs(state, batch, batch.carry)[0].values()

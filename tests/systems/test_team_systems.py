@@ -65,6 +65,7 @@ def test_happo_moves_one_agent_at_a_time_and_hands_on_its_ratio():
     assert turn(np.log(np.float32(2)))[2] == pytest.approx(2 * loss)
 
 
+@pytest.mark.slow
 def test_mat_trains_on_the_policy_that_acted_and_sees_only_earlier_actions():
     config = SMALL | {"hidden_sizes": [8, 8], "num_heads": 2}
     system, state, batch = experience("mat", "switch_riddle", 8, system_config=config)
