@@ -35,6 +35,8 @@ EXTRAS = {
         JAX_FOR_FLAX,
     ],
     "jumanji": ["jumanji>=1.1"],
+    # Earlier versions of pyarrow could unpickle what a file holds. Minari imports Pillow without saying so.
+    "minari": ["minari[arrow,hdf5]>=0.5.3", "pyarrow>=14.0.1", "pillow"],
     "mujoco": ["gymnasium[mujoco]"],
     # Later versions of onnx need a protobuf that Launchpad cannot use.
     "onnx": ["onnx>=1.17", f"onnx<1.18; {LAUNCHPAD}", "onnxruntime>=1.17"],
@@ -98,6 +100,7 @@ setup(
         **EXTRAS,
         "dev": [
             *RAY,
+            *EXTRAS["minari"],
             *EXTRAS["onnx"],
             *EXTRAS["search"],
             *EXTRAS["video"],

@@ -25,6 +25,7 @@ from .policies.saved import Policy as Policy
 from .policies.saved import load_policy as load_policy
 from .report.frames import load_metrics as load_metrics
 from .settings import setting as setting
+from .studies.recording import record as record
 from .studies.sweeps import sweep as sweep
 from .studies.tournament import tournament as tournament
 from .system import DataSpec as DataSpec

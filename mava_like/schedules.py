@@ -1,7 +1,8 @@
-"""Numbers that move with a run's executor steps."""
+"""Numbers that move with a run's steps."""
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -24,3 +25,8 @@ class Schedule:
         if self.text.startswith("cosine"):
             share = (1 - xp.cos(math.pi * share)) / 2
         return (1 - share) * self.ends[0] + share * self.ends[1]
+
+
+def steps_of(counts: Mapping[str, float]) -> float:
+    """What schedules, intervals and curves follow: executor steps, or with a dataset alone, updates."""
+    return counts.get("executor_steps") or counts.get("trainer_steps", 0)

@@ -108,6 +108,7 @@ class System(abc.ABC):
     """
 
     Config: ClassVar[type]
+    needs_dataset: ClassVar[bool] = False  # It could learn nothing from its own play.
     data: DataSpec
     # The framework sets these. `config` holds a schedule's larger end, until `at_step` traces it.
     schedules: Mapping[str, Schedule] = MappingProxyType({})

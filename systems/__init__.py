@@ -13,10 +13,12 @@ from mava_like.learning.encoders import ON_FEATURES
 from mava_like.learning.hook_checks import try_hooks
 from mava_like.system import System
 from mava_like.systems.appo import APPO, APPOConfig
+from mava_like.systems.bc import BC, BCConfig
 from mava_like.systems.dial import DIAL, DIALConfig
 from mava_like.systems.dmpo import DMPO, DMPOConfig
 from mava_like.systems.flashsac import FlashSAC, FlashSACConfig
 from mava_like.systems.happo import HAPPO
+from mava_like.systems.implicit_q import ImplicitQ, ImplicitQConfig
 from mava_like.systems.maddpg import MAD4PG, MADDPG, MAD4PGConfig, MADDPGConfig
 from mava_like.systems.masac import MASAC
 from mava_like.systems.mat import MAT, MATConfig
@@ -42,7 +44,7 @@ BUILT_IN: dict[str, type[System]] = {
         (MADDPG, MAD4PG, SAC, MASAC, FlashSAC, DMPO),
     )
     for system in family
-}
+} | {"bc": BC, "implicit_q": ImplicitQ}
 
 
 def find_system(system: Any) -> type[System]:

@@ -16,9 +16,10 @@ from mava_like.learning.distributions import as_vector, gumbel_softmax, mask_ill
 from mava_like.learning.encoders import encode, encode_state, torso
 from mava_like.learning.hook_checks import is_overridden
 from mava_like.learning.independent import random_until_trained
-from mava_like.learning.losses import deterministic_policy_loss
+from mava_like.learning.losses import cloning_loss, cross_entropy, deterministic_policy_loss
 from mava_like.learning.networks import Inputs
 from mava_like.learning.off_policy import RecurrentReplayConfig, State, Transitions
+from mava_like.learning.tracing import is_on
 from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Observations, Update
 
@@ -44,6 +45,14 @@ class MADDPGConfig(RecurrentReplayConfig):
     )
     exploration_noise: float = setting(0.3, "The deviation added to continuous actions.", minimum=0)
     action_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", minimum=0)
+    cloning_cost: float = setting(
+        0.0, "TD3+BC: keeps actions near the data's. Try 0.4 with --dataset.", minimum=0
+    )
+    twin_critics: bool = setting(
+        False,
+        "TD3: targets take the lower of two critics, at a noisy action. On with --dataset.",
+        fixed=True,
+    )
 
 
 @with_defaults(num_atoms=51, n_step=5)
@@ -82,6 +91,11 @@ class MADDPG(BaseSystem):
             summary, _ = self._critic_memory.apply(memory, name, view, carry)
             head = self._critic.init(critic_key, name, summary, actions, actions)
             online["critic"][name] = {"memory": memory, "head": head}
+            if self.config.twin_critics:
+                twin_key = jax.random.fold_in(critic_key, 1)
+                online["critic"][name]["twin"] = self._critic.init(
+                    twin_key, name, summary, actions, actions
+                )
         returns = {name: ReturnRange.initial() for name in groups}
         optimizer = self._optimizers().init(online)
         state = State(online, online, optimizer, moments, state_moments, jnp.int32(0), returns)
@@ -151,6 +165,8 @@ class MADDPG(BaseSystem):
                 _, legal, present = observed[name]
                 draw = None if later else jax.random.fold_in(key, index)
                 parts = _action_parts(group, raw[name], legal, draw)
+                if later and config.twin_critics:
+                    parts[-1] = _smoothed(parts[-1], jax.random.fold_in(key, len(groups) + index))
                 actions[name] = jnp.concatenate(parts, axis=-1) * present[..., None]
             return actions, raw, hidden
 
@@ -181,6 +197,14 @@ class MADDPG(BaseSystem):
                 later = self._critic.apply(target["head"], name, *following)
                 summary = summarize(critic, name, False)
                 outputs = self._critic.apply(critic["head"], name, summary, taken, taken)
+                twin_loss = 0.0
+                if config.twin_critics:
+                    other = self._critic.apply(target["twin"], name, *following)
+                    later = jnp.where(
+                        (head.value(other) < head.value(later))[..., None], other, later
+                    )
+                    twin = self._critic.apply(critic["twin"], name, summary, taken, taken)
+                    twin_loss = head.loss(twin, reward, factor, later)
                 # Each agent improves its own action, with the others' as they were taken (eq. 5).
                 fixed, summary = jax.lax.stop_gradient((critic["head"], summary))
                 value = head.value(self._critic.apply(fixed, name, summary, chosen, taken))
@@ -191,6 +215,15 @@ class MADDPG(BaseSystem):
                         value, raw[name], config.action_penalty
                     ),
                 }
+                if config.twin_critics:
+                    losses["critic_loss"] += twin_loss
+                if is_on(
+                    config.cloning_cost
+                ):  # Times |Q|, so that the cost suits any scale of rewards.
+                    size = jax.lax.stop_gradient(teams.masked_mean(jnp.abs(value), acted[name]))
+                    legal = transitions.now(batch.observation[name].legal)
+                    losses["cloning_loss"] = _distance(groups[name], raw[name], legal, taken[name])
+                    losses["actor_loss"] += config.cloning_cost * size * losses["cloning_loss"]
                 means = {label: transitions.mean(x, acted[name]) for label, x in losses.items()}
                 q_mean = teams.masked_mean(head.value(outputs), acted[name])
                 metrics.append(means | {"q_mean": q_mean})
@@ -221,6 +254,20 @@ def _action_parts(group: GroupSpec, outputs: Array, legal: Array, key: Array | N
     logits = split_parts(mask_illegal(outputs[..., :choices], legal), group.discrete_sizes)
     keys = [None] * len(logits) if key is None else jax.random.split(key, len(logits))
     return [*map(gumbel_softmax, logits, keys), jnp.tanh(outputs[..., choices:])]
+
+
+def _smoothed(action: Array, key: Array) -> Array:
+    """TD3's noise on a target's action (Fujimoto et al. 2018, eq. 14)."""
+    noise = jnp.clip(0.2 * jax.random.normal(key, action.shape), -0.5, 0.5)
+    return jnp.clip(action + noise, -1, 1)
+
+
+def _distance(group: GroupSpec, outputs: Array, legal: Array, taken: Array) -> Array:
+    """From the actor's action to the `taken` vector. Each discrete part adds its cross-entropy."""
+    choices, sizes = sum(group.discrete_sizes), group.discrete_sizes
+    logits = split_parts(mask_illegal(outputs[..., :choices], legal), sizes)
+    discrete = sum(map(cross_entropy, logits, split_parts(taken[..., :choices], sizes)))
+    return discrete + cloning_loss(jnp.tanh(outputs[..., choices:]), taken[..., choices:])
 
 
 def _actor(

@@ -184,7 +184,7 @@ class SeparateActors(PPOFamily):
 
     def __init__(self, config: PPOConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec)
-        self._actor = networks.transform(functools.partial(_actor, config))
+        self._actor = networks.transform(functools.partial(actor_network, config))
 
     def _run_actors(self, params: Nest, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
         """Returns a group's policy, its last hidden layer and the next carry."""
@@ -327,7 +327,7 @@ def trained(state: State, learned: Nest, return_moments: Nest) -> State:
     return state._replace(return_moments=return_moments)
 
 
-def _actor(config: PPOConfig, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
+def actor_network(config: PPOConfig, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
     # Through a head that starts small, the policy's gradient would hardly reach the convolutions.
     torso_gain, head_gain = (1.0, 1.0) if group.images else (math.sqrt(2), 0.01)
     hidden, carry = torso(config, group, seen, carry, activation=config.activation, gain=torso_gain)

@@ -12,9 +12,12 @@ import jax.numpy as jnp
 from mava_like.batch import Array, Batch, Nest, TeamSpec
 from mava_like.learning import inputs, off_policy, teams
 from mava_like.learning.base import embedded
+from mava_like.learning.distributions import select
+from mava_like.learning.losses import conservative_loss
 from mava_like.learning.off_policy import RecurrentReplayConfig, State, Transitions
 from mava_like.learning.q_agents import QAgents, QAgentsConfig
 from mava_like.learning.returns import n_step_target, unscale_value
+from mava_like.learning.tracing import is_on
 from mava_like.settings import setting, unless_redefined, with_defaults
 from mava_like.system import Context, Update
 
@@ -25,6 +28,11 @@ class MADQNConfig(QAgentsConfig, RecurrentReplayConfig):
 
     double_q: bool = setting(True, "The online network picks the action that the target values.")
     rescale_values: bool = setting(False, "Learns squashed values, and so shuns risk.", fixed=True)
+    conservative_cost: float = setting(
+        0.0,
+        "CQL: lowers the values of actions that the data lacks. Try 1 with --dataset.",
+        minimum=0,
+    )
 
 
 # Longer targets would charge an action with the teammates' later exploration.
@@ -102,6 +110,9 @@ class MADQN(QAgents):
             chex.assert_equal_shape([value, target])
             total = transitions.mean(self._checked_value_loss(value, target), mask)
             metrics = {"loss": total, "q_mean": teams.masked_mean(value, mask)}
+            if is_on(config.conservative_cost):
+                metrics["conservative_loss"] = self._conservative_loss(each, batch, transitions)
+                total += config.conservative_cost * metrics["conservative_loss"]
             return total, metrics, embedded(transitions.now(steps), hidden), value
 
         (*learned, extra), metrics, value = self._descend(
@@ -110,6 +121,20 @@ class MADQN(QAgents):
         state = off_policy.stepped(config, state, *learned, extra=extra)
         priorities = off_policy.sequence_priorities(value - target, mask)
         return state, metrics | self._exploration_metrics(context), priorities
+
+    def _conservative_loss(self, values: Nest, batch: Batch, transitions: Transitions) -> Array:
+        """Under a mixer, the agents' terms are summed. For VDN that is exactly the joint action's term."""
+        seen, action, acted = transitions.now(
+            (batch.observation, batch.action, teams.join(batch.acted))
+        )
+        terms = {
+            name: conservative_loss(q, select(q, action[name].discrete[..., 0]), seen[name].legal)
+            for name, q in values.items()
+        }
+        if self.config.mixer == "none":
+            return transitions.mean(teams.join(terms), acted)
+        summed = jnp.where(acted, teams.join(terms), 0).sum(axis=-1, keepdims=True)
+        return transitions.mean(summed, transitions.valid[..., None])
 
     def _described(self, params: Nest, values: Array) -> dict[str, Array]:
         if self.config.rescale_values:

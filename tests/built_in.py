@@ -42,6 +42,8 @@ CASES = {
     "sac": (REPLAY, True),
     "flashsac": (REPLAY | {"actor_width": 8}, True),
     "dmpo": (REPLAY | {"critic_sizes": [8]}, True),
+    "bc": (SEQUENCES, False),
+    "implicit_q": (REPLAY, True),
 }
 CONTINUOUS = "sac", "masac", "flashsac", "dmpo"
 KEY = np.uint32([0, 1])
@@ -62,6 +64,12 @@ def build(system, spec, encoder="auto", state_encoder="auto", **config):
     return build_system(find_system(system), config, with_encoders(spec, encoder, state_encoder))
 
 
+def playing(name):
+    """The system, allowed to make its own data, so that its tests need no dataset."""
+    system = find_system(name)
+    return type(name, (system,), {"needs_dataset": False}) if system.needs_dataset else name
+
+
 def planned(experiment):
     return LonePlan(experiment).system
 
@@ -76,7 +84,9 @@ def experience(system, env, sequences, **settings):
 def case(name):
     """The `experience` of one of the `CASES`, on a team that shrinks and grows."""
     config, continuous = CASES[name]
-    return experience(name, Shifts, 32, env_kwargs={"continuous": continuous}, system_config=config)
+    return experience(
+        playing(name), Shifts, 32, env_kwargs={"continuous": continuous}, system_config=config
+    )
 
 
 def quickly(function):

@@ -31,6 +31,7 @@ _COMMANDS = {
         "Trains on several seeds, over a grid of settings, a search or a population.",
     ),
     "tournament": ("tournaments", "Plays policies against each other, and rates them."),
+    "record": ("recording", "Plays a policy, and writes its episodes as a dataset."),
     "graph": ("training", "Prints the program that `train` would run, and starts nothing."),
     "evaluate": ("policies", "Plays a saved policy, and can record a video."),
     "report": ("reporting", "Compares runs: a page to explore, a figure, or a table."),

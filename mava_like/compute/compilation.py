@@ -68,6 +68,7 @@ class SharedCode:
 
     width: int = 1  # The runs that one call of the compiled loop takes.
     row: int = 0  # This run's place among those.
+    is_shared: bool = False  # Whether further runs may come.
     made: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def once(self, name: str, make: Callable[[], T]) -> T:

@@ -32,6 +32,8 @@ def make_table(
     spec: LearnerSpec, num_envs: int, block_length: int
 ) -> "RolloutQueue | SequenceTable":
     """`block_length` is the number of steps that each environment takes between two `add`s."""
+    if spec.dataset:
+        return DatasetTable(spec, num_envs, block_length)
     if spec.table.kind.on_policy and block_length == spec.data.length and spec.is_in_lockstep:
         return RolloutQueue(spec, num_envs)
     return SequenceTable(spec, num_envs, block_length)
@@ -190,6 +192,43 @@ class SequenceTable:
             free_items=max(self._spec.min_size - table.inserted, 0),
         )
         return jax.tree.map(on_device, filled, state)
+
+
+class DatasetTable(SequenceTable):
+    """Holds recorded sequences, which the host fills in. A sample is always due."""
+
+    def __init__(self, spec: LearnerSpec, num_envs: int, block_length: int) -> None:
+        assert spec.dataset
+        self._spec, self._layout = spec.table, spec.layout
+        self._empty_table = functools.partial(spec.table_for, spec.dataset, DeviceOps())
+
+    def is_due(self, state: Sequences) -> Array:
+        return jnp.bool_(True)
+
+    def filled(self, state: Sequences, table: RowTable) -> Sequences:
+        """All priorities start alike."""
+        weights = jnp.full_like(state.weights, state.max_weight)
+        return state._replace(table=like_device_table(table, state.table), weights=weights)
+
+
+def like_device_table(table: RowTable, like: RowTable) -> RowTable:
+    """Returns a copy of a NumPy table in the form of `like`, which may hold only shapes."""
+    pairs = zip(jax.tree.leaves(table), jax.tree.leaves(like), strict=True)
+    return jax.tree.unflatten(jax.tree.structure(like), [jnp.array(x, y.dtype) for x, y in pairs])
+
+
+def with_demonstrations(spec: LearnerSpec, batches: Batch, table: RowTable, key: Array) -> Batch:
+    """Fills up `[updates_per_call, replayed, ...]` batches with sequences drawn evenly from `table`."""
+    shape = spec.data.updates_per_call, spec.data.batch_size - spec.replayed
+    places = jax.random.randint(key, (math.prod(shape),), 0, table.size)
+    shown = spec.layout.batch(
+        table.take(table.last[places], table.padded[places]), jnp.ones(len(places))
+    )
+    return jax.tree.map(
+        lambda own, x: jnp.concatenate([own, x.reshape(*shape, *x.shape[1:])], axis=1),
+        batches,
+        shown,
+    )
 
 
 def _on_host(table: RowTable) -> RowTable:

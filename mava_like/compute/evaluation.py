@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -28,8 +28,9 @@ _LOG = logging.getLogger(__name__)
 _MAX_ENVS, _MAX_TRACED_ENVS = 32, 1024
 _STEPS_PER_CALL = 32  # In JAX, between two looks at which episodes are still wanted.
 
-# The next state, and `[steps, E, ...]` arrays: `Step.valid`, `Step.last`, and the episodes' sums.
-_Stretch = tuple[Playing, Array, Array, Running]
+# The next state, and `[steps, E, ...]` arrays: `Step.valid`, `Step.last`, the episodes' sums, and
+# if they are kept, what the agents saw before each step and the whole `Step`.
+_Stretch = tuple[Playing, Array, Array, Running, Nest]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,18 +71,22 @@ class EvaluationLoop:
         max_episode_steps: float = math.inf,
         is_greedy: bool = True,
         code: SharedCode | None = None,
+        keeps_steps: bool = False,
     ) -> None:
         self._policy, self._game, self._max_steps = policy, game, max_episode_steps
         self._decide = functools.partial(policy.decide, is_greedy)
+        self._keeps_steps = keeps_steps
         self._has_warned, carry = False, policy.blank_carry(1)
         if game.is_traceable:
             code, count = code or SharedCode(), min(num_envs, _MAX_TRACED_ENVS)
-            self._play = code.once("evaluation/play", lambda: play_traced(game, count, carry))
+            self._play = code.once(
+                "evaluation/play", lambda: play_traced(game, count, carry, keeps_steps)
+            )
             self._start: Any = code.compiled("evaluation/start", self._play.start, "once")
             self._scan = code.compiled("evaluation/scan", self._scanned)
             self._advance = self._advance_traced
         else:
-            self._play = play_in_python(game, min(num_envs, _MAX_ENVS), carry)
+            self._play = play_in_python(game, min(num_envs, _MAX_ENVS), carry, keeps_steps)
             self._start, self._advance = self._play.start, self._advance_in_python
             self._act = compiled(self._actions, "act")
 
@@ -103,9 +108,19 @@ class EvaluationLoop:
         return Evaluation.of(np.concatenate(scores), self._play.scoring, sum(steps))
 
     def scores(
-        self, params: Nest, context: Array, roster: Roster, episodes: int, seed: int
+        self,
+        params: Nest,
+        context: Array,
+        roster: Roster,
+        episodes: int,
+        seed: int,
+        take: Callable[..., None] | None = None,
     ) -> tuple[np.ndarray, int]:
-        """Returns the `[episodes, fields]` scores, and the steps."""
+        """Returns the `[episodes, fields]` scores, and the steps.
+
+        Args:
+            take: With `keeps_steps`, gets each few steps, as `EpisodeCutter.add` does.
+        """
         count, ended, steps = self._play.num_envs, list[Running](), 0
         # Each environment has a quota: taking the first to finish would favour short episodes.
         wanted = episodes // count + (np.arange(count) < episodes % count)
@@ -114,12 +129,14 @@ class EvaluationLoop:
             # Environments cannot be reset one by one, so those that were cut wait for the others.
             if not wanted[~is_waiting].any():
                 playing, is_waiting[:] = self._start((seed + steps) % 2**30, 0, roster), False
-            playing, valid, last, running = self._advance(playing, params, context, roster)
+            playing, valid, last, running, kept = self._advance(playing, params, context, roster)
             is_cut = valid & ~last & (running.length >= self._max_steps)
             is_end = last | is_cut
             is_counted = (is_end.cumsum(0) - is_end < wanted) & (is_cut.cumsum(0) == is_cut)
             is_counted &= ~is_waiting
             steps += int(np.sum(valid & is_counted))
+            if take:
+                take(*kept, valid & is_counted, is_end)
             if (is_end := is_end & is_counted).any():
                 ended.append(running.of(is_end))
                 wanted -= is_end.sum(axis=0)
@@ -147,20 +164,23 @@ class EvaluationLoop:
         decisions = self._act(params, playing.query(context))
         for name, each in decisions.items():
             decisions[name] = each._replace(actions=jax.tree.map(to_host, each.actions))
-        playing, step = self._play.step(playing, decisions, 0, roster)
-        return playing, step.valid[None], step.last[None], playing.running.of(np.newaxis)
+        before, (playing, step) = playing.observed, self._play.step(playing, decisions, 0, roster)
+        kept = jax.tree.map(lambda x: x[None], (before, step)) if self._keeps_steps else None
+        return playing, step.valid[None], step.last[None], playing.running.of(np.newaxis), kept
 
     def _advance_traced(self, playing: Playing, *arguments: Any) -> _Stretch:
         playing, outputs = self._scan(playing, *arguments)
-        valid, last, running, is_finite = jax.device_get(outputs)
+        valid, last, running, kept, is_finite = jax.device_get(outputs)
         require_finite_fields(is_finite)
-        return playing, valid, last, running
+        return playing, valid, last, running, kept
 
     def _scanned(self, playing: Playing, params: Nest, context: Array, roster: Roster) -> Any:
         def step(playing: Playing, _: None) -> Any:
             decisions = self._decide(params, playing.query(context))
+            before = playing.observed
             playing, step = self._play.step(playing, decisions, run_steps(context), roster)
             is_finite = finite_fields(step, self._game.environment.team.spec)
-            return playing, (step.valid, step.last, playing.running, is_finite)
+            kept = (before, step) if self._keeps_steps else None
+            return playing, (step.valid, step.last, playing.running, kept, is_finite)
 
         return jax.lax.scan(step, playing, None, _STEPS_PER_CALL)

@@ -1,6 +1,7 @@
 """Runs a system's updates: compiled, several to a call, with each batch split over devices."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,12 +14,18 @@ from mava_like.batch import Array, Batch, Nest
 from mava_like.compute.acting import as_floats, unpacked
 from mava_like.compute.compilation import SharedCode, compiled, node_devices
 from mava_like.compute.context import advanced, as_mapped, at_step, unpack_context
+from mava_like.compute.device_ops import DeviceOps
+from mava_like.compute.device_tables import like_device_table, with_demonstrations
 from mava_like.errors import FatalError, UsageError
 from mava_like.host import gpus
 from mava_like.learning import tracing
+from mava_like.replay.row_table import RowTable
 from mava_like.replay.table import TABLE_KINDS, TableKind
 from mava_like.rollout.query import FIRST_LEARNER, LONE, pack_context
+from mava_like.rollout.spec import LearnerSpec
 from mava_like.system import Context, Count, DataSpec, System, as_version
+
+_DEMONSTRATION_KEY = np.array([2**30, 0], np.uint32)
 
 
 class Learner:
@@ -37,6 +44,15 @@ class Learner:
         self._target = {"mesh": mesh if num_devices > 1 else None, "in_bfloat16": in_bfloat16}
         self._update = compiled(self.run_updates)
         self.state: Nest = None
+        self.demonstrations: RowTable | None = None
+
+    def mix_in(self, spec: LearnerSpec, table: RowTable, code: SharedCode, name: str) -> None:
+        """From now on, the sequences that each batch lacks are drawn from this NumPy table."""
+        assert spec.demonstrations
+        empty = functools.partial(spec.table_for, spec.demonstrations, DeviceOps())
+        like = code.once(f"demonstrations/{name}/shapes", lambda: jax.eval_shape(empty))
+        self._spec = spec
+        self.demonstrations = jax.device_put(like_device_table(table, like), self.everywhere)
 
     def initialize(
         self,
@@ -69,13 +85,14 @@ class Learner:
 
     def prepare(self, batches: Batch) -> None:
         """Compiles the update for staged batches like these."""
-        self._update.prepare(self.state, batches, self.seed, pack_context({}))
+        self._update.prepare(self.state, batches, self.seed, pack_context({}), self.demonstrations)
 
     def update(
         self, batches: Batch, counts: Mapping[str, float]
     ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
         """Returns each update's metrics and priorities. After NaN, the state stays as it was."""
-        state, outputs = self._update(self.state, batches, self.seed, pack_context(counts))
+        arguments = self.state, batches, self.seed, pack_context(counts), self.demonstrations
+        state, outputs = self._update(*arguments)
         metrics, priorities = jax.device_get(outputs)
         require_finite(metrics, "The update's")
         self.state = state
@@ -86,7 +103,13 @@ class Learner:
         return jax.device_get(self.system.policy(self.state))
 
     def run_updates(
-        self, state: Nest, batches: Batch, seed: Array, packed: Array, learner: int = 0
+        self,
+        state: Nest,
+        batches: Batch,
+        seed: Array,
+        packed: Array,
+        demonstrations: Any,
+        learner: int = 0,
     ) -> Any:
         """The pure function of `update`: returns the state, and each update's metrics and priorities."""
 
@@ -108,8 +131,14 @@ class Learner:
             # Replay raises priorities to a fixed exponent, so a scheduled one is made up for here.
             if priorities is not None and isinstance(now_data.priority_exponent, jax.Array):
                 priorities = priorities ** (now_data.priority_exponent / data.priority_exponent)
+            if priorities is not None and demonstrations is not None:
+                priorities = priorities.ravel()[:replayed]
             return state, (metrics | about_lag | in_force, priorities)
 
+        replayed = batches.weight.shape[1]
+        if demonstrations is not None:
+            key = update_key(seed, packed, learner) + _DEMONSTRATION_KEY
+            batches = with_demonstrations(self._spec, batches, demonstrations, key)
         inputs = batches, jnp.arange(self.system.data.updates_per_call, dtype=jnp.uint32)
         if self.system.data.updates_per_call > 1:
             state, outputs = jax.lax.scan(update, state, inputs)

@@ -3,6 +3,7 @@
 A call repeats one fixed cycle: a block of play, and then a number of slots for each learner's
 updates. A slot is used if the learner's table has a sample due, and the block is played if no table
 has. The next move thus depends only on the tables, so a run is the same wherever its calls end.
+With a dataset there is no play, and each cycle has one slot for each learner.
 """
 
 import functools
@@ -20,7 +21,7 @@ from mava_like.compute import saved_play
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import SharedCode
 from mava_like.compute.context import advanced, as_mapped, unpack_context
-from mava_like.compute.device_tables import make_table
+from mava_like.compute.device_tables import DatasetTable, make_table
 from mava_like.compute.learner import (
     Learner,
     importance_weights,
@@ -31,6 +32,7 @@ from mava_like.compute.learner import (
 from mava_like.compute.scan import Collector, Totals, require_finite_fields, when
 from mava_like.compute.stack import hold
 from mava_like.errors import FatalError
+from mava_like.replay.row_table import RowTable
 from mava_like.replay.saved import Part
 from mava_like.rollout.game import Roster
 from mava_like.rollout.play import Playing
@@ -65,6 +67,7 @@ class _State(NamedTuple):
     tables: dict[str, Nest]
     context: Array
     updates_left: Array
+    demonstrations: dict[str, Nest]
     is_active: Array = True  # In a stack, the runs that have not asked for this call stand still.
 
 
@@ -81,20 +84,27 @@ class CompiledLoop:
     ) -> None:
         self._specs, self._learners, self._code = spec.learners, learners, code
         self.policy = JointPolicy({name: each.system for name, each in learners.items()})
-        self._collector = Collector(self.policy, spec, num_envs, length)
+        self._is_offline = any(x.dataset for x in spec.learners.values())
+        self._scoring = spec.game.scoring
+        if not self._is_offline:
+            self._collector = Collector(self.policy, spec, num_envs, length)
         self._tables = {n: make_table(x, num_envs, length) for n, x in spec.learners.items()}
         self._everywhere, self._num_envs = next(iter(learners.values())).everywhere, num_envs
-        self.max_steps, self.slots, self.round_cycles = num_envs * length, {}, _MAX_ROUND_CYCLES
+        self.max_steps = 0 if self._is_offline else num_envs * length
+        self.slots, self.round_cycles = {}, _MAX_ROUND_CYCLES
         for name, own in spec.learners.items():
-            due = _samples_due(own, self.max_steps)
+            due = 1 if self._is_offline else _samples_due(own, self.max_steps)
             in_round = _samples_in_round(own, learners[name].state)
             self.slots[name] = min(math.ceil(due), in_round)
             self.round_cycles = min(self.round_cycles, max(int(in_round / due), 1))
         # Where each block is exactly one batch of every learner, a cycle has nothing to decide.
         self._is_regular = code.width == 1 and all(
-            own.table.kind.on_policy
-            and own.is_in_lockstep
-            and (own.table.sample_size, own.data.length) == (num_envs, length)
+            own.dataset
+            or (
+                own.table.kind.on_policy
+                and own.is_in_lockstep
+                and (own.table.sample_size, own.data.length) == (num_envs, length)
+            )
             for own in spec.learners.values()
         )
         self.is_due = False  # Whether the last call left a sample for the next.
@@ -111,13 +121,24 @@ class CompiledLoop:
     def start(self, seed: int, counts: Counts, roster: Roster) -> None:
         def fresh(*arguments: Any) -> Nest:
             tables = {name: table.empty() for name, table in self._tables.items()}
-            return self._placed(self._collector.start(*arguments), tables)
+            return self._placed(
+                () if self._is_offline else self._collector.start(*arguments), tables
+            )
 
         start = self._code.compiled("loop/start", fresh, "once")
         context, roster = self.policy.context(counts), roster._replace(weights={})
         collecting, tables = start(seed, context, roster)
         self._held.put("collecting", collecting)
         self._held.put("tables", tables)
+        shown = {name: each.demonstrations for name, each in self._learners.items()}
+        self._held.put("demonstrations", jax.tree.map(jnp.copy, shown))  # A call uses its copy up.
+
+    def fill(self, learner: str, table: RowTable) -> None:
+        """Puts a window of the dataset in the place of the last one."""
+        tables, own = self._held.get("tables"), self._tables[learner]
+        assert isinstance(own, DatasetTable)
+        filled = jax.device_put(own.filled(tables[learner], table), self._everywhere)
+        self._held.put("tables", tables | {learner: filled})
 
     def close(self) -> None:
         """Frees the tables. Shared code may keep the loop itself for as long as the process lasts."""
@@ -157,7 +178,9 @@ class CompiledLoop:
 
     def cycle(self, seeds: Nest, roster: Roster, state: _State) -> tuple[_State, Cycle]:
         """One cycle, as a pure function."""
-        state, totals = self._play(roster, state)
+        totals = Totals(np.int32(0), self._scoring.no_episodes(), np.ones(1, bool))
+        if not self._is_offline:
+            state, totals = self._play(roster, state)
         slots = {}
         for index, (name, count) in enumerate(self.slots.items()):
             slot = functools.partial(self._slot, index, name, seeds[name])
@@ -171,7 +194,9 @@ class CompiledLoop:
     def _run(self, held: Nest, cycles: Array, given: Nest, is_active: Array = True) -> Any:
         learners, context, updates_left, seeds, roster = given
         playing = held["collecting"], held["tables"]
-        state = _State(learners, *playing, context, updates_left * is_active, is_active)
+        state = _State(
+            learners, *playing, context, updates_left * is_active, held["demonstrations"], is_active
+        )
         cycle = jax.jit(self.cycle)  # So that finding its shapes costs no second trace.
         entry = jax.eval_shape(cycle, seeds, roster, state)[1]
 
@@ -183,7 +208,7 @@ class CompiledLoop:
         learners = jax.lax.with_sharding_constraint(state.learners, self._everywhere)
         collecting, tables = self._placed(state.collecting, state.tables)
         outputs = log, self._is_any_due(tables)
-        return {"collecting": collecting, "tables": tables}, learners, outputs
+        return held | {"collecting": collecting, "tables": tables}, learners, outputs
 
     def _play(self, roster: Roster, state: _State) -> tuple[_State, Totals]:
         is_played = self._is_regular or state.is_active & ~self._is_any_due(state.tables)
@@ -209,32 +234,41 @@ class CompiledLoop:
 
     def _slot(self, index: int, name: str, seed: Array, state: _State, _: None) -> Any:
         own = state.learners[name], state.tables[name]
+        given = state.context, state.demonstrations[name]
         is_due = self._is_regular or self._tables[name].is_due(own[1]) & (state.updates_left > 0)
         learn = jax.jit(functools.partial(self._learn, index, name))
-        unused = _zeros(jax.eval_shape(learn, seed, *own, state.context)[2])
-        learned, contents, slot = when(
-            is_due, lambda: learn(seed, *own, state.context), (*own, unused)
-        )
+        unused = _zeros(jax.eval_shape(learn, seed, *own, *given)[2])
+        learned, contents, slot = when(is_due, lambda: learn(seed, *own, *given), (*own, unused))
         updates = slot.is_used * self._specs[name].data.updates_per_call
+        context = advanced(state.context, FIRST_LEARNER + index, updates)
         return state._replace(
             learners=state.learners | {name: learned},
             tables=state.tables | {name: contents},
-            context=advanced(state.context, FIRST_LEARNER + index, updates),
+            context=advanced(context, EXECUTOR_STEPS, updates) if self._is_offline else context,
             updates_left=state.updates_left - updates,
         ), slot
 
     def _learn(
-        self, index: int, name: str, seed: Array, state: Nest, contents: Nest, context: Array
+        self,
+        index: int,
+        name: str,
+        seed: Array,
+        state: Nest,
+        contents: Nest,
+        context: Array,
+        shown: Nest,
     ) -> tuple[Nest, Nest, Slot]:
         table, learner, spec = self._tables[name], self._learners[name], self._specs[name]
         data, key = spec.data, update_key(seed, context, index) + _SAMPLE_KEY
         contents, batch, places = table.sample(contents, key)
-        shape = data.updates_per_call, data.batch_size
+        shape = data.updates_per_call, spec.replayed
         batches: Batch = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
         batches = batches._replace(weight=importance_weights(batches.weight))
         if self._everywhere.mesh.size > 1:
             batches = jax.lax.with_sharding_constraint(batches, learner.split)
-        state, (metrics, priorities) = learner.run_updates(state, batches, seed, context, index)
+        state, (metrics, priorities) = learner.run_updates(
+            state, batches, seed, context, shown, index
+        )
         metrics = {field: x.astype(jnp.float32).ravel() for field, x in metrics.items()}
         lag = policy_lag(batch, spec.table.kind, unpack_context(context, False, index).version, jnp)
         is_bad = jnp.bool_(False)
@@ -263,7 +297,8 @@ def _samples_due(spec: LearnerSpec, steps: int) -> float:
     data, size = spec.data, spec.table.sample_size
     if spec.table.kind.on_policy:
         return steps / data.length / size
-    return steps / data.stride * data.samples_per_insert / size if data.samples_per_insert else 1
+    ratio = spec.table.samples_per_insert
+    return steps / data.stride * ratio / size if ratio else 1
 
 
 def _samples_in_round(spec: LearnerSpec, state: Nest) -> int:

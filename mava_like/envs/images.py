@@ -58,6 +58,16 @@ class ImageSpace:
             return value.astype(xp.uint8, copy=False).reshape(count, -1)
         return (value / float(self.box.high.max())).astype(xp.float32).reshape(count, -1)
 
+    def restored(self, pixels: np.ndarray) -> np.ndarray:
+        """Undoes `pixels`, except for the type."""
+        values, shape = (
+            pixels if pixels.dtype == np.uint8 else pixels * self.box.high.max(),
+            self.box.shape,
+        )
+        if len(shape) == 4 and not self.image.channels_first:
+            return np.moveaxis(values.reshape(-1, *shape[1:3], shape[0], shape[3]), 3, 1)
+        return values.reshape(-1, *shape)
+
     def check_brightness(self, value: np.ndarray, field: str) -> None:
         """Refuses a picture that is scaled to 0..1 but declares bytes, as which it would be black."""
         if (high := value.max()) > 1:

@@ -41,14 +41,14 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
 
 def map_space(function: Callable[[Any], Any], space: Any) -> Nest:
     """Returns dicts and tuples that nest as the space does, with the function of each leaf in them."""
-    return _map_with_path(lambda path, leaf: function(leaf), space)
+    return map_with_path(lambda path, leaf: function(leaf), space)
 
 
-def _map_with_path(function: Callable[..., Any], space: Any, path: tuple[Any, ...] = ()) -> Nest:
+def map_with_path(function: Callable[..., Any], space: Any, path: tuple[Any, ...] = ()) -> Nest:
     if isinstance(space, spaces.Dict):
-        return {key: _map_with_path(function, part, (*path, key)) for key, part in space.items()}
+        return {key: map_with_path(function, part, (*path, key)) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_map_with_path(function, part, (*path, i)) for i, part in enumerate(space))
+        return tuple(map_with_path(function, part, (*path, i)) for i, part in enumerate(space))
     return function(path, space)
 
 
@@ -128,11 +128,11 @@ class ObservationCodec:
             is_scaled = is_bytes(leaf) and field not in codes
             self._leaves.append(_Leaf(path, field, leaf, image, one_hot, is_scaled))
         self._leaves.sort(key=lambda part: part.image is None)
-        self._name, self.size = name, self._pixels + floats
+        self.space, self._name, self.size = space, name, self._pixels + floats
         self.images = tuple(part.image.image for part in self._leaves if part.image)
         self.as_bytes = bool(self.images) and all(p.is_bytes for p in self._leaves if p.image)
         places = dict(_places(self._leaves))
-        self.parts = _map_with_path(lambda path, _: places.get(path), space)
+        self.parts = map_with_path(lambda path, _: places.get(path), space)
         if self.has_mask:
             del self.parts[MASK_KEY]
 
@@ -164,6 +164,41 @@ class ObservationCodec:
                 value = value.ravel().view(xp.uint8).reshape(count, -1)
             blocks.append(value)
         return blocks[0] if len(blocks) == 1 else xp.concatenate(blocks or [self.zeros(count)], 1)
+
+    def decode(self, features: np.ndarray, legal: np.ndarray | None) -> Nest:
+        """Undoes `encode` for `[count, ...]` features. An `action_mask` comes from `legal`."""
+        count, values, shift = len(features), {}, 0
+        pixels = floats = features
+        if self.as_bytes:
+            floats, shift = (
+                np.ascontiguousarray(features[:, self._pixels :]).view(np.float32),
+                self._pixels,
+            )
+        for part, (_, place) in zip(self._leaves, _places(self._leaves), strict=True):
+            begin = place.begin - shift
+            if part.image:
+                values[part.path] = part.image.restored(pixels[:, part.image.image.span])
+            else:
+                values[part.path] = _from_floats(
+                    part, floats[:, begin : begin + math.prod(place.shape)]
+                )
+        for path, leaf in leaves(self.space[MASK_KEY], (MASK_KEY,)) if self.has_mask else ():
+            assert legal is not None
+            values[path], legal = np.split(legal, [math.prod(leaf.shape)], axis=1)
+
+        def typed(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
+            value = values[path].reshape(count, *leaf.shape)
+            is_rounded = value.dtype.kind == "f" and leaf.dtype.kind != "f"
+            return (value.round() if is_rounded else value).astype(leaf.dtype)
+
+        return map_with_path(typed, self.space)
+
+
+def _from_floats(part: _Leaf, floats: np.ndarray) -> np.ndarray:
+    if not part.one_hot:
+        return floats * 255 if part.is_bytes else floats
+    sizes, starts = _choices(part.space)
+    return highest(floats, tuple(sizes)) + starts
 
 
 def _places(in_order: list[_Leaf]) -> Iterator[tuple[tuple[Any, ...], Part]]:
@@ -213,7 +248,7 @@ class ActionCodec:
 
     def decode(self, action: Action) -> Any:
         """Returns members of the space, with the action's leading dimensions on each array."""
-        return _map_with_path(lambda path, _: self._decoders[path](action), self._space)
+        return map_with_path(lambda path, _: self._decoders[path](action), self._space)
 
     def units(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the `middle` and `half` with which a continuous action a becomes middle + half a.
@@ -225,15 +260,16 @@ class ActionCodec:
         shape = self._space.shape if isinstance(self._space, spaces.Box) else (-1,)
         return middle.astype(np.float32).reshape(shape), half.astype(np.float32).reshape(shape)
 
-    def encode(self, action: Any) -> Action:
-        """Undoes `decode`, for one action."""
-        discrete = np.zeros(len(self.discrete_sizes), np.int32)
-        continuous = np.zeros(self.continuous_size, np.float32)
+    def encode(self, action: Any, count: int | None = None) -> Action:
+        """Undoes `decode`, for one action or for `count` of them."""
+        discrete = np.zeros((count or 1, len(self.discrete_sizes)), np.int32)
+        continuous = np.zeros((count or 1, self.continuous_size), np.float32)
         for path, leaf in leaves(self._space):
-            value = conform.rows(conform.at_path(action, path, "action"), 1, leaf.shape, "action")
+            value = conform.at_path(action, path, "action")
+            value = conform.rows(value, len(discrete), leaf.shape, "action")
             into = continuous if isinstance(leaf, spaces.Box) else discrete
-            self._decoders[path].undo(value.ravel(), into)
-        return Action(discrete, continuous)
+            self._decoders[path].undo(value.reshape(len(into), -1), into)
+        return Action(discrete, continuous) if count else Action(discrete[0], continuous[0])
 
     def read_mask(self, mask: Any, count: int, xp: Any = np) -> Any:
         """Returns `[count, sum(discrete_sizes)]` booleans from a flat mask or one for each part."""
@@ -292,9 +328,10 @@ class _DiscreteDecoder:
 
     def undo(self, values: np.ndarray, into: np.ndarray) -> None:
         choices = values - self._starts
-        if np.any((choices % 1 != 0) | (choices < 0) | (choices >= _choices(self._space)[0])):
-            raise EnvironmentFault(f"The action {values} is outside its space {self._space}.")
-        into[self._span] = choices
+        is_outside = (choices % 1 != 0) | (choices < 0) | (choices >= _choices(self._space)[0])
+        for wrong in values[is_outside.any(axis=1)][:1]:
+            raise EnvironmentFault(f"The action {wrong} is outside its space {self._space}.")
+        into[:, self._span] = choices
 
 
 def bound_warnings(action_space: Any) -> Iterator[str]:
@@ -336,7 +373,7 @@ class _BoxDecoder:
         return _cast(values.clip(space.low, space.high), space.dtype)
 
     def undo(self, values: np.ndarray, into: np.ndarray) -> None:
-        if not np.isfinite(values).all():
-            raise EnvironmentFault(f"The action {values} holds NaN or infinity.")
+        for wrong in values[~np.isfinite(values).all(axis=1)][:1]:
+            raise EnvironmentFault(f"The action {wrong} holds NaN or infinity.")
         half = np.where(self.half, self.half, 1)
-        into[self._span] = (values - self.middle.ravel()) / half.ravel()
+        into[:, self._span] = (values - self.middle.ravel()) / half.ravel()

@@ -46,6 +46,7 @@ class Step(NamedTuple):
     left: dict[str, np.ndarray] | None = None  # In a turn-based game, agents whose episode ended.
     info: Array = None  # [E, agents, keys], if any key is asked for. See `InfoReader`.
     match: Match | None = None
+    actions: dict[str, Action] | None = None  # Those of all players. `Play` fills it in.
 
 
 class EnvBatch(Protocol):

@@ -20,7 +20,7 @@ def advice_by_node(plan: Plan) -> dict[str, str]:
         "checkpointer": "Raise --checkpoint_seconds.",
         "metrics": "Raise --log_interval and --executor_log_interval.",
     }
-    if plan.placement.is_compiled:
+    if plan.placement.is_compiled and not settings.dataset:
         advice["trainer"] += " If the environment is slow, spread it with --num_executors."
     # Without an interval, and in a process of its own, the evaluator holds nobody up.
     if settings.eval_interval or settings.launcher in IN_ONE_THREAD:
@@ -29,7 +29,7 @@ def advice_by_node(plan: Plan) -> dict[str, str]:
 
 
 def _for_trainer(plan: Plan, hardware: str) -> str:
-    for name in ("num_epochs", "samples_per_insert"):
+    for name in () if plan.experiment.dataset else ("num_epochs", "samples_per_insert"):
         if any((getattr(x.config, name, None) or 0) > 1 for x in plan.policy.systems.values()):
             return f"Lower --{name}, or {hardware}."
     return f"Use a smaller network, or {hardware}."

@@ -11,9 +11,16 @@ from mava_like.runs.ranking import MAX_EPISODES
 from mava_like.settings import setting
 
 MAX_EXECUTORS = 1024
-DEFAULT_MAX_STEPS = 1_000_000
+DEFAULT_MAX_STEPS, DEFAULT_MAX_UPDATES = 1_000_000, 50_000
 # Where the user does not give one of these, each launch derives it anew.
-DERIVED = "launcher", "num_executors", "envs_per_executor", "max_steps", "log_interval"
+DERIVED = (
+    "launcher",
+    "num_executors",
+    "envs_per_executor",
+    "max_steps",
+    "log_interval",
+    "max_updates",
+)
 # Each is a name, or from Python the class or function itself.
 CODE = "system", "env", "encoder", "state_encoder"
 _ENV_HELP = """A Gymnasium id, a PettingZoo module, dm_control/DOMAIN-TASK, vizdoom/SCENARIO, ALE/GAME,
@@ -143,6 +150,16 @@ class Experiment:
         "float32",
         "bfloat16 speeds up the updates of large dense layers, where the hardware has it.",
     )
+    max_updates: int | None = setting(
+        None,
+        f"Trainer steps of the whole run; {DEFAULT_MAX_UPDATES:,} with --dataset and no limit.",
+        minimum=1,
+    )
+    dataset: str | None = setting(
+        None, "Learns from this alone: a folder that `record` or Minari wrote, or minari:ID."
+    )
+    demonstrations: str | None = setting(None, "A dataset that is mixed into each batch of replay.")
+    demonstration_share: float = setting(0.5, "Of each batch.", above=0, maximum=1)
 
     _TOPICS: ClassVar = {
         "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
@@ -151,12 +168,22 @@ class Experiment:
         "Networks and curricula": "encoder state_encoder init_from env_schedule reward_from_info",
         "Evaluation": "eval_interval eval_episodes eval_episode_steps eval_env_kwargs eval_mode "
         "best_by",
+        "Recorded data": "dataset max_updates demonstrations demonstration_share",
         "Records": "log_info log_interval executor_log_interval sinks",
         "Checkpoints and faults": "checkpoint_seconds keep_checkpoints checkpoint_replay "
         "snapshot_interval max_restarts stall_seconds",
         "Speed and hardware": "envs_per_executor variable_update_period inference trainer_device "
         "trainer_devices trainer_threads precision replay_shards ray_address",
     }
+
+    @property
+    def last_step(self) -> int | None:
+        """The limit on what schedules and intervals count."""
+        return self.max_updates if self.dataset else self.max_steps
+
+    @property
+    def planned_steps(self) -> int:
+        return self.last_step or (DEFAULT_MAX_UPDATES if self.dataset else DEFAULT_MAX_STEPS)
 
     @classmethod
     def from_run(cls, run_dir: str | Path, /, **changes: Any) -> "Experiment":

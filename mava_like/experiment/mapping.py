@@ -59,7 +59,8 @@ def map_settings(plan: Plan, names: Sequence[str]) -> None:
 def stacked_bytes(plan: Plan) -> int:
     """An upper bound on the memory that each run adds to a stack."""
     environment: Any = plan.spec.game.environment
-    envs = plan.placement.feeding.envs_per_executor * size_of(environment.make().shapes)
+    shapes = () if plan.experiment.dataset else environment.make().shapes
+    envs = plan.placement.feeding.envs_per_executor * size_of(shapes)
     updates = (
         jax.make_jaxpr(functools.partial(_act_and_update, x))(plan.policy.context({}))
         for x in plan.policy.systems.values()

@@ -160,6 +160,6 @@ def _require_ends(schedules: Mapping[str, Schedule]) -> None:
     for flag, schedule in schedules.items():
         if not schedule.steps:
             raise UsageError(
-                f"{flag}: the schedule {schedule} has no end. Give --max_steps, or add its number "
-                f"of steps, as in {schedule}:1e6."
+                f"{flag}: the schedule {schedule} has no end. Give --max_steps (with a dataset, "
+                f"--max_updates), or add its number of steps, as in {schedule}:1e6."
             )

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import to_device
@@ -18,6 +19,7 @@ from mava_like.nodes.compiled_trainer import CompiledTrainer
 from mava_like.nodes.executor import CentralPolicy, Executor, PolicyClient
 from mava_like.nodes.inference import Inference, LocalPolicy
 from mava_like.nodes.matchmaking import Matchmaker
+from mava_like.nodes.offline_trainer import OfflineTrainer
 from mava_like.nodes.scanning_executor import ScanningExecutor
 from mava_like.nodes.trainer import Trainer
 from mava_like.nodes.training_node import Training
@@ -40,6 +42,8 @@ def choose_placement(
     # On-policy, the trainer and the executors take turns. With replay, the trainer needs a core.
     suited = min(cores, 8) if on_policy else min(max(cores - 2, 1), 2)
     executors, is_central = request.num_executors, request.inference == "central"
+    if request.dataset:
+        return Offline(Feeding(0, request.trainer_devices, 1, 1, False, bool(request.ray_address)))
     if executors is None:
         is_one_loop = game.is_traceable and request.replay_shards == 1 and not is_central
         executors = 0 if is_one_loop else 1 if launcher in IN_ONE_THREAD else suited
@@ -89,10 +93,15 @@ class Compiled(Placement):
     def replay_nodes(self, learner: str) -> list[str]:
         return []
 
+    def trainer(self, plan: Plan) -> tuple[type, dict[str, Any]]:
+        """Returns the trainer's class, and the arguments that only it takes."""
+        return CompiledTrainer, {}
+
     def add_workers(self, program: Program, plan: Plan, training: Training) -> list[str]:
+        trainer, arguments = self.trainer(plan)
         program.add(
             "trainer",
-            CompiledTrainer,
+            trainer,
             plan.policy.systems,
             training,
             services={name: program.handle(name) for name in program.nodes},
@@ -101,8 +110,19 @@ class Compiled(Placement):
             executor_log_interval=plan.experiment.executor_log_interval,
             checkpoint_replay=plan.experiment.checkpoint_replay,
             pauses=bool(plan.pause_at),
+            **arguments,
         )
         return ["trainer"]
+
+
+class Offline(Compiled):
+    """The same with a dataset in the place of the environments, which may then be of any kind."""
+
+    def check(self, request: Experiment, game: Game, launcher: str) -> None:
+        """`recorded_data.check_flags` has done so, before the slow work."""
+
+    def trainer(self, plan: Plan) -> tuple[type, dict[str, Any]]:
+        return OfflineTrainer, {"datasets": plan.recorded["dataset"]}
 
 
 class Executors(Placement):

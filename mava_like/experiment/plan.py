@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 from mava_like.batch import Nest
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import SharedCode
+from mava_like.datasets import reading
+from mava_like.datasets.rows import RecordedRows
 from mava_like.experiment.config import CODE, Experiment
 from mava_like.experiment.tables import Feeding
 from mava_like.graph.program import Program
@@ -20,7 +22,7 @@ from mava_like.rollout.spec import RunSpec
 from mava_like.runs import saved_values
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_policy import SavedPolicy
-from mava_like.runs.sources import Source
+from mava_like.runs.sources import RECORDED, Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +62,18 @@ class Plan:
     conventions: tuple[str, ...]
     sources: Mapping[str, Source]
     evaluated_against: str | None  # In plain self-play, `random`.
+    recorded: Mapping[str, Mapping[str, RecordedRows]]  # By flag, then by learner.
     code: SharedCode = dataclasses.field(default_factory=SharedCode)
     pause_at: int | None = None  # Executor steps at which this launch ends, short of the run's end.
 
     @property
     def limits(self) -> dict[str, float]:
         """The counts that end the run."""
-        steps = self.pause_at or self.experiment.max_steps
-        return self.experiment.limits | ({"executor_steps": steps} if steps else {})
+        settings = self.experiment
+        ends = {"executor_steps": settings.max_steps, "trainer_steps": settings.max_updates}
+        if self.pause_at:
+            ends["trainer_steps" if settings.dataset else "executor_steps"] = self.pause_at
+        return settings.limits | {name: end for name, end in ends.items() if end}
 
     def saved_settings(self) -> dict[str, Any]:
         """The settings in force, as config.json holds them."""
@@ -88,6 +94,7 @@ def as_saved(experiment: Experiment) -> dict[str, Any]:
     del values["run_dir"]
     if experiment.init_from:
         values["init_from"] = SavedPolicy.of(experiment.init_from).as_json()
+    values |= {name: reading.spelled(str(values[name])) for name in RECORDED if values[name]}
     values["teams"] = fixed.saved_teams(experiment.teams)
     values["opponents"] = fixed.saved_opponents(experiment.opponents)
     values["sinks"] = [references.spell(sink) for sink in values["sinks"] if isinstance(sink, str)]

@@ -17,13 +17,15 @@ from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import caching_everything
 from mava_like.compute.learner import provide_devices
 from mava_like.compute.shapes import sequence_layout
+from mava_like.datasets import reading
+from mava_like.datasets.rows import RecordedRows
 from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.stacks import FrameStack, find_stacks
 from mava_like.envs.team import Team
 from mava_like.errors import blaming
-from mava_like.experiment import own_choices, preflight, tables
-from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
+from mava_like.experiment import own_choices, preflight, recorded_data, tables
+from mava_like.experiment.config import Experiment
 from mava_like.experiment.placements import choose_placement
 from mava_like.experiment.plan import Plan, as_saved, fields_of
 from mava_like.experiment.rankings import choose_best_by
@@ -43,7 +45,7 @@ from mava_like.runs import saved_values
 from mava_like.runs.folder import read_config, saved_settings
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_policy import SavedPolicy
-from mava_like.runs.sources import Source, versions_by_name
+from mava_like.runs.sources import RECORDED, Source, versions_by_name
 from mava_like.system import System
 
 
@@ -64,12 +66,13 @@ def plan_like(model: Plan, experiment: Experiment) -> Plan | None:
     folder that an earlier release began with other defaults.
     """
     given, team = _as_given(experiment), model.spec.game.environment.team
-    request = dataclasses.replace(given, max_steps=model.experiment.max_steps)
+    request = _with_end(given)
     kept = _kept_with_weights(given, resumed := _resumed_config(given))
     parts = PolicySettings.among(vars(request) | kept)
     if parts.conventions != model.conventions or parts.codes not in (None, [*team.traits.codes]):
         return None
-    policy, learners = parts.policy_for(team, resumed), {}
+    suited = functools.partial(recorded_data.suited_defaults, given)
+    policy, learners = parts.policy_for(team, resumed, suited), {}
     for name, system in policy.systems.items():
         like = model.policy.systems[name]
         system.mapped, own = like.mapped, {n: getattr(system.config, n) for n in like.mapped}
@@ -93,6 +96,8 @@ def plan_like(model: Plan, experiment: Experiment) -> Plan | None:
 
 def _as_given(experiment: Experiment) -> Experiment:
     given = settings.build(Experiment, fields_of(experiment))
+    paths = {name: reading.spelled(path) for name in RECORDED if (path := getattr(given, name))}
+    given = dataclasses.replace(given, **paths)  # type: ignore[arg-type]
     if not given.init_from:
         return given
     with blaming("--init_from"):
@@ -109,18 +114,20 @@ def _unless_changed(experiment: Experiment, plan: Plan) -> Plan:
 def _make_plan(given: Experiment) -> Plan:
     launcher = choose_launcher(given.launcher, given.ray_address)
     own_choices.check_team_flags(given)
-    is_endless = (given.max_steps, given.max_seconds, given.stop_at_return) == (None, None, None)
-    max_steps = DEFAULT_MAX_STEPS if is_endless and not given.limits else given.max_steps
-    request, resumed = dataclasses.replace(given, max_steps=max_steps), _resumed_config(given)
+    recorded_data.check_flags(given)
+    request, resumed = _with_end(given), _resumed_config(given)
     parts = PolicySettings.among(vars(request) | _kept_with_weights(given, resumed))
     if launcher == "inline":
         provide_devices(given.trainer_devices, given.trainer_device)
     # Making an environment in JAX starts its backend, which would take most of the trainer's GPU.
     variables = {} if launcher == "inline" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     with with_variables(variables), caching_everything():
-        policy, environment = parts.assemble(resumed)
+        policy, environment = parts.assemble(
+            resumed, functools.partial(recorded_data.suited_defaults, given)
+        )
         for name, system in policy.systems.items():
             with blaming_team(name):
+                recorded_data.check_system(system, given)
                 preflight.check_data(system, given)
                 own_choices.check_schedules(system)
                 if not resumed:
@@ -135,7 +142,8 @@ def _make_plan(given: Experiment) -> Plan:
     placement = choose_placement(request, policy, game, launcher)
     if placement.is_compiled and launcher != "inline":
         launcher = choose_launcher(given.launcher, given.ray_address, takes_turns=True)
-    specs, replay_bytes = _plan_learners(request, policy, game, placement.feeding)
+    with with_variables(variables):
+        specs, replay_bytes, recorded = _plan_learners(request, policy, game, placement.feeding)
     environment = own_choices.with_reward_weights(environment, request)
     game = dataclasses.replace(game, environment=own_choices.with_curriculum(environment, request))
     run_dir = _run_dir_of(given)
@@ -162,7 +170,17 @@ def _make_plan(given: Experiment) -> Plan:
         parts.conventions,
         sources,
         evaluated_against=fixed.RANDOM if is_plain else None,
+        recorded=recorded,
     )
+
+
+def _with_end(given: Experiment) -> Experiment:
+    ends = given.max_steps, given.max_updates, given.max_seconds, given.stop_at_return
+    if given.limits or any(end is not None for end in ends):
+        return given
+    if given.dataset:
+        return dataclasses.replace(given, max_updates=given.planned_steps)
+    return dataclasses.replace(given, max_steps=given.planned_steps)
 
 
 def _sources_of(given: Experiment, launcher: str, resumed: Any) -> dict[str, Source]:
@@ -189,9 +207,10 @@ def _for_evaluation(parts: PolicySettings, training: Adapter, policy: JointPolic
 
 def _plan_learners(
     request: Experiment, policy: JointPolicy, game: Game, feeding: tables.Feeding
-) -> tuple[dict[str, LearnerSpec], int]:
-    """Also returns the memory that their replay takes."""
-    stacks = functools.cache(lambda: find_stacks(game.environment))
+) -> tuple[dict[str, LearnerSpec], int, dict[str, dict[str, RecordedRows]]]:
+    """Also returns the memory that their tables take, and the recorded data that they learn from."""
+    stacks = functools.cache(lambda: () if request.dataset else find_stacks(game.environment))
+    recorded: dict[str, dict[str, RecordedRows]] = {flag: {} for flag in RECORDED}
     specs, replay_bytes, uses = {}, 0, set[str]()
     for name, system in policy.systems.items():
         team, seed = game.environment.team, _learner_seed(request.seed, name)
@@ -199,12 +218,17 @@ def _plan_learners(
         with blaming_team(name), recording_uses() as own_uses:
             specs[name] = _plan_learner(system, team, seed, feeding, stacks)
             own_choices.check_encoders_are_used(request.teams.get(name, {}), own_uses)
-            replay_bytes += tables.replay_bytes(specs[name], feeding, system, replay_bytes)
+            specs[name], found = recorded_data.fitted(request, game.environment.team, specs[name])
+            for flag, rows in found.items():
+                recorded[flag][name] = rows
+            replay_bytes += specs[name].recorded_bytes
+            if not request.dataset:
+                replay_bytes += tables.replay_bytes(specs[name], feeding, system, replay_bytes)
         uses |= own_uses
     own_choices.check_encoders_are_used(vars(request), uses)
     if game.opponents:
         preflight.check_pool(policy.param_shapes(), request)
-    return specs, replay_bytes
+    return specs, replay_bytes, recorded
 
 
 def _plan_learner(
@@ -242,7 +266,7 @@ def _with_systems(request: Experiment, policy: JointPolicy) -> Experiment:
     """Fills in the settings that the systems decide."""
     has_replay = any(not TABLE_KINDS[x.data.kind].reads_once for x in policy.systems.values())
     request = dataclasses.replace(
-        request, checkpoint_replay=request.checkpoint_replay and has_replay
+        request, checkpoint_replay=request.checkpoint_replay and has_replay and not request.dataset
     )
     is_builtin = isinstance(request.system, str) and ":" not in request.system
     request = dataclasses.replace(request, system=request.system.lower()) if is_builtin else request

@@ -54,6 +54,11 @@ def find_start(plan: Plan) -> Start:
         is_same = not changes and saved["conventions"] == config["conventions"]
         return Start(config, {}, best_starts_anew=not is_same)
     _check_fixed(plan, changes)
+    if bool(saved["dataset"]) != bool(config["dataset"]):
+        raise UsageError(
+            "A run learns either from --dataset or from its own play. To go from one to the other, "
+            f"start a new run with --init_from={plan.run_dir}."
+        )
     try:
         from_named_arrays(plan.state_shapes, checkpoint.read(STATE))
     except UsageError as error:
@@ -81,7 +86,8 @@ def find_start(plan: Plan) -> Start:
 def _evaluation(config: dict[str, Any], other: dict[str, Any]) -> list[Any]:
     """All that gives a score its meaning, in a form to compare with that of the `other` config."""
     parts, ranking = _identities(config, other), Ranking(config["best_by"])
-    parts.pop("init_from", None)
+    for unrelated in "init_from", *sources.RECORDED:
+        parts.pop(unrelated, None)
     listed = parse_opponents(config["opponents"])
     opponents = {f"win_rate/{x.label}": parts.pop(f"opponents.{i}") for i, x in enumerate(listed)}
     # Shares matter only in training. A fixed opponent's label changes if its run is renamed.

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from mava_like.datasets.reading import Dataset
 from mava_like.envs import names
 from mava_like.errors import UsageError, blaming
 from mava_like.experiment.config import Experiment
@@ -17,7 +18,7 @@ from mava_like.policies.weights import find_checkpoint
 from mava_like.runs.checkpoints import POLICY
 from mava_like.runs.folder import saved_settings
 from mava_like.runs.saved_policy import SavedPolicy
-from mava_like.runs.sources import Source, kind_of, parts_of
+from mava_like.runs.sources import RECORDED, Source, kind_of, parts_of
 
 # An environment's file imports these as tools. Any other package may hold the task itself.
 _TOOLS = {"mava_like", "numpy", "scipy", "jax", "jaxlib", "chex", "flax", "haiku", "optax", "tree"}
@@ -48,7 +49,10 @@ def find_sources(
         if part in skipped:
             continue
         code, weights = UserCode(as_imported), None
-        if part == "init_from" or (kind_of(part) == "policy" and fixed.is_saved_run(named)):
+        if part in RECORDED:
+            with blaming(f"--{part}"):
+                weights = Dataset.open(named).digest
+        elif part == "init_from" or (kind_of(part) == "policy" and fixed.is_saved_run(named)):
             with blaming(f"--{part.partition('.')[0]}"):
                 weights = _add_saved(code, SavedPolicy.of(named), acts=part != "init_from")
         elif part == "env" and isinstance(named, str) and not references.names_a_file(named):

@@ -31,7 +31,7 @@ def warm_start(plan: Plan) -> Arrays:
     with blaming("--init_from"):
         saved, checkpoint = saved_settings(run_dir, {}), find_checkpoint(run_dir, name)
         try:
-            if checkpoint.parts(STATE):
+            if checkpoint.parts(STATE) and not _is_of_cloning(saved, plan):
                 arrays = _without_optimizers(plan.state_shapes, checkpoint.read(STATE))
             else:
                 arrays = _from_policy(plan, checkpoint.read(POLICY))
@@ -45,6 +45,11 @@ def warm_start(plan: Plan) -> Arrays:
     if others := "; ".join(_other_networks(plan, saved)):
         _LOG.warning("--init_from: the weights fit, but may act differently. There, %s.", others)
     return arrays
+
+
+def _is_of_cloning(saved: Mapping[str, Any], plan: Plan) -> bool:
+    """Of `bc` and `implicit_q`, another system can use only the policy."""
+    return saved["system"] in ("bc", "implicit_q") and saved["system"] != plan.experiment.system
 
 
 def _other_networks(plan: Plan, saved: Mapping[str, Any]) -> list[str]:

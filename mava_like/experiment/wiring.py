@@ -1,6 +1,7 @@
 """From an experiment to the training graph. The placement adds the trainers and what feeds them."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,9 @@ from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.progress import Progress, show_already_finished
 from mava_like.runs.sinks import find_sink
 from mava_like.runs.sources import as_text
+from mava_like.schedules import steps_of
+
+_OFFLINE_EVALUATIONS = 10
 
 
 def train(experiment: Experiment) -> LaunchResult:
@@ -72,11 +76,12 @@ def wire(plan: Plan) -> Program:
         program.name,
         plan.placement.feeding.num_executors,
         plan.placement.feeding.envs_per_executor,
-        (sum(replays), plan.replay_bytes) if replays else None,
-        counts.get("executor_steps"),
-        settings.max_steps,
+        (sum(replays), plan.replay_bytes) if replays and not settings.dataset else None,
+        steps_of(counts) if counts else None,
+        settings.last_step,
         settings.max_seconds,
         plan.ranking.field,
+        _about_dataset(plan),
     )
     counts = dict.fromkeys(COUNT_NAMES, 0) | counts
     if start.finished:
@@ -95,6 +100,19 @@ def wire(plan: Plan) -> Program:
         Progress(plan.run_dir, started, Bottleneck(advice_by_node(plan))),
     ]
     return program
+
+
+def _about_dataset(plan: Plan) -> str | None:
+    for rows in plan.recorded["dataset"].values():
+        held = "" if rows.windows == 1 else f", streamed in {rows.windows:,} parts"
+        return f"{rows.dataset.num_steps:,} recorded steps in {rows.dataset.num_episodes:,} episodes{held}"
+    return None
+
+
+def _eval_interval(settings: Experiment) -> int | None:
+    """With a dataset, the run has no steps of its own to weigh an evaluation's against."""
+    usual = math.ceil(settings.planned_steps / _OFFLINE_EVALUATIONS) if settings.dataset else None
+    return settings.eval_interval or usual
 
 
 def _who_plays(plan: Plan) -> str:
@@ -159,12 +177,13 @@ def _add_services(
         num_devices=settings.trainer_devices,
         in_bfloat16=settings.precision == "bfloat16",
         log_intervals={n: settings.log_interval or default_log_interval(x) for n, x in systems},
-        eval_interval=settings.eval_interval,
+        eval_interval=_eval_interval(settings),
         snapshot_interval=settings.snapshot_interval,
         checkpoint_seconds=settings.checkpoint_seconds,
         limits=plan.limits,
         warm_start=first_arrays,
         code=plan.code,
+        demonstrations=plan.recorded["demonstrations"],
     )
 
 
@@ -186,7 +205,7 @@ def _add_workers(program: Program, plan: Plan, training: Training) -> None:
         checkpointer=training.checkpointer,
         episodes=settings.eval_episodes,
         max_episode_steps=settings.eval_episode_steps,
-        eval_interval=settings.eval_interval,
+        eval_interval=_eval_interval(settings),
         stop_at_return=settings.stop_at_return,
         best_by=plan.ranking.text,
         is_greedy=settings.eval_mode == "greedy",

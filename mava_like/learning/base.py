@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import optax
@@ -70,6 +70,8 @@ class Extra(NamedTuple):
 
 class BaseSystem(System):
     """The base of every built-in system. docs/extending.md describes its hooks."""
+
+    unused_hooks: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, config: Any, spec: TeamSpec) -> None:
         super().__init__(config, spec)

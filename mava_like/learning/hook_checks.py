@@ -31,8 +31,10 @@ def is_overridden(system: System, hook: str) -> bool:
 def require_offered(system: Any) -> None:
     lacks = {"policy_loss": not hasattr(system, "_checked_policy_loss")}
     lacks["value_loss"] = getattr(system.config, "num_atoms", 1) > 1
-    for hook, reason in _LACKS.items():
-        if lacks[hook] and is_overridden(system, hook):
+    reasons = {hook: reason for hook, reason in _LACKS.items() if lacks[hook]}
+    reasons |= dict.fromkeys(system.unused_hooks, "it learns no values")
+    for hook, reason in reasons.items():
+        if is_overridden(system, hook):
             name = type(system).__name__
             raise UsageError(f"--system: {name}.{hook}() would have no effect, since {reason}.")
 

@@ -43,3 +43,23 @@ def deterministic_policy_loss(value: Array, outputs: Array, penalty: float) -> A
     `value` is Q at the actor's action, and `outputs` are the actor's, before they are squashed.
     """
     return penalty * jnp.mean(outputs**2, axis=-1) - value
+
+
+def expectile_weight(error: Array, expectile: float) -> Array:
+    """2 |τ - 1(error < 0)|: times a halved squared error, the loss of Kostrikov et al. (2021, eq. 5)."""
+    return 2 * jnp.where(error < 0, 1 - expectile, expectile)
+
+
+def advantage_weight(advantage: Array, inverse_temperature: float, limit: float = 100.0) -> Array:
+    """min(exp(β A), limit): how much an action counts in weighted cloning (Kostrikov et al. 2021, eq. 7)."""
+    return jnp.exp(jnp.minimum(inverse_temperature * advantage, jnp.log(limit)))
+
+
+def conservative_loss(q_values: Array, taken: Array, legal: Array) -> Array:
+    """log Σ exp Q(legal actions) - Q(taken): CQL's term (Kumar et al. 2020, eq. 4)."""
+    return jax.nn.logsumexp(q_values, axis=-1, where=legal) - taken
+
+
+def cloning_loss(action: Array, taken: Array) -> Array:
+    """mean((π - a)²) over the last axis: TD3+BC's term (Fujimoto and Gu 2021, eq. 3)."""
+    return jnp.sum((action - taken) ** 2, axis=-1) / max(action.shape[-1], 1)

@@ -30,11 +30,20 @@ from mava_like.runs.checkpoints import (
 from mava_like.runs.folder import read_config
 from mava_like.runs.past_policies import PastPolicies
 from mava_like.runs.ranking import Ranking
+from mava_like.schedules import steps_of
 
 _LOG = logging.getLogger(__name__)
 
 # These say where and for how long a run trains. A change of one leaves it the same experiment.
-_INCIDENTAL = "run_dir", "launcher", "ray_address", "max_steps", "max_seconds", "limits"
+_INCIDENTAL = (
+    "run_dir",
+    "launcher",
+    "ray_address",
+    "max_steps",
+    "max_updates",
+    "max_seconds",
+    "limits",
+)
 
 
 class _Handed(NamedTuple):
@@ -89,7 +98,7 @@ class Checkpointer:
         is_real = best and math.isfinite(self._ranking.score_of(best.info))
         self._best, self._best_has_failed = best.info if best and is_real else None, False
         self._saved_work = self._restored_work = _work(info["counts"]) if info else _NO_WORK
-        steps = info["counts"]["executor_steps"] if info else 0
+        steps = steps_of(info["counts"]) if info else 0
         self._next_snapshot = dict.fromkeys(
             self.teams, next_multiple(steps, self.snapshot_interval)
         )
@@ -148,7 +157,7 @@ class Checkpointer:
 
     def keep_snapshot(self, policy: Arrays, counts: Counts, team: str = "") -> None:
         """Keeps the policy for good, for each multiple of the interval that these counts passed."""
-        while (step := self._next_snapshot[team]) <= counts["executor_steps"]:
+        while (step := self._next_snapshot[team]) <= steps_of(counts):
             self._next_snapshot[team] = next_multiple(step, self.snapshot_interval)
             parts = self._snapshots.setdefault(step, {})
             parts[team] = policy, counts["trainer_steps"]
@@ -208,7 +217,7 @@ class Checkpointer:
         """
         parts = {team: (each.policy, each.trainer_steps) for team, each in handed.items()}
         step = min(self._next_snapshot.values())
-        while step <= counts["executor_steps"]:
+        while step <= steps_of(counts):
             self._write_snapshot(step, parts | self._snapshots.get(step, {}), counts)
             step = next_multiple(step, self.snapshot_interval)
 

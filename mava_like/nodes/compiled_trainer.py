@@ -21,6 +21,7 @@ from mava_like.rollout.query import Counts, trainer_steps, with_trainer_steps
 from mava_like.rollout.spec import node_seed
 from mava_like.runs.checkpoints import ENVIRONMENTS
 from mava_like.runs.replay_parts import part_name
+from mava_like.schedules import steps_of
 
 _CALL_SECONDS = 0.4  # The aim. Only between calls can the node notice a stop.
 
@@ -57,9 +58,10 @@ class CompiledTrainer(TrainingNode):
             self._cycles_left = self._loop.round_cycles
             self._roster = self._past.refreshed(self._roster, [self._loop], self._counts)
         wanted = min(self._schedule.next_step(), self._next_snapshot, self._next_opponent)
-        cycles = min(self._cycles_left, self._cycles_per_call, self._cycles_until(wanted))
+        most = self._cycles_left, self._cycles_per_call, self._before_call()
+        cycles = min(*most, self._cycles_until(wanted))
         cycles = self._run(cycles)
-        is_wanted, has_room = self._counts["executor_steps"] >= wanted, True
+        is_wanted, has_room = steps_of(self._counts) >= wanted, True
         self._cycles_left = 0 if is_wanted else self._cycles_left - cycles
         has_learned = self._counts["trainer_steps"] > self._published_steps
         if is_wanted or (has_learned and not self._cycles_left):
@@ -73,6 +75,10 @@ class CompiledTrainer(TrainingNode):
             self._checkpointer.hold_part(ENVIRONMENTS, self._loop.export_environments())
         super().close()
         self._loop.close()
+
+    def _before_call(self) -> int:
+        """Returns the most cycles that the tables are ready for."""
+        return self._loop.round_cycles
 
     def _start(self) -> None:
         self._roster = self._past.refreshed(self._roster, [], self._counts)
@@ -93,10 +99,12 @@ class CompiledTrainer(TrainingNode):
         loop, limits = self._loop, self.training.limits
         updates = {n: loop.slots[n] * x.data.updates_per_call for n, x in self.systems.items()}
         steps = dict.fromkeys(("executor_steps", "executor_episodes"), loop.max_steps)
-        ends = limits | {"executor_steps": min(limits.get("executor_steps", math.inf), wanted_step)}
+        axis = "executor_steps" if loop.max_steps else "trainer_steps"
+        ends = limits | {axis: min(limits.get(axis, math.inf), wanted_step)}
         return min(
             max(math.ceil(min((ends.get(name, math.inf) - self._counts[name]) / most, 2**30)), 1)
             for name, most in with_trainer_steps(steps, updates).items()
+            if most
         )
 
     def _run(self, wanted: int) -> int:

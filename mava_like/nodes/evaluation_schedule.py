@@ -11,6 +11,7 @@ from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.variable import Variable
 from mava_like.nodes.variables import POLICY, VariableSource
 from mava_like.rollout.query import Counts
+from mava_like.schedules import steps_of
 
 # Without an interval, the run takes this many steps for each of the evaluator's. Counting steps
 # instead of seconds keeps `inline` repeatable.
@@ -40,7 +41,7 @@ class EvaluationSchedule:
         """For the trainer: the multiples that the weights of these counts stand for."""
         if not self.interval:
             return []
-        steps = int(counts["executor_steps"])
+        steps = int(steps_of(counts))
         if self._last_step is None:  # Restored weights cannot stand for any earlier step.
             self._last_step = max(self._last_done(), steps - 1)
         first = (self._last_step // self.interval + 1) * self.interval

@@ -13,6 +13,7 @@ from mava_like.rollout.query import Counts
 from mava_like.runs.csv_sink import CsvSink
 from mava_like.runs.metrics import MetricsFile, newest_records
 from mava_like.runs.tensorboard_sink import TensorBoardSink
+from mava_like.schedules import steps_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Metrics:
         recent = list(newest_records(self._run_dir, max_bytes=_RECENT_BYTES))
         for record in reversed(recent):
             self._note(record)
-        self._tensorboard.rewind(max((x["executor_steps"] for x in recent), default=-1))
+        self._tensorboard.rewind(int(max(map(steps_of, recent), default=-1)))
         for sink in self._sinks:
             if isinstance(sink, CsvSink):
                 with self._outliving_a_full_disk(sink):

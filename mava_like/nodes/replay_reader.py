@@ -44,7 +44,7 @@ class ReplayReader:
 
     def _unpack(self, sample: Sample) -> Batch:
         data, layout = self._spec.data, self._spec.layout
-        shape = data.updates_per_call, data.batch_size
+        shape = data.updates_per_call, self._spec.replayed
         weight = importance_weights(sample.probabilities.reshape(shape))
         columns = [x.reshape(*shape, *x.shape[1:]) for x in sample.columns]
         if self._spec.table.kind.reads_once:

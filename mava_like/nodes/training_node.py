@@ -12,6 +12,8 @@ import numpy as np
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import SharedCode, has_bfloat16, node_devices
 from mava_like.compute.learner import Learner, named_arrays, require_finite
+from mava_like.datasets.rows import RecordedRows
+from mava_like.errors import FatalError, UsageError
 from mava_like.graph import runtime
 from mava_like.graph.handle import with_deadline
 from mava_like.nodes.checkpointer import Checkpointer
@@ -21,6 +23,7 @@ from mava_like.nodes.metrics import Metrics
 from mava_like.nodes.time_shares import TimeShares
 from mava_like.nodes.variable import Variable
 from mava_like.nodes.variables import POLICY, VariableSource
+from mava_like.replay.row_table import RowTable
 from mava_like.rollout.query import (
     LONE,
     Counts,
@@ -32,6 +35,7 @@ from mava_like.rollout.spec import RunSpec, derive_seed
 from mava_like.runs.arrays import Arrays, under
 from mava_like.runs.checkpoints import next_multiple
 from mava_like.runs.past_policies import PastPolicies
+from mava_like.schedules import steps_of
 from mava_like.system import System
 
 Record = tuple[str, Counts, int, dict[str, Any]]  # The arguments of `Metrics.write`.
@@ -56,6 +60,7 @@ class Training:
     limits: dict[str, float]
     warm_start: Arrays
     code: SharedCode
+    demonstrations: Mapping[str, RecordedRows]  # By learner.
 
 
 @dataclasses.dataclass(eq=False)
@@ -82,9 +87,12 @@ class TrainingNode:
             self._learners[name] = learner = Learner(system, seed, run.num_devices, in_bfloat16)
             arrays = self._checkpointer.restored_state(name), under(run.warm_start, name)
             learner.initialize(*arrays, run.code, JointPolicy(self.systems).context({}), name)
+            if rows := run.demonstrations.get(name):
+                table = self._recorded_table("demonstrations", name, rows, 0)
+                learner.mix_in(run.spec.learners[name], table, run.code, name)
         runtime.show_status(device=node_devices()[0].device_kind)
         self._count({})
-        self._next_snapshot = next_multiple(self._counts["executor_steps"], run.snapshot_interval)
+        self._next_snapshot = next_multiple(steps_of(self._counts), run.snapshot_interval)
         self._next_opponent = 0 if run.pool else math.inf
         self._next_checkpoint = time.monotonic() + run.checkpoint_seconds
         self._has_handed_in = False  # Its part of a checkpoint that still lacks another trainer's.
@@ -96,6 +104,19 @@ class TrainingNode:
             self._checkpointer.keep_for_last(*self._to_save(name), name)
         self._count({})
         self._publish()
+
+    def _recorded_table(self, flag: str, name: str, rows: RecordedRows, window: int) -> RowTable:
+        """Data that fits in one window is read only once for all the mapped runs of a process."""
+        spec, code = self.training.spec.learners[name], self.training.code
+
+        def read() -> RowTable:
+            carry = jax.device_get(self.systems[name].initial_carry())
+            try:
+                return rows.table(spec, carry, rows.window(window, spec.seed))
+            except UsageError as error:
+                raise FatalError(f"--{flag}: {error}") from None
+
+        return code.once(f"{flag}/{name}", read) if rows.windows == 1 and code.is_shared else read()
 
     def _count(self, updates: Mapping[str, int], **others: float) -> None:
         updates = dict.fromkeys(self._learners, 0) | dict(updates)
@@ -121,7 +142,7 @@ class TrainingNode:
 
     def _publish(self) -> bool:
         """Returns whether the variable source has room for more weights to evaluate."""
-        run, steps, has_room = self.training, self._counts["executor_steps"], True
+        run, steps, has_room = self.training, steps_of(self._counts), True
         due = self._schedule.steps_reached(self._counts)
         for left, (name, learner) in enumerate(self._learners.items(), 1 - len(self._learners)):
             policy, counts = learner.policy(), counts_of_learner(self._counts, name)

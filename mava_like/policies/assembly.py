@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from mava_like import settings
@@ -22,6 +22,9 @@ from mava_like.rollout.query import LONE
 from mava_like.runs.saved_values import require_whole
 from mava_like.system import DataSpec, System
 from mava_like.systems import build_system, find_system
+
+# From a learner's name and team to defaults that the rest of the run calls for.
+Suited = Callable[[str, TeamSpec], dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +47,8 @@ class PolicySettings:
     teams: dict[str, Any] = dataclasses.field(default_factory=dict)
     opponents: Any = None
     max_steps: int | None = None  # Where schedules end, unless they say otherwise.
+    max_updates: int | None = None  # The same with a dataset.
+    dataset: str | None = None
     # The rest are no settings: config.json has them. A trait that is None is found by playing.
     conventions: tuple[str, ...] = ()
     codes: list[str] | None = None
@@ -72,7 +77,9 @@ class PolicySettings:
             environment = with_teams(environment, self.teams, self.agent_net_keys)
         return dataclasses.replace(environment, info_keys=keys)
 
-    def assemble(self, resumed: Mapping[str, Any] | None = None) -> tuple[JointPolicy, Adapter]:
+    def assemble(
+        self, resumed: Mapping[str, Any] | None = None, suited: Suited = lambda *_: {}
+    ) -> tuple[JointPolicy, Adapter]:
         """`resumed` is the config of the run that goes on, if one does."""
         check_teams(self.teams)
         require_whole(self.env_kwargs, "env_kwargs")
@@ -81,9 +88,11 @@ class PolicySettings:
                 require_whole(own["config"], "teams" if self.teams else "system_config")
                 settings.build_with_schedules(find_system(own["system"]).Config, own["config"])
         environment = self.open_environment()
-        return self.policy_for(environment.team, resumed), environment
+        return self.policy_for(environment.team, resumed, suited), environment
 
-    def policy_for(self, everyone: Team, resumed: Mapping[str, Any] | None) -> JointPolicy:
+    def policy_for(
+        self, everyone: Team, resumed: Mapping[str, Any] | None, suited: Suited
+    ) -> JointPolicy:
         members, systems = members_of(self.teams, everyone), {}
         for name, own in self.learners(vars(self)).items():
             chosen = {"dense_on_pictures": own["encoder"], "dense_on_state": own["state_encoder"]}
@@ -94,8 +103,10 @@ class PolicySettings:
             with blaming_team(name):
                 team = everyone if name == LONE else everyone.only(members[name])
                 spec = with_encoders(team.spec, *encoders)
+                earlier = suited(name, spec) | (earlier or {})
+                last_step = self.max_updates if self.dataset else self.max_steps
                 systems[name] = build_system(
-                    find_system(own["system"]), own["config"], spec, earlier, self.max_steps
+                    find_system(own["system"]), own["config"], spec, earlier, last_step
                 )
                 _require_data_spec(systems[name])
         return JointPolicy(systems)

@@ -12,7 +12,7 @@ from mava_like.compute.players import NetworkPlayer
 from mava_like.envs.adapters.base import Adapter
 from mava_like.errors import UsageError, blaming
 from mava_like.policies.assembly import PolicySettings
-from mava_like.policies.fixed import RANDOM, Entrant, find_player, parse_opponents
+from mava_like.policies.fixed import RANDOM, Entrant, find_player, is_saved_run, parse_opponents
 from mava_like.policies.teams import members_of
 from mava_like.rollout.game import (
     LATEST,
@@ -26,6 +26,8 @@ from mava_like.rollout.game import (
     two_sides,
 )
 from mava_like.rollout.players import Player
+from mava_like.runs.folder import saved_settings
+from mava_like.runs.saved_policy import SavedPolicy
 
 Seated = Mapping[str, tuple[Entrant, Sequence[str]]]  # By name, a player and its agents.
 
@@ -164,3 +166,18 @@ def _with_opponents(
 
 def _weights_of(entrants: Mapping[str, Entrant]) -> dict[str, Any]:
     return {name: each.weights for name, each in entrants.items() if each.weights}
+
+
+def settings_to_play(
+    policies: Sequence[Any], env: Any, env_kwargs: Mapping[str, Any] | None
+) -> PolicySettings:
+    """Names the environment for these policies: by default, that of the first saved run among them."""
+    game = PolicySettings(None, env, dict(env_kwargs or {}), {}, True, {}, 0)
+    if not (run := next(filter(is_saved_run, policies), None)):
+        return game
+    saved = PolicySettings.among(saved_settings(SavedPolicy.of(run).run, {})).for_evaluation()
+    if env is None:
+        kwargs = saved.env_kwargs if env_kwargs is None else game.env_kwargs
+        game = dataclasses.replace(game, env=saved.env, env_kwargs=kwargs)
+    # All players get the observations in the form that the first run learned from.
+    return dataclasses.replace(game, conventions=saved.conventions, codes=saved.codes)

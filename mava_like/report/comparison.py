@@ -105,6 +105,13 @@ class Comparison:
         is_final = self.metric.source != "evaluator" or last.get("final") or is_of_last_weights
         return last.get(self.metric.field) if run.state == "finished" and is_final else None
 
+    @property
+    def steps_label(self) -> str:
+        kinds = {
+            "Updates" if run.settings.get("dataset") else "Environment steps" for run in self.runs
+        }
+        return kinds.pop() if len(kinds) == 1 else "Environment steps, or updates"
+
     def scored_on(self, task: str) -> list[Standing]:
         """Best first."""
         return [each for each in self.ranking if each.group.task == task and each.iqm]

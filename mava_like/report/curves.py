@@ -56,6 +56,9 @@ def read_recorded(run_dir: Path) -> Recorded:
     curves: dict[Key, Curve] = {}
     last = {}
     streams = read_streams(run_dir)
+    if not any(np.any(each["executor_steps"] > 0) for each in streams.values()):
+        for each in streams.values():  # A run on a dataset counts its updates.
+            each["executor_steps"] = each.get("trainer_steps", each["executor_steps"])
     began = _time_of_first_step(list(streams.values()))
     for source, columns in streams.items():
         last[source] = {n: float(c[-1]) for n, c in columns.items() if math.isfinite(c[-1])}

@@ -22,6 +22,7 @@ from mava_like.report.groups import Group
 from mava_like.report.statistics import Estimate
 from mava_like.report.style import Style, printable, style
 from mava_like.report.tournament import Matrix, heat_map
+from mava_like.schedules import steps_of
 
 _WIDTH, _LINE_HEIGHT, _DPI = 3.25, 0.125, 300  # In inches.
 _MAX_LINES = 35  # As many as there are styles.
@@ -85,7 +86,7 @@ def _curves(compared: Comparison, against: str) -> Figure:
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6 // columns, steps=[1, 2, 2.5, 5, 10]))
         if place + columns >= len(tasks):
-            axes.set_xlabel("Environment steps" if against == "steps" else "Seconds")
+            axes.set_xlabel(compared.steps_label if against == "steps" else "Seconds")
         if place % columns == 0:
             axes.set_ylabel(_wrapped(_metric_label(compared), 36 // columns + 2))
     return figure
@@ -164,14 +165,14 @@ def _settings(compared: Comparison) -> Figure:
         for run, method in (each for each in members if name in each[0].course):
             steps, own = zip(*run.course[name], strict=True)
             shown = [x if is_numeric else _wrapped(json_text(x), 16) for x in (*own, own[-1])]
-            end = max(run.status["counts"].get("executor_steps", 0), steps[-1])
+            end = max(steps_of(run.status["counts"]), steps[-1])
             axes.step([*steps, end], shown, where="post", **_line(_style_of(compared, method)))
         if is_numeric and 0 < 10 * min(values) < max(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
             axes.yaxis.set_minor_formatter(ticker.NullFormatter())
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-    axes.set_xlabel("Environment steps")
+    axes.set_xlabel(compared.steps_label)
     return figure
 
 

@@ -16,6 +16,7 @@ from mava_like.runs.folder import read_config, read_status
 from mava_like.runs.ranking import Ranking
 from mava_like.runs.saved_values import as_json
 from mava_like.runs.study import FREE_SETTINGS, MEMBER, Entry, Study, state_of
+from mava_like.schedules import steps_of
 from mava_like.settings import values_of
 
 _LOG = logging.getLogger(__name__)
@@ -120,7 +121,7 @@ def _as_member(run: Run, config: dict[str, Any], varied: Iterable[str]) -> None:
         first = changes[0]["settings"][full]["from"] if changes else values[full]
         run.course[name] = [
             (0, first),
-            *((x["executor_steps"], x["settings"][full]["to"]) for x in changes),
+            *((steps_of(x), x["settings"][full]["to"]) for x in changes),
         ]
     own = {
         n: x for n, x in run.settings.items() if " before step " not in n and n not in run.course
@@ -140,7 +141,7 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     for change in config["changes"]:  # A run that changed on its way is not like one that did not.
         for name, values in change["settings"].items():
             if name.startswith(_OF_TRAINING) and not _is_a_move(name, change["settings"]):
-                when = f"before step {change['executor_steps']:,}"
+                when = f"before step {steps_of(change):,}"
                 settings[f"{name.removeprefix(_OF_SYSTEM)} {when}"] = values["from"]
     return settings
 

@@ -12,6 +12,7 @@ from mava_like.report import diagram, figures, page_data, statistics, style, ver
 from mava_like.report.comparison import Comparison
 from mava_like.report.folders import Run, differing_settings, json_text
 from mava_like.report.tournament import Matrix, heat_map
+from mava_like.schedules import steps_of
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("mava_like.report"),
@@ -78,7 +79,7 @@ def _summary(compared: Comparison, run: Run, index: int) -> dict[str, Any]:
     restarts = [f"{n['name']}: {n['restarts']}" for n in run.status["nodes"] if n.get("restarts")]
     return {
         "index": index,
-        "steps": run.status["counts"].get("executor_steps", 0),
+        "steps": steps_of(run.status["counts"]),
         "seconds": max((record.get("seconds", 0) for record in last.values()), default=0),
         "score": compared.score(run),
         "latest": last.get(compared.metric.source, {}).get(compared.metric.field),

@@ -44,6 +44,7 @@ def collect(compared: Comparison) -> dict[str, Any]:
     overall = compared.overall if compared.has_several_tasks else []
     return {
         "tasks": compared.tasks,
+        "axis_titles": {"steps": compared.steps_label, "seconds": "Seconds"},
         "methods": [{"name": m, **style(i)._asdict()} for i, m in enumerate(compared.methods)],
         "groups": [
             {

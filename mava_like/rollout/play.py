@@ -72,7 +72,7 @@ class Play:
             raw: Any = getattr(self.envs, "raw", None)
             seating, actions = seats.act(seating, roster, turn, actions, raw)
         envs, step = self.envs.step(playing.envs, actions, run_steps)
-        observed, running = step.observed, playing.running
+        step, observed, running = step._replace(actions=actions), step.observed, playing.running
         if xp is not np or playing.first.any():
             running = running.restarted(playing.first, xp)
         if seats and seating:

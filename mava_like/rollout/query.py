@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mava_like.batch import Action, Array, Nest, Observations
+from mava_like.schedules import steps_of
 
 Counts = Mapping[str, float]  # The counter's, by name.
 # The name of the one learner in a run without teams. Files, nodes and counts then get no prefix.
@@ -44,7 +45,7 @@ def pack_context(
 
     A row holds the two words of a `Count`, or the executor's index and the number of executors.
     """
-    steps = counts.get("executor_steps", 0), *(trainer_steps(counts, name) for name in learners)
+    steps = steps_of(counts), *(trainer_steps(counts, name) for name in learners)
     rows = [divmod(int(count), 2**32) for count in steps]
     rows.insert(EXECUTOR, (index, executors))
     return np.array(rows, np.uint32)

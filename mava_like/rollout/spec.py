@@ -3,12 +3,15 @@
 import dataclasses
 import zlib
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from mava_like.batch import Nest
 from mava_like.envs.team import Team
 from mava_like.graph import runtime
+from mava_like.replay.array_ops import ArrayOps
+from mava_like.replay.row_table import RowTable
 from mava_like.replay.table import TABLE_KINDS, TableSpec
 from mava_like.rollout.game import Game
 from mava_like.rollout.layout import SequenceLayout
@@ -16,6 +19,13 @@ from mava_like.system import DataSpec
 
 # Steps of all its environments that an executor collects for replay before it writes them.
 _REPLAY_BLOCK_STEPS = 64
+
+
+class Recorded(NamedTuple):
+    """The size of a table of recorded episodes."""
+
+    rows: int
+    sequences: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +37,23 @@ class LearnerSpec:
     table: TableSpec
     layout: SequenceLayout
     seed: int
+    dataset: Recorded | None = None  # If it takes the place of replay.
+    demonstrations: Recorded | None = None
+
+    def table_for(self, size: Recorded, ops: ArrayOps) -> RowTable:
+        """Returns an empty table, in which no row is ever overwritten."""
+        rows = dataclasses.replace(self.table.rows, streams=1, stacks=())
+        return RowTable.empty(rows, size.sequences, ops, lane_size=size.rows + 1)
+
+    @property
+    def recorded_bytes(self) -> int:
+        rows = sum(each.rows for each in (self.dataset, self.demonstrations) if each)
+        return rows * (sum(x.nbytes for x in self.table.rows.columns) + 14)
+
+    @property
+    def replayed(self) -> int:
+        """The sequences of each batch that come from the table. The others are demonstrations."""
+        return self.table.sample_size // self.data.updates_per_call
 
     @property
     def is_in_lockstep(self) -> bool:

@@ -18,6 +18,7 @@ import numpy as np
 from mava_like.errors import FatalError, UsageError, listing, suggestion
 from mava_like.runs.arrays import Arrays, from_bytes, to_bytes
 from mava_like.runs.whole_files import write_durably
+from mava_like.schedules import steps_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -116,7 +117,7 @@ class CheckpointFolder:
 
         A best from those steps stays if it was made with these `settings`.
         """
-        steps = (counts["executor_steps"], counts["trainer_steps"]) if counts else (0, -1)
+        steps = (steps_of(counts), counts["trainer_steps"]) if counts else (0, -1)
         lost = [x for x in self._entries(_SNAPSHOT) if _number(x) > steps[0]]
         lost += [
             entry

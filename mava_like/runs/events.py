@@ -14,6 +14,11 @@ class RunStarted(NamedTuple):
     max_steps: int | None
     max_seconds: float | None
     best_by: str = "mean_return"  # The field, without its sign.
+    dataset: str | None = None  # What it learns from, in words.
+
+    @property
+    def unit(self) -> str:
+        return "updates" if self.dataset else "steps"
 
 
 class TargetReached(str):

@@ -26,6 +26,7 @@ from mava_like.runs.whole_files import (
     write_with_spare,
     writing_whole,
 )
+from mava_like.schedules import steps_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -174,7 +175,7 @@ class RunFolder:
 
     def _write_config(self, config: dict[str, Any]) -> None:
         saved, changes = read_config(self._path), []
-        if saved and self._first_counts["executor_steps"]:
+        if saved and steps_of(self._first_counts):
             changes = history.changes_with(saved, config, self._first_counts, self._taken_from)
             if not self._best_starts_anew:
                 self._config_before = _as_bytes(read_json_or_spare(self._path / _CONFIG))

@@ -31,6 +31,8 @@ LATER_SETTINGS: Config = {
     "pool_size": 16,
     "replay_shards": 1,
     "precision": "float32",
+    **dict.fromkeys(("max_updates", "dataset", "demonstrations")),
+    "demonstration_share": 0.5,
 }
 _LATER_FINDINGS: Config = {"sources": {}, "evaluated_against": None, "codes": [], "zero_sum": None}
 # The `Conventions` of a run that began in a format up to the key.

@@ -14,6 +14,7 @@ from mava_like.host.console import LiveView, escape_controls, figure, shell_word
 from mava_like.runs.bottleneck import Bottleneck
 from mava_like.runs.events import RunStarted, TargetReached
 from mava_like.runs.folder import counts_of
+from mava_like.schedules import steps_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Progress:
         run = self._run
         executors = f"{run.num_executors}, with {run.envs_per_executor} environments each"
         compiled = f"in one compiled loop, with {run.envs_per_executor} environments"
+        compiled = f"from {run.dataset}" if run.dataset else compiled
         lines = [
             f"Training {run.name}"
             + (f". Executors: {executors}." if run.num_executors else f" {compiled}.")
@@ -42,18 +44,18 @@ class Progress:
         if size := run.replay_size:
             lines.append(f"Replay holds {size[0]:,} sequences in {size[1] / 1e6:,.0f} MB.")
         if run.resumed_at_step is not None:
-            lines.append(f"Resuming from the checkpoint at {run.resumed_at_step:,} steps.")
+            lines.append(f"Resuming from the checkpoint at {run.resumed_at_step:,} {run.unit}.")
         _LOG.info("%s\nLauncher: %s. Run folder: %s", "\n".join(lines), launcher, self._run_dir)
         if sys.stderr.isatty():
             self._live = LiveView()
 
     def update(self, status: LaunchResult) -> None:
-        if not counts_of(status).get("executor_steps"):
+        if not steps_of(counts_of(status)):
             if self._live:
                 self._live.draw(f"{_clock(status.seconds)}  starting")
             return
         self._bottleneck.update(status)
-        self._history.append((status.seconds, counts_of(status)["executor_steps"]))
+        self._history.append((status.seconds, steps_of(counts_of(status))))
         if self._live:
             self._live.draw(self._bar_and_line(status))
         elif status.seconds >= self._next_plain_line:
@@ -70,7 +72,8 @@ class Progress:
         steps = counts.get("executor_steps", 0)
         if evaluation := _latest(status, "evaluator"):
             best, field = status.results.get("checkpointer", {}), self._run.best_by
-            text = f"{steps:,} steps, {counts.get('trainer_steps', 0):,} trainer steps. "
+            text = "" if self._run.dataset else f"{steps:,} steps, "
+            text += f"{counts.get('trainer_steps', 0):,} trainer steps. "
             text += f"Evaluation return {figure(evaluation['mean_return'], 2)}"
             if own := self._own_metrics(evaluation):
                 text += f" ({', '.join(own)})"
@@ -96,7 +99,7 @@ class Progress:
         return max(min(estimates), 0) if estimates else None
 
     def _line(self, status: LaunchResult) -> str:
-        parts = [_clock(status.seconds), f"{self._history[-1][1]:,} steps"]
+        parts = [_clock(status.seconds), f"{self._history[-1][1]:,} {self._run.unit}"]
         if rate := self._rate():
             parts.append(f"{rate:,.0f}/s")
         training, evaluation = _latest(status, "executor"), _latest(status, "evaluator")
@@ -136,8 +139,10 @@ def show_already_finished(run_dir: Path, run: RunStarted, outcome: LaunchResult)
 
 
 def _next_commands(run_dir: Path, run: RunStarted, status: LaunchResult) -> list[str]:
-    steps, folder = counts_of(status).get("executor_steps", 0), shell_word(str(run_dir))
-    more = f" --max_steps={2 * run.max_steps}" if run.max_steps and steps >= run.max_steps else ""
+    steps, folder = steps_of(counts_of(status)), shell_word(str(run_dir))
+    more = (
+        f" --max_{run.unit}={2 * run.max_steps}" if run.max_steps and steps >= run.max_steps else ""
+    )
     if isinstance(status.reason, TargetReached):
         more += " --stop_at_return=none"
     return [

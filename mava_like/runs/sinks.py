@@ -32,16 +32,17 @@ class WandbSink:
             resume="allow",
             reinit="create_new",  # Mapped runs share a process.
             dir=run_dir,
-            config=read_config(run_dir),
+            config=(config := read_config(run_dir)),
             settings=wandb.Settings(console="off", silent=True),
         )
-        self._run.define_metric("*", step_metric="executor_steps")
+        self._axis = "trainer_steps" if (config or {}).get("dataset") else "executor_steps"
+        self._run.define_metric("*", step_metric=self._axis)
 
     def write(self, record: Mapping[str, Any]) -> None:
         values = {
             f"{series_of(record)}/{n}": v for n, v in record.items() if n not in ("source", "team")
         }
-        self._run.log(values | {"executor_steps": record["executor_steps"]})
+        self._run.log(values | {self._axis: record[self._axis]})
 
     def close(self) -> None:
         self._run.finish()

@@ -16,6 +16,7 @@ from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.runs.whole_files import write_whole
 
 FOLDER = "sources"
+RECORDED = "dataset", "demonstrations"
 _OF_LEARNER = "system", "encoder", "state_encoder"
 
 
@@ -55,7 +56,7 @@ class Source:
 
 def parts_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Returns what each part names, given an experiment's settings with its opponents as a list."""
-    parts = {name: settings.get(name) for name in ("env", *_OF_LEARNER, "init_from")}
+    parts = {name: settings.get(name) for name in ("env", *_OF_LEARNER, "init_from", *RECORDED)}
     for name, team in (settings.get("teams") or {}).items():
         parts |= {f"teams.{name}.{key}": team.get(key) for key in (*_OF_LEARNER, "policy")}
     for index, entry in enumerate(settings.get("opponents") or ()):

@@ -15,6 +15,7 @@ from tensorboardX.record_writer import masked_crc32c
 
 from mava_like.host.appending import AppendFile
 from mava_like.runs.metrics import series_of
+from mava_like.schedules import steps_of
 
 _LOG = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class TensorBoardSink:
             for name, value in record.items()
             if isinstance(value, int | float) and name != "executor_steps"
         ]
-        self._add(_framed(step=int(record["executor_steps"]), summary=Summary(value=values)))
+        self._add(_framed(step=int(steps_of(record)), summary=Summary(value=values)))
 
     def rewind(self, last_step: int) -> None:
         """Tells TensorBoard to forget what earlier launches wrote past `last_step`."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mava_like import settings
+from mava_like.datasets import reading
 from mava_like.errors import UsageError, suggestion
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.plan import as_saved
@@ -15,6 +16,7 @@ from mava_like.host import references
 from mava_like.policies import fixed
 from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.runs.saved_values import as_json
+from mava_like.runs.sources import RECORDED
 from mava_like.systems import find_system
 
 MAX_RUNS = 10_000
@@ -157,6 +159,8 @@ def saved_value(name: str, value: Any) -> Any:
     path = name.split(".")
     if value in (None, "", "none"):
         return value
+    if name in RECORDED:
+        return reading.spelled(str(value))
     if name == "opponents":
         return fixed.saved_opponents(value)
     if name == "init_from":

@@ -14,6 +14,7 @@ from rich.text import Text
 from mava_like.host.console import LiveView, aligned, last_line
 from mava_like.report.style import number, printable
 from mava_like.runs.folder import read_status
+from mava_like.schedules import steps_of
 from mava_like.studies.jobs import RUNNING, WAITING, Job
 
 _LOG = logging.getLogger(__name__)
@@ -77,8 +78,8 @@ class Display:
 
 
 def _row(job: Job) -> tuple[str, str, str, str]:
-    steps = read_status(job.run_dir)["counts"].get("executor_steps", 0)
-    of = f" of {job.experiment.max_steps:,}" if job.experiment.max_steps and not job.is_over else ""
+    steps = steps_of(read_status(job.run_dir)["counts"])
+    of = f" of {job.experiment.last_step:,}" if job.experiment.last_step and not job.is_over else ""
     return job.name, job.state, f"{steps:,.0f}{of}", number(job.latest_score())
 
 

@@ -17,6 +17,7 @@ from mava_like.experiment.config import Experiment
 from mava_like.host.appending import tail
 from mava_like.runs.folder import read_status
 from mava_like.runs.metrics import newest_records
+from mava_like.schedules import steps_of
 from mava_like.studies import worker
 from mava_like.studies.capacity import with_launcher
 from mava_like.studies.kinds import Kind
@@ -81,7 +82,7 @@ class Job:
                     score = (
                         score if isinstance(score, int | float) and math.isfinite(score) else None
                     )
-                    yield EvaluatorRecord(record["executor_steps"], record["seconds"], score)
+                    yield EvaluatorRecord(steps_of(record), record["seconds"], score)
 
     def latest_score(self) -> float | None:
         return next((each.score for each in self.evaluations()), None)
@@ -108,7 +109,7 @@ class Job:
         if (ending := self._process.ending()) is None:
             return False
         status, code = read_status(self.run_dir), ending[0]
-        has_paused = status["counts"].get("executor_steps", 0) >= (self._pause_at or math.inf)
+        has_paused = steps_of(status["counts"]) >= (self._pause_at or math.inf)
         if status.get("state") == "finished" or (status.get("state") == "paused" and has_paused):
             self.state = status["state"]
         elif code > 128 or (self._is_told_to_stop and code < 0):

@@ -108,7 +108,9 @@ class _Worker:
         from mava_like.experiment.planning import make_plan, plan_like
 
         if not (plan := self._model and plan_like(self._model, experiment)):
-            plan = dataclasses.replace(make_plan(experiment), code=SharedCode(self._width))
+            plan = dataclasses.replace(
+                make_plan(experiment), code=SharedCode(self._width, is_shared=True)
+            )
             map_settings(plan, self._mapped)
             self._model = plan
         return dataclasses.replace(plan, code=dataclasses.replace(plan.code, row=row))

@@ -11,12 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from mava_like.errors import UsageError
-from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
+from mava_like.experiment.config import Experiment
 from mava_like.report.style import number, printable
 from mava_like.runs.checkpoints import next_multiple
 from mava_like.runs.folder import read_config, read_status
 from mava_like.runs.study import MEMBER
 from mava_like.runs.takeover import take_over
+from mava_like.schedules import steps_of
 from mava_like.studies.combinations import OF_SYSTEM, Values, describe, full_name, with_values
 from mava_like.studies.folder import StudyFolder
 from mava_like.studies.jobs import Job
@@ -32,7 +33,12 @@ GENERATIONS = 10  # Without --pbt_interval.
 
 def require_changeable(space: Space, experiment: Experiment) -> None:
     """A member is resumed with each new value, and its scores must stay comparable."""
-    if experiment.max_seconds or experiment.stop_at_return is not None or experiment.limits:
+    if (
+        experiment.max_seconds
+        or experiment.stop_at_return is not None
+        or experiment.limits
+        or (experiment.max_updates and not experiment.dataset)
+    ):
         raise UsageError("--pbt compares members at equal steps, so it ends only at --max_steps.")
     for name in space:
         path = full_name(name).split(".")
@@ -54,7 +60,7 @@ class Population:
     ) -> None:
         self._folder, self._space, self._seed = folder, space, seed
         self._experiment = experiment
-        self._last_step = experiment.max_steps or DEFAULT_MAX_STEPS
+        self._last_step = experiment.planned_steps
         self.names = [
             folder.enter(experiment, {}, seed * size + index, MEMBER, index)
             for index in range(size)
@@ -91,7 +97,7 @@ class Population:
         return self._folder.runs[member].params or {}
 
     def _steps(self, member: str) -> int:
-        return int(read_status(self._folder.path / member)["counts"].get("executor_steps", 0))
+        return int(steps_of(read_status(self._folder.path / member)["counts"]))
 
     def _next_end(self, interval: int) -> int:
         return int(min(next_multiple(max(map(self._steps, self.names)), interval), self._last_step))

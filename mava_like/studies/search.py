@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mava_like.errors import UsageError, import_extra
-from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
+from mava_like.experiment.config import Experiment
 from mava_like.report import statistics
 from mava_like.report.comparison import Metric
 from mava_like.report.style import listed, number, printable, with_interval
@@ -205,8 +205,8 @@ class Search:
         """The first seed speaks for the trial, since the others may still be waiting for a place."""
         job, before = trial.jobs[0], trial.reported_parts
         settings = job.experiment
-        by_time = settings.max_seconds if not settings.max_steps else None
-        length = by_time or settings.max_steps or DEFAULT_MAX_STEPS
+        by_time = settings.max_seconds if not settings.last_step else None
+        length = by_time or settings.planned_steps
 
         def parts_done(each: EvaluatorRecord) -> int:
             return min(int(_PARTS * (each.seconds if by_time else each.steps) / length), _PARTS - 1)

@@ -12,7 +12,7 @@ from typing import Any
 
 from mava_like import settings
 from mava_like.errors import UsageError, import_extra
-from mava_like.experiment.config import DEFAULT_MAX_STEPS, Experiment
+from mava_like.experiment.config import Experiment
 from mava_like.host.console import show_log_messages
 from mava_like.report.comparison import Metric
 from mava_like.report.style import printable
@@ -218,7 +218,10 @@ def _run_search(experiment: Experiment, options: SweepOptions, path: Path) -> Ou
 
 
 def _run_populations(experiment: Experiment, options: SweepOptions, path: Path) -> Outcome:
-    size, steps = options.population or _POPULATION, experiment.max_steps or DEFAULT_MAX_STEPS
+    size, steps = (
+        options.population or _POPULATION,
+        settings.build(Experiment, vars(experiment)).planned_steps,
+    )
     combinations.require_few_runs(size * len(options.seeds))
     dimensions = space.read_space(options.pbt, "pbt")
     require_changeable(dimensions, experiment := combinations.with_values(experiment, {}))

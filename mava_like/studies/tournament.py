@@ -14,9 +14,7 @@ from mava_like.envs.episodes import win_share
 from mava_like.errors import UsageError
 from mava_like.host.console import show_log_messages
 from mava_like.policies import fixed
-from mava_like.policies.assembly import PolicySettings
-from mava_like.runs.folder import saved_settings
-from mava_like.runs.saved_policy import SavedPolicy
+from mava_like.policies.games import settings_to_play
 from mava_like.studies.pairings import Pairings, Sides
 from mava_like.studies.ratings import ratings
 
@@ -68,7 +66,7 @@ def tournament(
         raise UsageError(
             f"--episodes must be even, so that half are from each seat, but got {episodes}."
         )
-    game = _game(policies, env, env_kwargs)
+    game = settings_to_play(policies, env, env_kwargs)
     environment = game.open_environment()
     agents = environment.team.spec.agents
     sides = Sides.of(environment.team)
@@ -124,17 +122,3 @@ def _pays_random_players_alike(pairings: Pairings) -> bool:
 
 def _win_shares(returns: np.ndarray) -> np.ndarray:
     return win_share(returns, np.array([True, False]))
-
-
-def _game(
-    policies: Sequence[Any], env: Any, env_kwargs: Mapping[str, Any] | None
-) -> PolicySettings:
-    game = PolicySettings(None, env, dict(env_kwargs or {}), {}, True, {}, 0)
-    if not (run := next(filter(fixed.is_saved_run, policies), None)):
-        return game
-    saved = PolicySettings.among(saved_settings(SavedPolicy.of(run).run, {})).for_evaluation()
-    if env is None:
-        kwargs = saved.env_kwargs if env_kwargs is None else game.env_kwargs
-        game = dataclasses.replace(game, env=saved.env, env_kwargs=kwargs)
-    # All players get the observations in the form that the first run learned from.
-    return dataclasses.replace(game, conventions=saved.conventions, codes=saved.codes)

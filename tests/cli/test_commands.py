@@ -91,7 +91,11 @@ def test_the_script_with_a_node_of_its_own(start, tmp_path):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeypatch):
+def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeypatch, tmp_path):
+    if name in ("bc", "implicit_q"):
+        pytest.importorskip("minari")
+        monkeypatch.chdir(tmp_path)
+        mava_like.record("random", "data/cartpole", 1, "CartPole-v1")
     if module := {"dmpo": "dm_control", "appo": "vizdoom"}.get(name):
         pytest.importorskip(module)
     plans = []

@@ -17,7 +17,7 @@ def after(name, tmp_path, checkpoint="", **changes):
     )
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN, "sac-image"])
+@pytest.mark.parametrize("name", [*(x for x in BUILT_IN if x != "bc"), "sac-image"])
 def test_weights_and_normalisers_carry_over_and_optimisers_do_not(name, tmp_path):
     saved = CheckpointFolder(released_run(name) / "checkpoints").latest().read("state")
     taken = warm_start(make_plan(after(name, tmp_path)))

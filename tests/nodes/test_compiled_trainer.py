@@ -7,6 +7,7 @@ import jax
 import jax_toys
 import numpy as np
 import pytest
+from built_in import playing
 from jax_toys import Blind, Duel, Squad, Walk
 from support import FIXTURES, records, status, toy_experiment
 from toys import Clock
@@ -185,7 +186,7 @@ def test_on_a_gpu_a_cycle_never_goes_to_the_host(kind):
     loop = CompiledLoop(plan.spec, {"": learner}, *plan.placement.feeding[1:3], SharedCode())
     loop.start(0, {}, roster)
     held = map(loop._held.get, ("collecting", "tables"))
-    state = _State({"": learner.state}, *held, loop.policy.context({}), np.int32(9))
+    state = _State({"": learner.state}, *held, loop.policy.context({}), np.int32(9), {"": None})
     traced = jax.jit(loop.cycle).trace({"": learner.seed}, roster, state)
     assert "while" not in {each.primitive.name for each in equations_of(traced.jaxpr)}
     text = traced.lower(lowering_platforms=["cuda"]).as_text()
@@ -255,7 +256,7 @@ def test_every_system_trains(name, tmp_path):
         }
     settings = {"launcher": "inline", "run_dir": tmp_path, "max_steps": 600, "log_interval": 1}
     settings["envs_per_executor"] = 8
-    train(Experiment(name, env, kwargs, config | {"hidden_sizes": [8]}, **settings))
+    train(Experiment(playing(name), env, kwargs, config | {"hidden_sizes": [8]}, **settings))
     steps = [record["trainer_steps"] for record in records(tmp_path, "trainer")]
     assert steps == list(range(1, len(steps) + 1)) and len(steps) > 3
     assert records(tmp_path, "evaluator")[-1]["final"]

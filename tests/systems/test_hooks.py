@@ -67,6 +67,8 @@ def influences(name):
         hooks["value_loss"] = lambda self, value, target: (
             knobs["value_loss"] * (value - target) ** 2
         )
+    for unused in BUILT_IN[name].unused_hooks:
+        del hooks[unused]
     if name in PPO_FAMILY:
         hooks["policy_loss"] = lambda self, ratio, gain: knobs["policy_loss"] * ratio * gain
     own, settings, spec = subclass(name, **hooks)
@@ -104,8 +106,8 @@ def influences(name):
 def test_no_hook_is_ignored(name):
     found = influences(name)
     assert {"extra_loss", "optimizer"} <= found["policy"]
-    assert "rewards" in found["networks"]
-    assert ("value_loss" in found["networks"]) == (name not in CATEGORICAL)
+    assert ("rewards" in found["networks"]) == (name != "bc")
+    assert ("value_loss" in found["networks"]) == (name not in (*CATEGORICAL, "bc"))
     assert ("policy_loss" in found["policy"]) == (name in PPO_FAMILY)
     assert {"extra_params", "optimizer"} <= found["extra"]
     assert "metric" in found["metrics"] and "metric" not in found["networks"]

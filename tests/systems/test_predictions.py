@@ -58,7 +58,9 @@ def played(name):
     return [jax.device_get(play(params, np.tile(np.float32(row), (ENVS, 1, 1)))) for row in rows]
 
 
-@pytest.mark.parametrize("name", [*PPO_FAMILY, *Q_LEARNERS, "maddpg", "mad4pg", *CONTINUOUS])
+@pytest.mark.parametrize(
+    "name", [*PPO_FAMILY, *Q_LEARNERS, "maddpg", "mad4pg", *CONTINUOUS, "bc", "implicit_q"]
+)
 def test_predictions_describe_the_actions_that_the_system_takes(name):
     found, greedy, sampled = played(name)[0]
     if name in Q_LEARNERS:

@@ -117,11 +117,14 @@ class VectorBatch:
         return Step(observed, first, rewards, discount, by_group, valid, last, final, info=logged)
 
     def raw(self, index: int, agent: Any) -> tuple[Any, Any]:
-        agents = list(self._team.agent_spaces)
-        own = of_each_agent(self._raw, self.num_envs, len(agents), "observation")[
-            agents.index(agent)
-        ]
-        return tree.map_structure(lambda leaf: leaf[index], own), None
+        agents, own, info = list(self._team.agent_spaces), self._raw, None
+        if agent != SINGLE_AGENT:
+            own = of_each_agent(own, self.num_envs, len(agents), "observation")[agents.index(agent)]
+        elif COPIES_KEY in self._info:
+            info = self._info[COPIES_KEY][index]
+        if isinstance(own, conform.Rows):
+            return own[index], info
+        return tree.map_structure(lambda leaf: leaf[index], own), info
 
     def close(self) -> None:
         self._env.close()

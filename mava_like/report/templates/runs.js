@@ -13,7 +13,6 @@ const CONFIG = {
   // Only these, because others lead to Plotly's own servers.
   modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", DOWNLOAD]],
 };
-const AXIS_TITLES = { steps: "Environment steps", seconds: "Seconds" };
 const LINE_WIDTH = 2.5;
 // On these screens a swipe over a chart has to scroll the page.
 const TOUCH_SCREEN = matchMedia("(pointer: coarse), (max-width: 640px)");
@@ -197,7 +196,7 @@ function drawCharts() {
         ? groupTraces(group, metric.bands[index]?.[against], metric, against, level)
         : [],
     );
-    draw(element, traces, AXIS_TITLES[against], `${metric.source}/${metric.field}`, byId("logarithmic").checked);
+    draw(element, traces, data.axis_titles[against], `${metric.source}/${metric.field}`, byId("logarithmic").checked);
   }
   if (data.profiles.length) {
     const shown = data.profiles.filter(({ method }) => isTicked("method", method));

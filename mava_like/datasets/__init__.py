@@ -1,0 +1,1 @@
+"""Recorded episodes in Minari's format, and the rows that they make."""
