@@ -40,6 +40,7 @@ EXTRAS = {
     "mujoco": ["gymnasium[mujoco]"],
     # Later versions of onnx need a protobuf that Launchpad cannot use.
     "onnx": ["onnx>=1.17", f"onnx<1.18; {LAUNCHPAD}", "onnxruntime>=1.17"],
+    "openspiel": ["open-spiel>=1.6"],
     "pgx": ["pgx>=2.5"],
     "ray": RAY,
     "search": ["optuna>=4"],
@@ -78,6 +79,7 @@ setup(
         "jinja2>=3.1",
         "lazy-loader>=0.4",
         "matplotlib>=3.7",
+        "mctx>=0.0.5",
         "ml-dtypes>=0.5",
         "msgspec>=0.18",
         "numpy>=1.26",

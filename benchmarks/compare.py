@@ -1,8 +1,8 @@
 """Runs the peers and mava-like in turn, and updates the measured rows of docs/performance.md. It
 installs each peer from PyPI into a virtual environment of its own.
 
-It needs Linux with `unshare` and `ip`, an idle machine, and the extras [ray], [vizdoom], [gymnax]
-and [jaxmarl]. benchmarks/rows.py has the names that --only matches.
+It needs Linux with `unshare` and `ip`, an idle machine, and the extras [ray], [vizdoom], [gymnax],
+[jaxmarl] and [minari]. benchmarks/rows.py has the names that --only matches.
 """
 
 import dataclasses
@@ -19,6 +19,8 @@ from absl import app, flags
 from contenders import BARE_SCAN, CONTENDERS, PEERS, US, Contender
 from rows import ROWS, Row, update_tables
 from timing import RunFailed, Timing, as_flags, measure, read_own_timing, time_to_end
+
+import mava_like
 
 _HERE = Path(__file__).absolute().parent
 _HOME = flags.DEFINE_string(
@@ -72,6 +74,10 @@ def _install(peer: str, home: Path) -> None:
 
 def _command(contender: Contender, seed: int, home: Path, run_dir: Path) -> list[str]:
     settings = contender.settings | {"seed": seed}
+    if episodes := settings.get("dataset"):
+        settings["dataset"] = home / f"{settings['env']}-{episodes}"
+        if not settings["dataset"].exists():
+            mava_like.record("random", settings["dataset"], episodes, settings["env"])
     if contender.who == US and contender.is_whole:
         first = settings.pop("seed") * settings["seeds"]
         settings["seeds"] = ",".join(map(str, range(first, first + settings["seeds"])))
@@ -83,7 +89,9 @@ def _command(contender: Contender, seed: int, home: Path, run_dir: Path) -> list
             *as_flags({"study_dir": run_dir} | settings),
         ]
     if contender.who == US:
-        python = _LAUNCHPAD_PYTHON.value if settings["launcher"] == "launchpad" else sys.executable
+        python = (
+            _LAUNCHPAD_PYTHON.value if settings.get("launcher") == "launchpad" else sys.executable
+        )
         return [python, "-m", "mava_like", "train", *as_flags({"run_dir": run_dir} | settings)]
     if contender.who == BARE_SCAN:
         arguments = as_flags({"seconds": contender.seconds} | settings)

@@ -21,6 +21,7 @@ PEERS = {
     "sbx": (_TORCH, _JAX, "sbx-rl==0.28.0"),
     "jaxmarl": (_JAX, "jaxmarl==0.2.0", "optax==0.2.9", "distrax==0.1.9"),
     "rejax": (_JAX, "rejax==0.1.3", "gymnax==0.0.9"),
+    "d3rlpy": (_TORCH, "d3rlpy==2.8.1"),
 }
 
 
@@ -86,6 +87,13 @@ def _our_sac(width: int, **changes: Any) -> Contender:
     }
     settings |= {"envs_per_executor": 32, "updates_per_call": 32, "log_interval": 32}
     return _ours(system="sac", env="Pendulum-v1", launcher="inline", **settings | changes)
+
+
+def _our_implicit_q(**changes: Any) -> Contender:
+    """Its dataset is so many episodes of random play, which compare.py records."""
+    ours = _ours(system="implicit_q", env="Pendulum-v1", dataset=50, **_EQUAL_RUN | changes)
+    ours.settings["max_updates"] = ours.settings.pop("max_steps")
+    return ours
 
 
 def _their_sac(who: str, width: int, seconds: float = 8) -> Contender:
@@ -154,6 +162,14 @@ _EQUAL_WORK = {
     "sac: sbx": _their_sac("sbx", 256, _WINDOW_SECONDS),
     "sac: ours": _our_sac(256, **_EQUAL_RUN),
     "sac: bfloat16": _our_sac(256, precision="bfloat16", **_EQUAL_RUN),
+    "offline: d3rlpy": Contender(
+        "d3rlpy",
+        {"env": "Pendulum-v1", "steps": 10_000, "hidden_sizes": [256, 256], "batch_size": 256},
+        _WINDOW_SECONDS,
+        threads=None,
+    ),
+    "offline: ours": _our_implicit_q(),
+    "offline: bfloat16": _our_implicit_q(precision="bfloat16"),
     "batched: sample factory": _sample_factory_cartpole(_WINDOW_SECONDS, batched_envs=128),
     "batched: launchpad": _our_cartpole("appo", "launchpad", **_EQUAL_RUN | _EQUAL_BATCH),
     "batched: ray": _our_cartpole("appo", "ray", **_EQUAL_RUN | _EQUAL_BATCH),

@@ -61,7 +61,7 @@ def hopper_snapshots(folder):
     third = max(record["mean_return"] for record in scores) / 3
     for record in scores[1:]:
         step = record["executor_steps"] // SNAPSHOT_STEPS * SNAPSHOT_STEPS
-        yield f"{run}:step-{step}", record["mean_length"]
+        yield f"{run}:step-{step}", record["episode_length"]
         if record["mean_return"] >= third:
             return
 

@@ -19,6 +19,7 @@ _NAMES = {
     "sbx": "SBX",
     "jaxmarl": "JaxMARL",
     "rejax": "Rejax",
+    "d3rlpy": "d3rlpy",
     BARE_SCAN: "A bare scan",
 }
 
@@ -65,6 +66,7 @@ _TO_UPDATE, _TO_GOAL = "seconds_to_first_update", "seconds_to_goal"
 _SF, _IPPO = "batched: sample factory", "jaxmarl: ippo"
 _BATCHED, _START = "Batched CartPole, 128 x 32, steps/s", "Seconds from process start to 475"
 _FIRST = "Seconds from process start to the first update"
+_OFFLINE = "`implicit_q` 256x256, batch 256, updates/s"
 _WAYS = {"inline": "inline", "auto": "default launcher", "bfloat16": "inline, bfloat16"}
 
 
@@ -92,6 +94,10 @@ _EQUAL_WORK = {
     "equal/sac": Row("`sac` 256x256, batch 256, updates/s", _UPDATES, "sac: ours", "sac: sbx", 1.3),
     "equal/sac/bfloat16": Row(
         "`sac` 256x256, batch 256, updates/s: bfloat16", _UPDATES, "sac: bfloat16", "sac: sbx", 1.3
+    ),
+    "equal/offline": Row(_OFFLINE, _UPDATES, "offline: ours", "offline: d3rlpy", 3),
+    "equal/offline/bfloat16": Row(
+        f"{_OFFLINE}: bfloat16", _UPDATES, "offline: bfloat16", "offline: d3rlpy", 3
     ),
     "equal/scan": Row(
         "The compiled loop, steps/s", _RATE, "gymnax: auto", "gymnax: bare scan", 0.9

@@ -82,9 +82,9 @@ def _started(
         env = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "PYTHONDONT"))}
         env |= {guardian.MARK: mark, "TMPDIR": str(folder), **variables}
         env |= {"RAY_USAGE_STATS_ENABLED": "0", "SPT_NOENV": "1"}
-        began = time.monotonic()
+        arguments, began = command(folder / "run"), time.monotonic()
         process = psutil.Popen(
-            [*_OFFLINE, *command(folder / "run")],
+            [*_OFFLINE, *arguments],
             cwd=folder,
             env=env,
             stdout=console,

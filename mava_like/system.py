@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -95,6 +95,25 @@ class Context(NamedTuple):
     exact_trainer_steps: Count | None = None
 
 
+class Imagined(NamedTuple):
+    """What a step of a `Model` would give, as `[B, ...]`."""
+
+    state: Nest
+    features: Array  # These two are what the next mover would see, without an axis of agents.
+    legal: Array
+    reward: Array  # Of the agent who moved.
+    others_reward: Array  # The sum of the other agents'.
+    discount: Array  # 0 if the step ends the game. A time limit does not.
+    keeps_turn: Array  # Whether the same agent moves next.
+
+
+class Model(NamedTuple):
+    """The environment itself, to try moves in. Its chance comes from the key alone, never from the future."""
+
+    state: Nest  # [B, ...]; the true one, behind the observation.
+    step: Callable[[Nest, Action, Array], Imagined]  # Of a state, the mover's action and a key.
+
+
 def as_version(trainer_steps: float) -> np.int32:
     """Wraps a count into an int32. The difference of two such versions stays exact."""
     return np.int64(trainer_steps).astype(np.int32)
@@ -141,6 +160,25 @@ class System(abc.ABC):
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
     ) -> tuple[dict[str, Action], Nest, Nest]:
         """Returns actions, the next carry and extras to record, for `[B, N, ...]` observations."""
+
+    def search(
+        self,
+        params: Nest,
+        carry: Nest,
+        observation: Observations,
+        key: Array,
+        context: Context,
+        model: Model,
+    ) -> tuple[dict[str, Action], Nest, Nest]:
+        """If overridden, takes the place of `act` wherever the environment is at hand.
+
+        Its results have the shapes of `act`'s, which still serves an export.
+        """
+        return self.act(params, carry, observation, key, context)
+
+    @property
+    def searches(self) -> bool:
+        return type(self).search is not System.search
 
     def predictor(self, state: Nest) -> Nest:
         """Returns `policy(state)`, with any further entries that `predict` can use, such as a critic."""

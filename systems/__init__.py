@@ -12,6 +12,7 @@ from mava_like.learning.base import BaseSystem, Steps
 from mava_like.learning.encoders import ON_FEATURES
 from mava_like.learning.hook_checks import try_hooks
 from mava_like.system import System
+from mava_like.systems.alphazero import AlphaZero, AlphaZeroConfig
 from mava_like.systems.appo import APPO, APPOConfig
 from mava_like.systems.bc import BC, BCConfig
 from mava_like.systems.dial import DIAL, DIALConfig
@@ -42,6 +43,7 @@ BUILT_IN: dict[str, type[System]] = {
         (PPO, MAPPO, APPO, HAPPO, MAT),
         (MADQN, VDN, QMIX, R2D2, PQN, DIAL),
         (MADDPG, MAD4PG, SAC, MASAC, FlashSAC, DMPO),
+        (AlphaZero,),
     )
     for system in family
 } | {"bc": BC, "implicit_q": ImplicitQ}

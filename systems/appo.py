@@ -54,7 +54,8 @@ class APPO(PPO):
 
         rollouts = self._hooked(state.extra, batch)
         state = inputs.with_moments_of(self, state, batch)
-        return *over_minibatches(self.config, step, state, rollouts, key), None
+        state, metrics = over_minibatches(self.config, step, state, rollouts, key)
+        return self._with_magnet(state), metrics, None
 
     def _loss(self, state: State, batch: Batch, steps: Nest, params: Nest) -> tuple[Any, ...]:
         by_group, moments, observed = [], {}, inputs.for_training(self, state, batch)
@@ -67,6 +68,9 @@ class APPO(PPO):
                 state.return_moments[name], fixed, paid, weight if self.config.vtrace else None
             )
             targets = Targets(batch.action[name], batch.acted[name], batch.extras[name], *scaled)
+            targets = targets._replace(
+                magnet=self._magnet_policy(state, name, observed[0], batch.carry)
+            )
             by_group.append(self._loss_terms(targets, policy, values[:, :-1]))
         steps = embedded(steps, {name: each[2] for name, each in outputs.items()})
         return *self._total_loss(*by_group), steps, moments

@@ -56,7 +56,9 @@ class HAPPO(ppo.SeparateActors):
             "critic": self._checked_optimizer().init(critic),
         }
         statistics = moments, state_moments, {"team": Moments.initial()}
-        return ppo.State(actor, critic, optimizer, *statistics, self._first_extra(key))
+        return self._with_magnet(
+            ppo.State(actor, critic, optimizer, *statistics, self._first_extra(key))
+        )
 
     def update(self, state: ppo.State, batch: Batch, key: Array, context: Context) -> Update:
         batch, steps = self._hooked(state.extra, batch)
@@ -66,8 +68,10 @@ class HAPPO(ppo.SeparateActors):
         paid = *teams.team_steps(batch), valid
         advantage, returns, moments = self._advantages(state.return_moments["team"], values, paid)
         order_key, actor_key, critic_key = jax.random.split(key, 3)
+        magnets = {name: self._magnet_policy(state, name, seen, batch.carry) for name in groups}
         updates = [
-            functools.partial(self._update_agent, n, seen, batch, steps, advantage) for n in groups
+            functools.partial(self._update_agent, n, seen, batch, steps, advantage, magnets[n])
+            for n in groups
         ]
 
         def take_turn(learned: Nest, turn: tuple[Array, ...]) -> Any:
@@ -95,7 +99,11 @@ class HAPPO(ppo.SeparateActors):
         optimizer = {"actor": actor_optimizer, "critic": critic_optimizer}
         state = ppo.trained(state, ((actor, critic), optimizer, extra), {"team": moments})
         terms = hook_checks.merged(terms, jax.tree.map(jnp.mean, by_agent))
-        return state, hook_checks.merged({"loss": self._total_loss(terms)[0]}, terms), None
+        return (
+            self._with_magnet(state),
+            hook_checks.merged({"loss": self._total_loss(terms)[0]}, terms),
+            None,
+        )
 
     def _value(
         self, params: Nest, name: str, features: Array, shared: Array, hidden: Array
@@ -111,6 +119,7 @@ class HAPPO(ppo.SeparateActors):
         batch: Batch,
         steps: Nest,
         advantage: Array,
+        magnet: Nest,
         learned: Nest,
         place: Array,
         key: Array,
@@ -143,7 +152,9 @@ class HAPPO(ppo.SeparateActors):
             return self._total_loss(terms)[0], terms, embedded(steps, hidden)
 
         advantage *= jnp.exp(jnp.minimum(log_factor, ppo.MAX_LOG_RATIO))
-        targets = ppo.targets_of(own, name, policy(before[0], seen, carry), advantage, 0.0)
+        targets = ppo.targets_of(
+            own, name, policy(before[0], seen, carry), advantage, 0.0, _of_agent(magnet, place)
+        )
         data = as_rows(self.config, (seen, targets, steps, everyone), (carry, batch.carry))
         (actor, optimizer, extra), terms = run_epochs(self, loss, (*before, extra), data, key)
         log_ratio = policy(actor, seen, carry).log_prob(targets.action) - targets.log_prob

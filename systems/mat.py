@@ -80,7 +80,9 @@ class MAT(ppo.PPOFamily):
         critic = self._critic.init(next(keys), tokens, blank)
         moments = *inputs.initial_moments(self), {"team": Moments.initial()}
         optimizer = self._checked_optimizer().init((actor, critic))
-        return ppo.State(actor, critic, optimizer, *moments, self._first_extra(key))
+        return self._with_magnet(
+            ppo.State(actor, critic, optimizer, *moments, self._first_extra(key))
+        )
 
     def act(
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
@@ -137,13 +139,20 @@ class MAT(ppo.PPOFamily):
         encoded = self._encoder.apply(state.actor["encoder"], observation)
         value = self._team_value(state.critic, encoded, observation)
         paid = *teams.team_steps(batch), batch.valid[..., None]
-        *scaled, moments = self._advantages(state.return_moments["team"], value, paid)
+        advantage, returns, moments = self._advantages(state.return_moments["team"], value, paid)
         observation, taken = at_time(observation, slice(-1)), (batch.action, batch.acted)
         policies, _ = self._policies(state.actor, encoded[:, :-1], observation, *taken)
-        targets = {name: ppo.targets_of(batch, name, x, *scaled) for name, x in policies.items()}
+        magnets: Nest = dict.fromkeys(policies)
+        if state.magnet:
+            encoded = self._encoder.apply(state.magnet["encoder"], observation)
+            magnets, _ = self._policies(state.magnet, encoded, observation, *taken)
+        targets = {
+            name: ppo.targets_of(batch, name, x, advantage, returns, magnets[name])
+            for name, x in policies.items()
+        }
         data, _ = as_rows(self.config, (observation, targets, steps), ())
         learned, metrics = run_epochs(self, self._loss, ppo.learned_of(state), data, key)
-        return ppo.trained(state, learned, {"team": moments}), metrics, None
+        return self._with_magnet(ppo.trained(state, learned, {"team": moments})), metrics, None
 
     def _loss(self, rows: Nest, params: Nest) -> tuple[Any, ...]:
         """Eq. 4 for the encoder, and eq. 5 for the decoder.

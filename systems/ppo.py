@@ -48,6 +48,14 @@ class PPOConfig(RolloutConfig):
     # With tanh, a solved task is more often lost again, probably because it saturates on rare states.
     activation: Activation = setting("elu", "tanh, relu, elu or gelu.", fixed=True)
     shared_torso: bool = setting(False, "The critic builds on the actor's layers.", fixed=True)
+    magnet_cost: float | None = setting(
+        None,
+        "The weight of a KL penalty towards a slow copy of the policy, for self-play.",
+        minimum=0,
+    )
+    magnet_rate: float = setting(
+        0.01, "How far that copy moves to the policy in an update.", minimum=0, maximum=1
+    )
 
 
 @with_defaults(batch_size=1024, num_epochs=8, gae_lambda=0.8, activation="relu")
@@ -78,6 +86,7 @@ class State(NamedTuple):
     state_moments: Moments
     return_moments: dict[str, Moments]
     extra: Extra
+    magnet: Nest = ()  # A slow copy of the actor, if there is a `magnet_cost`.
 
 
 class Targets(NamedTuple):
@@ -88,6 +97,7 @@ class Targets(NamedTuple):
     log_prob: Array  # Under the policy that the ratio is clipped around.
     advantage: Array
     value: Array
+    magnet: ActionDistribution | None = None
 
 
 class PPOFamily(BaseSystem):
@@ -126,6 +136,14 @@ class PPOFamily(BaseSystem):
 
     def initial_carry(self) -> dict[str, Array]:
         return teams.zero_carry(self.spec, self.config.recurrent_size * self.config.recurrent)
+
+    def _with_magnet(self, state: State) -> State:
+        """Starts the magnet at the actor, or moves it there a little (Sokota et al. 2023, section 3)."""
+        if self.config.magnet_cost is None:
+            return state
+        rate = self.config.magnet_rate
+        moved = state.magnet and optax.incremental_update(state.actor, state.magnet, rate)
+        return state._replace(magnet=moved or state.actor)
 
     def _checked_policy_loss(self, ratio: Array, advantage: Array) -> Array:
         return hook_checks.elementwise("policy_loss", self.policy_loss(ratio, advantage), ratio)
@@ -167,6 +185,8 @@ class PPOFamily(BaseSystem):
             "approx_kl": ratio - 1 - log_ratio,
             "clip_fraction": (ratio != jnp.clip(ratio, 1 - reach, 1 + reach)).astype(jnp.float32),
         }
+        if targets.magnet:
+            terms["magnet_kl"] = distribution.divergence_from(targets.magnet)
         if value is not None:
             chex.assert_equal_shape([value, targets.value])
             terms["value_loss"] = self._checked_value_loss(value, targets.value)
@@ -176,6 +196,8 @@ class PPOFamily(BaseSystem):
         terms = teams.average(by_group)
         loss = terms["policy_loss"] + self.config.value_cost * terms.get("value_loss", 0.0)
         loss -= self.config.entropy_cost * terms["entropy"]
+        if "magnet_kl" in terms:
+            loss += self.config.magnet_cost * terms["magnet_kl"]
         return loss, {"loss": loss, **terms}
 
 
@@ -189,6 +211,13 @@ class SeparateActors(PPOFamily):
     def _run_actors(self, params: Nest, group: GroupSpec, seen: Inputs, carry: Array) -> Nest:
         """Returns a group's policy, its last hidden layer and the next carry."""
         return self._actor.apply(params, group, seen, carry)
+
+    def _magnet_policy(self, state: State, name: str, seen: Nest, carry: Nest) -> Nest:
+        """Over the T steps of `seen`'s T + 1 observations, or None without a magnet."""
+        if not state.magnet:
+            return None
+        arguments = self.spec.groups[name], at_time(seen[name], slice(-1)), carry[name]
+        return self._run_actors(state.magnet[name], *arguments)[0]
 
     def act(
         self, params: Nest, carry: Nest, observation: Observations, key: Array, context: Context
@@ -248,7 +277,9 @@ class PPO(SeparateActors):
         optimizer = self._checked_optimizer().init((actor, critic))
         return_moments = {name: Moments.initial() for name in actor}
         statistics = moments, state_moments, return_moments
-        return State(actor, critic, optimizer, *statistics, self._first_extra(key))
+        return self._with_magnet(
+            State(actor, critic, optimizer, *statistics, self._first_extra(key))
+        )
 
     def update(self, state: State, batch: Batch, key: Array, context: Context) -> Update:
         batch, steps = self._hooked(state.extra, batch)
@@ -258,8 +289,11 @@ class PPO(SeparateActors):
         targets, moments = {}, {}
         for name, (policy, values, _) in outputs.items():
             paid = batch.reward[name], batch.discount[name], batch.acted[name]
-            *scaled, moments[name] = self._advantages(state.return_moments[name], values, paid)
-            targets[name] = targets_of(batch, name, policy, *scaled)
+            advantage, returns, moments[name] = self._advantages(
+                state.return_moments[name], values, paid
+            )
+            magnet = self._magnet_policy(state, name, observed[0], batch.carry)
+            targets[name] = targets_of(batch, name, policy, advantage, returns, magnet)
 
         def loss(rows: Nest, params: Nest) -> Any:
             (observed, targets, steps), carry = rows
@@ -269,7 +303,7 @@ class PPO(SeparateActors):
 
         data = as_rows(self.config, (at_time(observed, slice(-1)), targets, steps), batch.carry)
         learned, metrics = run_epochs(self, loss, learned_of(state), data, key)
-        return trained(state, learned, moments), metrics, None
+        return self._with_magnet(trained(state, learned, moments)), metrics, None
 
     def _value(
         self, params: Nest, name: str, features: Array, shared: Array, hidden: Array
@@ -307,13 +341,18 @@ class MAPPO(PPO):
 
 
 def targets_of(
-    batch: Batch, name: str, policy: ActionDistribution, advantage: Array, value: Array
+    batch: Batch,
+    name: str,
+    policy: ActionDistribution,
+    advantage: Array,
+    value: Array,
+    magnet: Nest,
 ) -> Targets:
     """`policy` is the group's at the start of the update. The last two may be the team's."""
     log_prob = policy.log_prob(batch.action[name])
     advantage = lag_weight(log_prob, batch.extras[name]) * advantage
     value = jnp.broadcast_to(value, advantage.shape)
-    return Targets(batch.action[name], batch.acted[name], log_prob, advantage, value)
+    return Targets(batch.action[name], batch.acted[name], log_prob, advantage, value, magnet)
 
 
 def learned_of(state: State) -> Nest:

@@ -22,14 +22,15 @@ ON_POLICY = {
 }
 REPLAY = {"hidden_sizes": [8], "batch_size": 32, "updates_per_call": 1}
 MEMORY = {"recurrent": True, "recurrent_size": 8}
+MAGNET = {"magnet_cost": 0.1}
 SEQUENCES = REPLAY | MEMORY | {"sequence_length": 4, "sequence_stride": 2, "burn_in": 2}
 # The settings and whether actions are continuous. Together these use every option's code.
 CASES = {
     "ppo": (ON_POLICY | {"shared_torso": True}, True),
-    "mappo": (ON_POLICY | MEMORY, False),
-    "appo": (ON_POLICY | MEMORY | {"vtrace": True}, False),
-    "happo": (ON_POLICY | MEMORY, True),
-    "mat": (ON_POLICY | {"num_heads": 2}, False),
+    "mappo": (ON_POLICY | MEMORY | MAGNET, False),
+    "appo": (ON_POLICY | MEMORY | MAGNET | {"vtrace": True}, False),
+    "happo": (ON_POLICY | MEMORY | MAGNET, True),
+    "mat": (ON_POLICY | MAGNET | {"num_heads": 2}, False),
     "pqn": (ON_POLICY | MEMORY | {"mixer": "monotonic"}, False),
     "masac": (REPLAY, True),
     "madqn": (REPLAY | {"fingerprints": True, "dueling": False, "prioritized": True}, False),
@@ -44,6 +45,7 @@ CASES = {
     "dmpo": (REPLAY | {"critic_sizes": [8]}, True),
     "bc": (SEQUENCES, False),
     "implicit_q": (REPLAY, True),
+    "alphazero": (REPLAY, False),
 }
 CONTINUOUS = "sac", "masac", "flashsac", "dmpo"
 KEY = np.uint32([0, 1])
@@ -65,9 +67,9 @@ def build(system, spec, encoder="auto", state_encoder="auto", **config):
 
 
 def playing(name):
-    """The system, allowed to make its own data, so that its tests need no dataset."""
-    system = find_system(name)
-    return type(name, (system,), {"needs_dataset": False}) if system.needs_dataset else name
+    """The system, allowed to make its data with `act`, so that its tests need no dataset and no model."""
+    system, plain = find_system(name), {"needs_dataset": False, "searches": False}
+    return type(name, (system,), plain) if name in ("bc", "alphazero") else name
 
 
 def planned(experiment):

@@ -10,10 +10,11 @@ from typing import Any, Literal
 import jax
 
 from mava_like.cli import flags
+from mava_like.compute.exploitability import EXPLOITABILITY
 from mava_like.errors import UsageError
 from mava_like.host.console import figure, printing_to
 from mava_like.policies.assembly import PolicySettings
-from mava_like.policies.export import export_policy
+from mava_like.policies.export import export_policy, samples
 from mava_like.policies.onnx_export import export_onnx
 from mava_like.policies.saved import Policy, load_policy
 from mava_like.policies.video import prefer_offscreen_rendering
@@ -64,6 +65,10 @@ class _EvaluateFlags(_PolicyFlags):
     against: dict[str, Any] = setting(
         {}, 'JSON from a team to a policy in its place: {"prey": "random"}.'
     )
+    num_simulations: int | None = setting(
+        None, "Of a search, in place of the run's. With 0, the network plays alone.", minimum=0
+    )
+    exploitability: bool = setting(False, "Adds it, exactly, in a small game of OpenSpiel.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +76,9 @@ class _ExportFlags(_PolicyFlags):
     """Which saved policy to export, and where to."""
 
     out: str | None = setting(None, "The file to write, as policy.onnx or policy.jax.")
+    eval_mode: Literal["greedy"] | None = setting(
+        None, "greedy, for a policy that would sample because its game has hidden information."
+    )
 
     def load_one_team(self) -> Policy:
         policy = self.load()
@@ -85,11 +93,11 @@ def evaluate(arguments: Sequence[str]) -> int:
         prefer_offscreen_rendering()
     # Environments may print, and standard output is for the result alone.
     with printing_to(sys.stderr):
-        result = options.load(against=options.against).evaluate(
-            options.episodes, options.seed, options.video
-        )
+        policy = options.load(against=options.against, num_simulations=options.num_simulations)
+        exact = {EXPLOITABILITY: policy.exploitability()} if options.exploitability else {}
+        result = policy.evaluate(options.episodes, options.seed, options.video)
     shown = {*vars(result), *(f"return/{agent}" for agent in result.agent_returns)}
-    others = {name: value for name, value in result.metrics.items() if name not in shown}
+    others = {name: value for name, value in result.metrics.items() if name not in shown} | exact
     if options.json:
         fields = {k: v for k, v in vars(result).items() if k not in ("steps", "metrics")}
         print(json.dumps(fields | others))
@@ -100,7 +108,7 @@ def evaluate(arguments: Sequence[str]) -> int:
         for agent, value in result.agent_returns.items():
             print(f"  {agent}: {figure(value, 2)}")
     for name, value in others.items():
-        print(f"{name}: {figure(value, 2)}")
+        print(f"{name}: {figure(value, 4 if name in exact else 2)}")
     if options.video:
         print(f"Wrote {options.video}")
     return 0
@@ -111,21 +119,27 @@ def export(arguments: Sequence[str]) -> int:
     if options.out is None:
         raise UsageError("--out is needed, for example --out=policy.onnx.")
     refuse_suffixes(options.out, _OTHER_FORMATS, "ONNX as policy.onnx, or JAX's own as policy.jax")
-    if Path(options.out).suffix.lower() == ".onnx":
-        with replacing(options.out, "out") as path, printing_to(sys.stderr):
-            data, signature = export_onnx(options.load_one_team())
-            path.write_bytes(data)
+    is_onnx = Path(options.out).suffix.lower() == ".onnx"
+    with replacing(options.out, "out") as path, printing_to(sys.stderr):
+        policy = options.load_one_team()
+        data, signature = export_onnx(policy) if is_onnx else (export_policy(policy), "")
+        path.write_bytes(data)
+    if is_onnx:
         print(f"Wrote {options.out}, which onnxruntime can run:\n{signature}")
-        return 0
-    with replacing(options.out, "out") as path:
-        path.write_bytes(export_policy(options.load_one_team()))
-    print(f"Wrote {options.out}. With jax and flatbuffers installed:\n{_USE.format(options.out)}")
-    print(
-        f"\nJAX reads it up to six months after {jax.__version__}. Keep the run, to export again."
-    )
+    else:
+        use = _USE.format(options.out, _NOISE if samples(policy) else "")
+        print(f"Wrote {options.out}. With jax and flatbuffers installed:\n{use}")
+        print(
+            f"\nJAX reads it up to six months after {jax.__version__}. Keep the run, to export again."
+        )
+    if policy.searches:
+        print("The file holds the network alone, without its search, and so plays less well.")
+    if samples(policy):
+        print("The file samples its actions, since the game has hidden information.")
     return 0
 
 
+_NOISE = ", np.float32(np.random.random(policy.in_avals[-1].shape))"
 _USE = """
   import jax.export, numpy as np
   from pathlib import Path
@@ -133,4 +147,4 @@ _USE = """
   policy = jax.export.deserialize(bytearray(Path({!r}).expanduser().read_bytes()))
   (_, start), _ = policy.in_tree.unflatten([np.zeros(a.shape, a.dtype) for a in policy.in_avals])
   state = start  # At the start of each episode.
-  action, state = policy.call(observation, state)"""
+  action, state = policy.call(observation, state{})"""

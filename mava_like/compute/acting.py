@@ -11,6 +11,7 @@ import numpy as np
 from mava_like.batch import Array, Image, Nest, Observations, TeamSpec
 from mava_like.compute.context import at_step, unpack_context, with_mapped_rows
 from mava_like.envs.step import select_rows
+from mava_like.learning.teams import blank_observation
 from mava_like.rollout.query import LONE, Counts, Decision, Decisions, Query, pack_context
 from mava_like.system import System
 
@@ -50,7 +51,9 @@ def decide(
         carry = jax.tree.map(lambda x: x[movers], of_all)
     context = unpack_context(query.context, evaluation, learner)
     observation = as_floats(system.spec, query.observation)
-    actions, next_carry, extras = system.act(params, carry, observation, query.key_data, context)
+    arguments = params, carry, observation, query.key_data, context
+    answer = system.search(*arguments, query.model) if query.model else system.act(*arguments)
+    actions, next_carry, extras = answer
     if system.spec.turn_based:
         moved = jax.tree.map(lambda x: x[:, None], next_carry)
         next_carry = jax.tree.map(lambda *x: select_rows(present, x[0], x[1], jnp), moved, of_all)
@@ -112,6 +115,39 @@ class JointPolicy:
             system, key = self.systems[name], query.key_data
             seen = {group: query.observation[group] for group in system.spec.groups}
             key = key if name == LONE else jax.random.fold_in(key, index)
-            asked = Query(query.carry[name], seen, query.first, key, query.context)
+            asked = query._replace(carry=query.carry[name], observation=seen, key_data=key)
             decisions[name] = decide(system, evaluation, own, asked, index)
         return decisions
+
+    def predict(
+        self,
+        params: Nest,
+        seen: Observations,
+        carries: Mapping[str, Nest],
+        context: Array,
+        state: Array,
+    ) -> dict[str, dict[str, Array]]:
+        """Runs `System.predict` of the learners that have a carry, on features that are floats."""
+        found: dict[str, dict[str, Array]] = {}
+        for index, (name, own) in enumerate(self.split(params).items()):
+            if name in carries:
+                system, _ = at_step(self.systems[name], context)
+                shown = {group: seen[group] for group in system.spec.groups}
+                now = unpack_context(context, True, index)
+                found |= system.predict(own, carries[name], shown, now, state)
+        return found
+
+
+def has_probabilities(system: System) -> bool:
+    """Whether `predict` gives the probabilities with which the system samples its choices."""
+
+    def predicted(key: Array) -> Nest:
+        seen = {name: blank_observation(group) for name, group in system.spec.groups.items()}
+        carry = {LONE: jax.tree.map(lambda x: x[None], system.initial_carry())}
+        params, context = system.policy(system.init(key)), pack_context({})
+        return JointPolicy({LONE: system}).predict(params, seen, carry, context, None)
+
+    if type(system).predict is System.predict:
+        return False
+    found = jax.eval_shape(predicted, jax.ShapeDtypeStruct((2,), np.uint32))
+    return all("probabilities" in each for each in found.values())

@@ -161,7 +161,7 @@ class EvaluationLoop:
     def _advance_in_python(
         self, playing: Playing, params: Nest, context: Array, roster: Roster
     ) -> _Stretch:
-        decisions = self._act(params, playing.query(context))
+        decisions = self._act(params, self._play.query(playing, context))
         for name, each in decisions.items():
             decisions[name] = each._replace(actions=jax.tree.map(to_host, each.actions))
         before, (playing, step) = playing.observed, self._play.step(playing, decisions, 0, roster)
@@ -176,7 +176,7 @@ class EvaluationLoop:
 
     def _scanned(self, playing: Playing, params: Nest, context: Array, roster: Roster) -> Any:
         def step(playing: Playing, _: None) -> Any:
-            decisions = self._decide(params, playing.query(context))
+            decisions = self._decide(params, self._play.query(playing, context))
             before = playing.observed
             playing, step = self._play.step(playing, decisions, run_steps(context), roster)
             is_finite = finite_fields(step, self._game.environment.team.spec)

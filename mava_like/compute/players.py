@@ -51,12 +51,13 @@ class NetworkPlayer(Player):
         groups = {n: g for x in self.policy.systems.values() for n, g in x.spec.groups.items()}
         own = dataclasses.replace(game, groups=groups)
         seen = _regrouped(_by_agent(turn.observation, game), own)
-        query = Query(carry, seen, turn.first, turn.key_data, weights.context)
+        query = Query(carry, seen, turn.first, turn.key_data, weights.context, turn.model)
         decisions = self.policy.decide(self.mode != "sample", params, query)
         if self.mode == "varied" and game.turn_based:
             moves = jnp.concatenate([each.present for each in seen.values()], axis=1).any(axis=1)
             turns = jnp.where(turn.first, 0, turns) + moves
-            for name, sampled in self.policy.decide(False, params, query).items():
+            unsearched = query._replace(model=None)  # A second search would double the cost.
+            for name, sampled in self.policy.decide(False, params, unsearched).items():
                 is_opening, greedy = turns <= weights.opening_turns, decisions[name]
                 actions = select_rows(is_opening, sampled.actions, greedy.actions, jnp)
                 decisions[name] = greedy._replace(actions=actions)

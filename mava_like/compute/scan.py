@@ -97,7 +97,7 @@ class Collector:
 
         def step(state: Nest, _: None) -> tuple[Nest, Nest]:
             before, recording = state
-            decisions = self._policy.decide(False, params, before.query(context))
+            decisions = self._policy.decide(False, params, self._play.query(before, context))
             playing, step = self._play.step(before, decisions, run_steps(context), roster)
             recording, rows = self.recorders.rows(recording, before.seen, decisions, versions, step)
             outcome = step.valid, step.last, playing.running, finite_fields(step, self._team)

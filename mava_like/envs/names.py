@@ -17,6 +17,7 @@ from mava_like.envs.suites import (
     gymnax,
     jaxmarl,
     jumanji,
+    openspiel,
     pettingzoo,
     pgx,
     vizdoom,
@@ -35,6 +36,7 @@ _SUITES: dict[str, Callable[..., Any]] = {
     "jumanji": jumanji.load,
     "pgx": pgx.load,
     "brax": brax.load,
+    "openspiel": openspiel.load,
 }
 SUPPORTED = (
     f"The suites are {', '.join(f'{prefix}/' for prefix in _SUITES)}. Your own class or factory, as "

@@ -136,13 +136,12 @@ class Team:
                 raise
             raise EnvironmentFault(f"For '{agent}': {fault}") from None
 
-    def write(self, into: TeamObservation, envs: slice, agent: Any, raw: Any, info: Any) -> None:
+    def write(self, into: TeamObservation, envs: Any, agent: Any, raw: Any, info: Any) -> None:
         """Puts an agent's raw observation, batched over `envs` or single, into a `blank`."""
         name, index = self.slot(agent)
         target = into.observation[name]
-        present = target.present[envs, index]
-        target.features[envs, index], legal = self.encode(agent, raw, info, len(present))
-        present[:] = True
+        count, target.present[envs, index] = len(target.present[envs, index]), True
+        target.features[envs, index], legal = self.encode(agent, raw, info, count)
         if legal is not None:
             target.legal[envs, index] = legal
 

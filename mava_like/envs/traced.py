@@ -11,9 +11,11 @@ from mava_like.batch import Action, Array, Nest
 from mava_like.envs import double_precision
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.functional import FunctionalEnv, Outcome, State, View
+from mava_like.envs.models import Imaginer, Position
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import NEXT_KEY, Step, TeamObservation
 from mava_like.graph import runtime
+from mava_like.system import Model
 
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
 _FOR_STEPS, _FOR_RESETS = np.array([[2**30, 0], [2**31, 0]], np.uint32)
@@ -43,6 +45,10 @@ class TracedEnvs:
         self._env: FunctionalEnv = adapter.make()
         self._team = adapter.team
         self._with_state = with_state and adapter.team.state is not None
+        self._imaginer = Imaginer(self._env, adapter.team)
+
+    def model(self, state: EnvState) -> Model | None:
+        return self._imaginer.model(Position(state.inner, state.values, state.steps, state.alive))
 
     def reset(self, seed: Array, run_steps: Array = 0) -> tuple[EnvState, TeamObservation]:
         seeds = jnp.asarray(seed, jnp.uint32) + jnp.arange(self.num_envs, dtype=jnp.uint32)
@@ -168,6 +174,9 @@ class TracedEnvs:
 class TracedEnvsIn64Bits(TracedEnvs):
     """The same for an environment that has turned on `jax_enable_x64`."""
 
+    def model(self, state: EnvState) -> None:
+        """It offers none."""
+
     def reset(self, seed: Array, run_steps: Array = 0) -> tuple[EnvState, TeamObservation]:
         def reset(*arguments: Array) -> Any:
             state, observed = TracedEnvs.reset(self, *arguments)
@@ -196,7 +205,10 @@ class SteppedFromPython:
         self._reset, self._step = (
             jax.jit(function, compiler_options=options) for function in (envs.reset, envs.step)
         )
-        self._is_compiled = False
+        self._is_compiled, self._envs = False, envs
+
+    def model(self) -> Model | None:
+        return self._envs.model(self._state)
 
     def reset(self, seed: int) -> TeamObservation:
         with runtime.compiling():

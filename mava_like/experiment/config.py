@@ -96,7 +96,7 @@ class Experiment:
     encoder: Any = setting(
         "auto",
         "What an observation goes through first: auto (convolutions on images), none, cnn, impala, "
-        "attention, or your own Haiku function as file.py:name.",
+        "resnet, attention, or your own Haiku function as file.py:name.",
         fixed=True,
     )
     state_encoder: Any = setting(
@@ -124,8 +124,10 @@ class Experiment:
         "mean_return, or win_rate/random in the self-play of a zero-sum game.",
     )
     eval_env_kwargs: dict[str, Any] = setting({}, "JSON, laid over --env_kwargs for evaluation.")
-    eval_mode: Literal["greedy", "sample"] = setting(
-        "greedy", "greedy, or sample to let the evaluator act as the executors do."
+    eval_mode: Literal["greedy", "sample"] | None = setting(
+        None,
+        "greedy, or sample to let the evaluator act as the executors do. By default greedy, except "
+        "in a game with hidden information.",
     )
     snapshot_interval: int | None = setting(
         None, "Executor steps between policies that are kept for good.", minimum=1
@@ -160,6 +162,9 @@ class Experiment:
     )
     demonstrations: str | None = setting(None, "A dataset that is mixed into each batch of replay.")
     demonstration_share: float = setting(0.5, "Of each batch.", above=0, maximum=1)
+    exploitability: bool = setting(
+        False, "Each evaluation adds it, exactly, in a small game of OpenSpiel. It picks the best."
+    )
 
     _TOPICS: ClassVar = {
         "Common flags": "system env env_kwargs run_dir seed max_steps max_seconds stop_at_return "
@@ -167,7 +172,7 @@ class Experiment:
         "Teams and opponents": "shared_weights agent_net_keys teams opponents pool_size",
         "Networks and curricula": "encoder state_encoder init_from env_schedule reward_from_info",
         "Evaluation": "eval_interval eval_episodes eval_episode_steps eval_env_kwargs eval_mode "
-        "best_by",
+        "best_by exploitability",
         "Recorded data": "dataset max_updates demonstrations demonstration_share",
         "Records": "log_info log_interval executor_log_interval sinks",
         "Checkpoints and faults": "checkpoint_seconds keep_checkpoints checkpoint_replay "

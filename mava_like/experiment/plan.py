@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from mava_like.batch import Nest
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import SharedCode
+from mava_like.compute.exploitability import Exploitability
 from mava_like.datasets import reading
 from mava_like.datasets.rows import RecordedRows
 from mava_like.experiment.config import CODE, Experiment
@@ -63,6 +64,7 @@ class Plan:
     sources: Mapping[str, Source]
     evaluated_against: str | None  # In plain self-play, `random`.
     recorded: Mapping[str, Mapping[str, RecordedRows]]  # By flag, then by learner.
+    exploitability: Exploitability | None
     code: SharedCode = dataclasses.field(default_factory=SharedCode)
     pause_at: int | None = None  # Executor steps at which this launch ends, short of the run's end.
 

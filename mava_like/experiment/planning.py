@@ -8,12 +8,12 @@ import uuid
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
 from mava_like import settings
-from mava_like.compute.acting import JointPolicy
+from mava_like.compute.acting import JointPolicy, has_probabilities
 from mava_like.compute.compilation import caching_everything
 from mava_like.compute.learner import provide_devices
 from mava_like.compute.shapes import sequence_layout
@@ -28,7 +28,8 @@ from mava_like.experiment import own_choices, preflight, recorded_data, tables
 from mava_like.experiment.config import Experiment
 from mava_like.experiment.placements import choose_placement
 from mava_like.experiment.plan import Plan, as_saved, fields_of
-from mava_like.experiment.rankings import choose_best_by
+from mava_like.experiment.rankings import choose_best_by, choose_exploitability
+from mava_like.experiment.searching import check_search
 from mava_like.experiment.sources import PinnedExperiment, find_sources, require_same
 from mava_like.host import references
 from mava_like.launchers import choose_launcher
@@ -128,6 +129,7 @@ def _make_plan(given: Experiment) -> Plan:
         for name, system in policy.systems.items():
             with blaming_team(name):
                 recorded_data.check_system(system, given)
+                check_search(system, environment, given)
                 preflight.check_data(system, given)
                 own_choices.check_schedules(system)
                 if not resumed:
@@ -136,6 +138,7 @@ def _make_plan(given: Experiment) -> Plan:
         game = games.training_game(parts, environment, policy, given.pool_size)
     sources = _sources_of(given, launcher, resumed)
     eval_game = _for_evaluation(parts, environment, policy)
+    exploitability = choose_exploitability(given, eval_game, policy)
     best_by = choose_best_by(given, eval_game)
     preflight.check_game(game, policy)
     preflight.check_scripts(eval_game)  # It has every script, also those of no share in training.
@@ -154,6 +157,7 @@ def _make_plan(given: Experiment) -> Plan:
         num_executors=placement.feeding.num_executors,
         envs_per_executor=placement.feeding.envs_per_executor,
         best_by=best_by,
+        eval_mode=given.eval_mode or _default_eval_mode(environment, policy),
     )
     is_plain = games.is_plain_self_play(parts, eval_game.environment)
     return Plan(
@@ -171,7 +175,16 @@ def _make_plan(given: Experiment) -> Plan:
         sources,
         evaluated_against=fixed.RANDOM if is_plain else None,
         recorded=recorded,
+        exploitability=exploitability,
     )
+
+
+def _default_eval_mode(environment: Adapter, policy: JointPolicy) -> Literal["greedy", "sample"]:
+    """Where something is hidden, a good policy bluffs by chance, and its greedy form is exploitable."""
+    is_mixed = environment.hides_information and all(
+        map(has_probabilities, policy.systems.values())
+    )
+    return "sample" if is_mixed else "greedy"
 
 
 def _with_end(given: Experiment) -> Experiment:

@@ -1,5 +1,7 @@
 """Which field of the evaluator's records picks a run's best policy."""
 
+from mava_like.compute.acting import JointPolicy
+from mava_like.compute.exploitability import EXPLOITABILITY, Exploitability
 from mava_like.envs.episodes import Scoring
 from mava_like.errors import UsageError, listing, suggestion
 from mava_like.experiment.config import Experiment
@@ -8,9 +10,22 @@ from mava_like.rollout.game import PAST, SNAPSHOT_LABELS, Game
 from mava_like.runs.ranking import Ranking
 
 
+def choose_exploitability(
+    request: Experiment, evaluated: Game, policy: JointPolicy
+) -> Exploitability | None:
+    if not (request.exploitability or Ranking(request.best_by or "").field == EXPLOITABILITY):
+        return None
+    (measure := Exploitability(evaluated.environment, policy)).require_small()
+    return measure
+
+
 def choose_best_by(request: Experiment, evaluated: Game) -> str:
-    best_by = request.best_by or _default_best_by(request, evaluated)
-    _check_best_by(best_by, evaluated.scoring)
+    if request.best_by == EXPLOITABILITY:
+        raise UsageError(f"Lower is better, so give --best_by=-{EXPLOITABILITY}.")
+    usual = f"-{EXPLOITABILITY}" if request.exploitability else None
+    best_by = request.best_by or usual or _default_best_by(request, evaluated)
+    if best_by != f"-{EXPLOITABILITY}":
+        _check_best_by(best_by, evaluated.scoring)
     return best_by
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,6 +23,8 @@ from mava_like.runs.saved_policy import SavedPolicy
 from mava_like.runs.saved_values import as_json
 
 _LOG = logging.getLogger(__name__)
+
+_MAGNET = re.compile(r"^([^/]+/)?magnet/")  # Maybe after a team's name.
 
 
 def warm_start(plan: Plan) -> Arrays:
@@ -73,6 +76,11 @@ def _without_optimizers(shapes: Nest, saved: Arrays) -> Arrays:
         {name: x for name, x in arrays.items() if not name.startswith(fresh)}
         for arrays in (named_arrays(shapes), saved)
     )
+    # A magnet starts at the actor, whether or not the earlier run had one.
+    given = {name: x for name, x in given.items() if not _MAGNET.search(name)}
+    for name in filter(_MAGNET.search, wanted):
+        if (actor := _MAGNET.sub(r"\1actor/", name, count=1)) in given:
+            given[name] = given[actor]
     require_fit(wanted, given)
     return {name: x for name, x in given.items() if x.ndim or x.dtype.kind not in "iu"}
 

@@ -212,6 +212,7 @@ def _add_workers(program: Program, plan: Plan, training: Training) -> None:
         pool=training.pool,
         code=plan.code,
         ends_the_run=not plan.pause_at,
+        exploitability=plan.exploitability,
     )
     # The final weights carry the final counts, and the evaluator scores them.
     program.configure(

@@ -16,6 +16,7 @@ from mava_like.learning.networks import layer_weights, linear
 
 _MIN_PICTURE_SIDE = 36  # Below it, the strided layers would leave too little of a grid.
 _ENTITY_WIDTH, _HEADS = 64, 4
+_BOARD_CHANNELS, _BOARD_BLOCKS = 16, 2
 
 
 def cnn(observation: Nest) -> Array:
@@ -40,6 +41,19 @@ def impala(observation: Nest) -> Array:
             for block in (f"{name}_{stage}_0", f"{name}_{stage}_1"):
                 inner = _convolution(jax.nn.relu(hidden), channels, f"{block}_first")
                 hidden += _convolution(jax.nn.relu(inner), channels, f"{block}_second")
+        return jax.nn.relu(hidden)
+
+    return _on_grids(encode, observation)
+
+
+def resnet(observation: Nest) -> Array:
+    """For a board: a small tower of residual blocks that keeps its size (Silver et al. 2017)."""
+
+    def encode(hidden: Array, name: str) -> Array:
+        hidden = _convolution(hidden, _BOARD_CHANNELS, name, gain=math.sqrt(2))
+        for block in (f"{name}_{index}" for index in range(_BOARD_BLOCKS)):
+            inner = _convolution(jax.nn.relu(hidden), _BOARD_CHANNELS, f"{block}_first")
+            hidden += _convolution(jax.nn.relu(inner), _BOARD_CHANNELS, f"{block}_second")
         return jax.nn.relu(hidden)
 
     return _on_grids(encode, observation)

@@ -121,6 +121,18 @@ class ActionDistribution(NamedTuple):
         )
         return discrete + jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
+    def divergence_from(self, other: "ActionDistribution") -> Array:
+        """KL(self ‖ other)."""
+        discrete = sum(
+            jnp.sum(_elementwise(jnp.exp, own) * (own - theirs), axis=-1)
+            for own, theirs in zip(self.log_probs, other.log_probs, strict=True)
+        )
+        log_ratio, shift = (
+            self.log_std - other.log_std,
+            (self.mean - other.mean) / jnp.exp(other.log_std),
+        )
+        return discrete + jnp.sum((jnp.exp(2 * log_ratio) + shift**2 - 1) / 2 - log_ratio, axis=-1)
+
 
 def squashed_gaussian(mean: Array, log_std: Array, noise: Array) -> tuple[Array, Array]:
     """Returns tanh(mean + std * noise) and its log-density, which stays finite at saturation."""

@@ -6,6 +6,7 @@ from typing import Any
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import SharedCode
 from mava_like.compute.evaluation import Evaluation, EvaluationLoop
+from mava_like.compute.exploitability import EXPLOITABILITY, Exploitability
 from mava_like.compute.learner import named_arrays
 from mava_like.compute.players import against_snapshots
 from mava_like.graph import runtime
@@ -42,6 +43,7 @@ class Evaluator:
     pool: PastPolicies | None
     code: SharedCode
     ends_the_run: bool  # Otherwise the launch only pauses it, and no evaluation is final.
+    exploitability: Exploitability | None = None
 
     def __post_init__(self) -> None:
         services = self.variable_source, self.counter, self.metrics
@@ -85,6 +87,8 @@ class Evaluator:
             )
             rosters = against_snapshots(self.game, snapshots, policy.value, context)
         result = self._loop.play(policy.value, policy.counts, self.episodes, seed, rosters)
+        if self.exploitability:
+            result.metrics[EXPLOITABILITY] = self.exploitability.of(policy.value, policy.counts)
         self._schedule.note_played(policy, result.steps)
         self._counter_client.add(evaluator_steps=result.steps, evaluator_episodes=result.episodes)
         offer = named_arrays(policy.value), policy.counts, result.mean_return

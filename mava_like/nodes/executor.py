@@ -52,7 +52,7 @@ class CentralPolicy:
 
     def ask(self, query: Query) -> Answer:
         node = runtime.current()
-        future = node.submit(lambda: self._inference.decide(query))
+        future = node.submit(lambda: self._inference.decide(query._replace(model=None)))
         return lambda: node.result_of(future)
 
 
@@ -150,14 +150,14 @@ class Executor:
 
     def _play(self, calls: int, is_recorded: bool = True) -> None:
         node, context, steps = runtime.current(), self._context(), self._counts["executor_steps"]
-        answers = [self._policy.ask(loop.playing.query(context)) for loop in self._loops if calls]
+        answers = [self._policy.ask(loop.query(context)) for loop in self._loops if calls]
         for calls_left in reversed(range(calls)):
             node.check_stop()
             for number, loop in enumerate(self._loops):
                 decisions, self._versions = answers[number]()
                 loop.advance(decisions, self._versions, steps, self._roster, is_recorded)
                 if calls_left:
-                    answers[number] = self._policy.ask(loop.playing.query(context))
+                    answers[number] = self._policy.ask(loop.query(context))
             node.heartbeat()
 
     def _context(self) -> np.ndarray:

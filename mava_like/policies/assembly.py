@@ -43,7 +43,7 @@ class PolicySettings:
     state_encoder: Any = "auto"
     log_info: tuple[str, ...] = ()
     eval_env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
-    eval_mode: Literal["greedy", "sample"] = "greedy"
+    eval_mode: Literal["greedy", "sample"] | None = None
     teams: dict[str, Any] = dataclasses.field(default_factory=dict)
     opponents: Any = None
     max_steps: int | None = None  # Where schedules end, unless they say otherwise.

@@ -1,5 +1,6 @@
 """A saved policy as an ONNX file, for any number of environments. docs/results.md describes it."""
 
+import functools
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from mava_like.compute.context import unpack_context
 from mava_like.envs.check import agents_with_masks
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.errors import FatalError, import_extra
-from mava_like.policies.export import act_once, blank_of
+from mava_like.policies.export import act_once, blank_noise, blank_of, samples
 from mava_like.policies.export_checks import (
     CHECKED_ENVS,
     CHECKED_STEPS,
@@ -27,23 +28,26 @@ from mava_like.policies.hidden_parts import HiddenParts
 from mava_like.policies.saved import Policy
 from mava_like.rollout.query import pack_context
 
-_MEMORY, _NEXT_MEMORY = "memory", "next_memory"
+_MEMORY, _NEXT_MEMORY, _NOISE = "memory", "next_memory", "noise"
 
 
 def export_onnx(policy: Policy) -> tuple[bytes, str]:
     """Returns the file, which has been checked against the policy, and its inputs and outputs."""
     runtime = import_extra("onnxruntime", "onnx")
     import_extra("onnx", "onnx")
-    from mava_like.policies.onnx_graph import translate
+    from mava_like.policies.onnx_graph import draw_inside, translate
 
     check_acts_alone_as_in_a_batch(policy)
     flat = _FlatPolicy(policy)
     always = [name for name in flat.blanks if name.startswith("observation")]
-    data = translate(flat, flat.blanks, always).SerializeToString()
+    model = translate(flat, flat.blanks, always)
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = runtime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-    _check(session, flat)
+    start = functools.partial(runtime.InferenceSession, providers=["CPUExecutionProvider"])
+    _check(session := start(data := model.SerializeToString(), options), flat)
+    if _NOISE in flat.blanks:
+        draw_inside(model, _NOISE, always[0])
+        session = start(data := model.SerializeToString(), options)
     sides = {"input": session.get_inputs(), "output": session.get_outputs()}
     lines = [f"  {side} {x.name}: {x.type} {x.shape}" for side in sides for x in sides[side]]
     return data, "\n".join(lines)
@@ -73,6 +77,8 @@ class _FlatPolicy:
         if _has_memory(policy):  # Its first entry says whether the episode has begun.
             memory, self._unravel = ravel_pytree((np.float32(0), self._carry))
             self._structure[_MEMORY] = np.zeros(len(memory), np.float32)
+        if samples(policy):
+            self._structure[_NOISE] = blank_noise(policy)
         self.blanks = _named(self._structure)
 
     def __call__(self, inputs: dict[str, Array]) -> dict[str, Array]:
@@ -91,17 +97,20 @@ class _FlatPolicy:
             observed[agent] = Observation(
                 features, anything if legal is None else legal, is_present
             )
+        noise = given.get(_NOISE)
         if _MEMORY not in given:
-            actions, _ = act_once(self._policy, observed, self._carry, jnp.array(False))
+            actions, _ = act_once(self._policy, observed, self._carry, jnp.array(False), noise)
             return _named({"action": actions})
         started, carry = self._unravel(given[_MEMORY])
-        actions, carry = act_once(self._policy, observed, carry, started > 0)
+        actions, carry = act_once(self._policy, observed, carry, started > 0, noise)
         return _named({"action": actions, _NEXT_MEMORY: ravel_pytree((np.float32(1), carry))[0]})
 
     def random_inputs(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         """For one environment."""
-        samples = self._hidden.removed(random_observations(self._team.agent_spaces, random))
-        drawn = _named({"observation": self._policy.environment.join(samples)})
+        shown = self._hidden.removed(random_observations(self._team.agent_spaces, random))
+        drawn = _named({"observation": self._policy.environment.join(shown)})
+        if _NOISE in self.blanks:
+            drawn[_NOISE] = random.random(self.blanks[_NOISE].shape)
         flags = {n: random.random(x.shape) < 0.8 for n, x in self.blanks.items() if n not in drawn}
         return {name: x.astype(self.blanks[name].dtype) for name, x in (drawn | flags).items()}
 

@@ -128,3 +128,20 @@ def _apply(builder: Builder, equation: Any, inputs: list[Any]) -> Sequence[Any]:
 
 def _no_rule(*arguments: Any, **params: Any) -> Any:
     raise Untranslatable
+
+
+def draw_inside(model: Any, name: str, first_input: str) -> None:
+    """Replaces an `[envs, width]` input by uniform numbers that the graph draws at each call."""
+    (given,) = (each for each in model.graph.input if each.name == name)
+    width = given.type.tensor_type.shape.dim[1].dim_value
+    model.graph.input.remove(given)
+    envs, columns, shape, zeros = (f"{name}/{x}" for x in ("envs", "columns", "shape", "zeros"))
+    nodes = [
+        helper.make_node("Shape", [first_input], [envs], end=1),
+        helper.make_node("Constant", [], [columns], value_ints=[width]),
+        helper.make_node("Concat", [envs, columns], [shape], axis=0),
+        helper.make_node("ConstantOfShape", [shape], [zeros]),
+        helper.make_node("RandomUniformLike", [zeros], [name]),
+    ]
+    for node in reversed(nodes):
+        model.graph.node.insert(0, node)

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from mava_like.batch import Array, Nest, Observation, Observations
 from mava_like.compute.acting import JointPolicy, unpacked
-from mava_like.compute.context import at_step, unpack_context
 from mava_like.compute.learner import from_named_arrays
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.spaces import MASK_KEY
@@ -97,21 +96,16 @@ class Predictor:
     def _predict_groups(
         self, mover: int | None, params: Nest, observed: Observations, memory: Nest, state: Array
     ) -> dict[str, dict[str, Array]]:
-        found: dict[str, dict[str, Array]] = {}
         carries = self._policy.split(memory)
+        if mover is not None:  # In a turn-based game, each agent has a carry of its own.
+            agent = self._team.spec.agents[mover]
+            carries = {
+                name: jax.tree.map(lambda x, at=own.index(agent): x[:, at], carries[name])  # noqa: B008
+                for name, system in self._policy.systems.items()
+                if agent in (own := system.spec.agents)
+            }
         state = None if state is None else unpacked(state, self._team.spec.state_images)
-        for index, (name, own) in enumerate(self._policy.split(params).items()):
-            context = unpack_context(self._context, True, index)
-            system, _ = at_step(self._policy.systems[name], self._context)
-            carry = carries[name]
-            if mover is not None:  # In a turn-based game, each agent has a carry of its own.
-                if (agent := self._team.spec.agents[mover]) not in system.spec.agents:
-                    continue
-                place = system.spec.agents.index(agent)
-                carry = jax.tree.map(lambda x, place=place: x[:, place], carry)
-            seen = {group: observed[group] for group in system.spec.groups}
-            found |= system.predict(own, carry, seen, context, state)
-        return found
+        return self._policy.predict(params, observed, carries, self._context, state)
 
     def _in_own_units(self, group: str, entries: dict[str, Array]) -> dict[str, Array]:
         if "mean" in entries:

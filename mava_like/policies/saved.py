@@ -15,6 +15,7 @@ from mava_like.batch import Nest
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import to_device
 from mava_like.compute.evaluation import Evaluation, EvaluationLoop
+from mava_like.compute.exploitability import Exploitability
 from mava_like.compute.players import NetworkPlayer, against_snapshots, on_device
 from mava_like.envs.step import NEXT_KEY
 from mava_like.errors import UsageError, suggestion
@@ -66,6 +67,8 @@ class Policy:
         if team is not None:
             self._keep_only(team)
         self._samples = samples
+        # Whether chance is a part of its strategy, so that an export must sample too.
+        self.is_mixed = self.game.hides_information and settings.eval_mode == "sample"
         self._hidden = HiddenParts(self.environment.team, self._policy.systems.values())
         self._seating: Seating | None = None
         self._key_data = np.array([settings.seed % 2**32, 0], np.uint32)
@@ -77,6 +80,15 @@ class Policy:
         if LONE not in self._policy.systems:
             raise UsageError(f"Name one of the teams {self.teams}, as load_policy(..., team=NAME).")
         return self._policy.systems[LONE]
+
+    @property
+    def searches(self) -> bool:
+        return any(system.searches for system in self._policy.systems.values())
+
+    def exploitability(self) -> float:
+        """In a small game of OpenSpiel, what a best response gains on the policy that samples."""
+        policy, params, counts = self._whole
+        return Exploitability(self.game, policy).of(params, counts)
 
     def reset(self) -> None:
         """Forgets the recurrent state. Call it before each episode."""
@@ -94,10 +106,11 @@ class Policy:
         for agent, raw in self._hidden.filled(by_agent).items():
             team.write(observed, slice(1), agent, raw, infos.get(agent))
         (seats, roster), self._key_data = self._seats, self._key_data + NEXT_KEY
+        model = self.environment.model_of(observation) if self.searches else None
         self._seating, chosen = seats.act(
             self._seating or seats.start(roster, self._key_data),
             roster,
-            Turn(observed.observation, self._first, self._key_data),
+            Turn(observed.observation, self._first, self._key_data, model),
             {},
             lambda _, agent: (by_agent[agent], infos.get(agent) or {}),
         )
@@ -171,7 +184,9 @@ class Policy:
     def _seats(self) -> tuple[Seats, Roster]:
         """Fixed teams are found only when they are to act, so that one team can be deployed alone."""
         team, policy = self.environment.team, self._policy
-        player = NetworkPlayer(team, policy, "sample" if self._samples else "greedy")
+        player = NetworkPlayer(
+            team, policy, "sample" if self._samples or self.is_mixed else "greedy"
+        )
         own = Entrant(player, Weights(self.params, policy.context(self.counts))), team.spec.agents
         others = games.fixed_teams(self._settings, self.game) if self._team is None else {}
         game = games.seated_game(self.environment, {"learners": own, **others})
@@ -203,12 +218,14 @@ def load_policy(
     *,
     team: str | None = None,
     against: Mapping[str, Any] | None = None,
+    num_simulations: int | None = None,
     **changes: Any,
 ) -> Policy:
     """Loads a run's `latest` or `best` policy, or that of the folder `checkpoint` in `checkpoints/`.
 
     `changes` replace saved settings: give `env`, `system` or `encoder` where the run's was a Python
     object that has no name, or a file that has moved. With `eval_mode="sample"`, `act` samples too.
+    `num_simulations` makes a system that searches do so more or less than in training.
 
     In a run with teams, `team` picks the one to act for and to score, and `against` puts fixed
     policies in the place of others, as in `{"prey": "random"}`.
@@ -229,5 +246,18 @@ def load_policy(
             )
         replaced = {name: {"agents": experiment.teams[name]["agents"], "policy": policy}}
         experiment = dataclasses.replace(experiment, teams=experiment.teams | replaced)
+    if num_simulations is not None:
+        experiment = _with_simulations(experiment, num_simulations)
     samples = "eval_mode" in changes and experiment.eval_mode == "sample"
     return Policy(experiment, trained, run_dir, find_checkpoint(run_dir, checkpoint), samples, team)
+
+
+def _with_simulations(settings: PolicySettings, count: int) -> PolicySettings:
+    field, teams = "num_simulations", settings.teams
+    configs = {name: own["config"] for name, own in settings.learners(vars(settings)).items()}
+    if not (changed := {name: x | {field: count} for name, x in configs.items() if field in x}):
+        raise UsageError(f"--{field} is for a system that searches, such as alphazero.")
+    if not teams:
+        return dataclasses.replace(settings, system_config=changed[LONE])
+    searching = {name: {**teams[name], "config": config} for name, config in changed.items()}
+    return dataclasses.replace(settings, teams=teams | searching)

@@ -7,7 +7,7 @@ import numpy as np
 from mava_like.envs.episodes import Running, ScoreSums
 from mava_like.rollout.game import Roster
 from mava_like.rollout.play import play_in_python
-from mava_like.rollout.query import Decisions
+from mava_like.rollout.query import Decisions, Query
 from mava_like.rollout.recorders import Recorders
 from mava_like.rollout.spec import RunSpec
 from mava_like.rollout.writer import Written
@@ -15,7 +15,7 @@ from mava_like.system import as_version
 
 
 class EnvLoop:
-    """Takes turns with a policy: `playing.query` asks for actions, and `advance` takes them."""
+    """Takes turns with a policy: `query` asks for actions, and `advance` takes them."""
 
     def __init__(self, spec: RunSpec, num_envs: int) -> None:
         self._play = play_in_python(spec.game, num_envs, spec.carry, spec.uses_state)
@@ -27,6 +27,9 @@ class EnvLoop:
 
     def reset(self, seed: int, context: np.ndarray, roster: Roster) -> None:
         self.playing = self._play.start(seed, 0, roster)
+
+    def query(self, context: np.ndarray) -> Query:
+        return self._play.query(self.playing, context)
 
     def advance(
         self,

@@ -15,6 +15,7 @@ from mava_like.rollout.game import Game, Roster
 from mava_like.rollout.players import Turn
 from mava_like.rollout.query import Decisions, Query
 from mava_like.rollout.seats import Seating, Seats
+from mava_like.system import Model
 
 
 class Playing(NamedTuple):
@@ -32,9 +33,6 @@ class Playing(NamedTuple):
     @property
     def seen(self) -> TeamObservation:
         return self.shown or self.observed
-
-    def query(self, context: Array) -> Query:
-        return Query(self.carry, self.seen.observation, self.first, self.key_data, context)
 
 
 class Play:
@@ -61,6 +59,10 @@ class Play:
         now = self._shown(seating, observed), xp.ones(count, bool), carry, running, seating
         return Playing(envs, observed, *now, key_data + NEXT_KEY)
 
+    def query(self, playing: Playing, context: Array) -> Query:
+        asked = playing.carry, playing.seen.observation, playing.first, playing.key_data
+        return Query(*asked, context, self.envs.model(playing.envs))
+
     def step(
         self, playing: Playing, decisions: Decisions, run_steps: Array, roster: Roster
     ) -> tuple[Playing, Step]:
@@ -68,7 +70,9 @@ class Play:
         xp, seats, seating, key_data = self._backend.xp, self._seats, *playing[-2:]
         actions = {name: x for each in decisions.values() for name, x in each.actions.items()}
         if seats and seating:
-            turn = Turn(playing.observed.observation, playing.first, key_data)
+            turn = Turn(
+                playing.observed.observation, playing.first, key_data, self.envs.model(playing.envs)
+            )
             raw: Any = getattr(self.envs, "raw", None)
             seating, actions = seats.act(seating, roster, turn, actions, raw)
         envs, step = self.envs.step(playing.envs, actions, run_steps)
@@ -102,6 +106,9 @@ class _InPython:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._envs, name)
+
+    def model(self, state: None) -> Model | None:
+        return self._envs.model() if hasattr(self._envs, "model") else None
 
     def reset(self, seed: int, run_steps: float) -> tuple[None, TeamObservation]:
         return None, self._envs.reset(seed)

@@ -13,6 +13,7 @@ from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault, FatalError, users_line
 from mava_like.rollout.backend import Backend
+from mava_like.system import Model
 
 Raw = Callable[[int, Any], tuple[Any, Any]]  # As `EnvBatch.raw`.
 
@@ -32,6 +33,7 @@ class Turn(NamedTuple):
     observation: Observations
     first: Array
     key_data: Array
+    model: Model | None = None
 
 
 Act = Callable[[Weights | None, Nest, Turn, Raw | None], tuple[dict[str, Action], Nest]]

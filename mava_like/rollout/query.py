@@ -7,6 +7,7 @@ import numpy as np
 
 from mava_like.batch import Action, Array, Nest, Observations
 from mava_like.schedules import steps_of
+from mava_like.system import Model
 
 Counts = Mapping[str, float]  # The counter's, by name.
 # The name of the one learner in a run without teams. Files, nodes and counts then get no prefix.
@@ -24,6 +25,7 @@ class Query(NamedTuple):
     first: Array  # [E]; these environments begin an episode, and their carry starts afresh.
     key_data: Array
     context: Array  # See `pack_context`.
+    model: Model | None = None  # For a system that searches.
 
 
 class Decision(NamedTuple):

@@ -66,7 +66,7 @@ class Seats:
             if name in PAST_PLAYERS:
                 row = seating.past_rows[PAST_PLAYERS.index(name)]
                 weights = roster.weights[PAST]._replace(row=row)
-            own = Turn(self._only(turn.observation, seats), turn.first, key_data)
+            own = turn._replace(observation=self._only(turn.observation, seats), key_data=key_data)
             chosen, later = self._acts[name](weights, memory[name], own, raw)
             return {g: select_rows(seats[g], chosen[g], x, xp) for g, x in actions.items()}, later
 

@@ -33,6 +33,7 @@ LATER_SETTINGS: Config = {
     "precision": "float32",
     **dict.fromkeys(("max_updates", "dataset", "demonstrations")),
     "demonstration_share": 0.5,
+    "exploitability": False,
 }
 _LATER_FINDINGS: Config = {"sources": {}, "evaluated_against": None, "codes": [], "zero_sum": None}
 # The `Conventions` of a run that began in a format up to the key.

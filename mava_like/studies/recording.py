@@ -44,7 +44,9 @@ class RecordOptions:
     episodes: int = setting(100, "The episodes to add.", minimum=1, maximum=MAX_EPISODES)
     env: Any = setting(None, "By default, the run's own environment.")
     env_kwargs: dict[str, Any] | None = setting(None, "JSON, passed to the environment.")
-    eval_mode: Literal["greedy", "sample"] = setting("greedy", "sample acts as in training.")
+    eval_mode: Literal["greedy", "sample"] | None = setting(
+        None, "sample acts as in training. By default, the run's own."
+    )
     append: bool = setting(False, "Adds to the dataset in --out.")
     seed: int = setting(0, "Seeds the environments and the policy.", minimum=0)
 
@@ -66,7 +68,7 @@ def record(
     env: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
     *,
-    eval_mode: str = RecordOptions.eval_mode,
+    eval_mode: str | None = None,
     append: bool = False,
     seed: int = 0,
 ) -> Recording:
@@ -131,8 +133,7 @@ def _game(
         seated = games.fixed_teams(dataclasses.replace(played, teams=teams), environment)
     taken = {agent for _, agents in seated.values() for agent in agents}
     agents = [agent for agent in environment.team.spec.agents if agent not in taken]
-    # Two greedy sides would repeat one game for ever.
-    mode: Any = "sample" if options.eval_mode == "sample" else "varied"
+    mode: Any = options.eval_mode or "varied"
     entrant = fixed.find_player(policy, played, environment, agents, mode)
     return games.seated_game(environment, {"recorded": (entrant, agents), **seated})
 

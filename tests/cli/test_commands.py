@@ -96,7 +96,7 @@ def test_each_system_has_a_launch_script_that_fits_its_environment(name, monkeyp
         pytest.importorskip("minari")
         monkeypatch.chdir(tmp_path)
         mava_like.record("random", "data/cartpole", 1, "CartPole-v1")
-    if module := {"dmpo": "dm_control", "appo": "vizdoom"}.get(name):
+    if module := {"dmpo": "dm_control", "appo": "vizdoom", "alphazero": "pgx"}.get(name):
         pytest.importorskip(module)
     plans = []
 

@@ -140,7 +140,7 @@ def test_what_is_read_is_what_was_played(env, kwargs, tmp_path, monkeypatch):
 
 def test_it_never_overwrites_and_append_adds_other_episodes(tmp_path):
     mava_like.record("random", tmp_path / "set", 2, "CartPole-v1")
-    with pytest.raises(UsageError, match="holds a dataset of 2 episodes.*--append"):
+    with pytest.raises(UsageError, match=r"holds a dataset of 2 episodes.*--append"):
         mava_like.record("random", tmp_path / "set", 2, "CartPole-v1")
     with pytest.raises(UsageError, match="holds set"):
         mava_like.record("random", tmp_path, 2, "CartPole-v1")

@@ -11,7 +11,7 @@ def test_the_launcher_starts_no_jax_backend_and_so_takes_no_gpu(start, tmp_path)
         "import jax, mava_like\n"
         "from jax._src import xla_bridge\n"
         "from mava_like.systems import BUILT_IN\n"
-        "for name in [*BUILT_IN.keys() - {'bc'}, 'mava_like.examples.rnd:RND']:\n"
+        "for name in [*BUILT_IN.keys() - {'bc', 'alphazero'}, 'mava_like.examples.rnd:RND']:\n"
         "    env = 'Pendulum-v1' if name in ('sac', 'masac', 'flashsac', 'dmpo') else 'two_step_game'\n"
         "    mava_like.build_program(mava_like.Experiment(name, env, launcher='ray'))\n"
         "    print(xla_bridge.backends_are_initialized())\n"

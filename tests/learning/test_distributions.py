@@ -42,3 +42,13 @@ def test_gumbel_softmax_samples_one_hots_and_has_a_gradient():
     assert set(np.unique(samples)) == {0, 1}
     assert samples[:, 1].mean() == pytest.approx(0.8, abs=0.03)
     assert jax.grad(lambda x: gumbel_softmax(x, key)[:, 1].sum())(logits)[:, 1].mean() > 0.05
+
+
+def test_the_divergence_on_worked_numbers():
+    def of(probabilities, mean, deviation):
+        return ActionDistribution([np.log(probabilities)], np.float32([mean]), np.log([deviation]))
+
+    discrete = 0.5 * np.log(0.5 / 0.25) + 0.5 * np.log(0.5 / 0.75)
+    gaussian = np.log(2) + (1 + 3**2) / (2 * 2**2) - 0.5
+    found = of([0.5, 0.5], 0, 1).divergence_from(of([0.25, 0.75], 3, 2))
+    np.testing.assert_allclose(found, discrete + gaussian, rtol=1e-6)

@@ -243,7 +243,7 @@ def test_a_time_limit_is_not_the_end(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_system_trains(name, tmp_path):
-    env, kwargs = (Duel if name in ("appo", "r2d2") else Squad), {}
+    env, kwargs = (Duel if name in ("appo", "r2d2", "alphazero") else Squad), {}
     if name in ("sac", "masac", "flashsac", "dmpo"):
         env, kwargs = Walk, {"continuous": True}
     config = {"batch_size": 64, "rollout_length": 8, "minibatch_size": 64, "num_epochs": 1}

@@ -22,7 +22,8 @@ from mava_like.runs.replay_parts import DoesNotFit, read_parts
     "run_dir", sorted(FIXTURES.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
 def test_the_saved_state_fits_and_the_policies_act_as_they_did(run_dir):
-    program = mava_like.build_program(Experiment.from_run(run_dir))
+    moved = {"dataset": run_dir / "dataset"} if run_dir.name == "bc" else {}
+    program = mava_like.build_program(Experiment.from_run(run_dir, **moved))
     assert program.name.startswith(run_dir.name.partition("-")[0])
     recorded = json.loads(recorded_in(run_dir.parent).read_text())
     for checkpoint in ("latest", "best"):

@@ -34,7 +34,7 @@ def team_spec(continuous, secret_size=2):
 def with_secret(name, secret_size=2):
     config, continuous = CASES[name]
     config = config | ({"neighbours": {"x": ["y"]}} if "neighbours" in config else {})
-    keys = [] if name == "dial" else ["secret"]
+    keys = [] if name in ("dial", "alphazero") else ["secret"]
     return build(name, team_spec(continuous, secret_size), **config, critic_keys=keys)
 
 

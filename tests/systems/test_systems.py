@@ -17,6 +17,7 @@ from built_in import (
     first_step,
     planned,
     quickly,
+    random_params,
     spec_of,
     updater,
 )
@@ -365,3 +366,15 @@ def test_settings_that_cannot_work_are_refused(system, config, message):
 def test_sizes_that_do_not_fit_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):
         planned(Experiment(env="CartPole-v1", **settings))
+
+
+def test_the_magnet_trails_the_actor_and_its_divergence_is_in_the_loss():
+    system, state, batch = case("mappo")
+    far = state._replace(magnet=random_params(system, lambda state: state.magnet))
+    after, first, _ = update_of("mappo")(far, batch)
+    moved = jax.tree.map(lambda old, actor: 0.99 * old + 0.01 * actor, far.magnet, after.actor)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), after.magnet, moved)
+    assert first["magnet_kl"] > 100 * update_of("mappo")(state, batch)[1]["magnet_kl"] >= 0
+    costs = {"policy_loss": 1, "value_loss": 0.5, "entropy": -0.01, "magnet_kl": 0.1}
+    total = sum(cost * first[name] for name, cost in costs.items())
+    assert first["loss"] == pytest.approx(total, abs=1e-5)

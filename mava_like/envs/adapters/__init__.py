@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from mava_like.envs import conform, names
+from mava_like.envs import conform, hidden_information, names
 from mava_like.envs.adapters.base import Adapter, Factory
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.team import Team, Traits
@@ -56,6 +56,7 @@ def open_environment(
             make: Factory = functools.partial(_offering, names.factory(env, kwargs or {}))
             probe = make(num_envs=1)
             adapter, time_limit = _adapter_of(probe), declared_time_limit(probe)
+            hides_information = hidden_information.is_declared(probe)
             make, probe = adapter.adapt(make, probe, conventions)
             agents, state_space = adapter.describe(probe, conventions)
             turn_based = adapter.is_turn_based(probe)
@@ -76,7 +77,9 @@ def open_environment(
     except EnvironmentFault as fault:
         raise UsageError(f"--env: {fault}") from None
     zero_sum = is_zero_sum(adapter(make, team)) if zero_sum is None else zero_sum
-    return adapter(make, team.with_traits(Traits(zero_sum, codes)))
+    return adapter(
+        make, team.with_traits(Traits(zero_sum, codes)), hides_information=hides_information
+    )
 
 
 def _adapter_of(env: Any) -> type[Adapter]:

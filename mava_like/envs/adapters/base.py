@@ -16,6 +16,7 @@ from mava_like.envs.infos import InfoKey, InfoReader
 from mava_like.envs.step import EnvBatch
 from mava_like.envs.team import SINGLE_AGENT, AgentSpaces, Team
 from mava_like.schedules import Schedule
+from mava_like.system import Model
 
 Factory = Callable[..., Any]  # A batched environment's takes `num_envs`.
 Spaces = tuple[dict[Any, AgentSpaces], Any]  # Each agent's, and the global state's or None.
@@ -34,6 +35,7 @@ class Adapter(abc.ABC):
     curriculum: Curriculum | None = None
     # By key of `info`, as `--reward_from_info` gives them.
     reward_weights: Mapping[str, Schedule] = dataclasses.field(default_factory=dict)
+    hides_information: bool = False  # As the game declares.
     api: ClassVar[str]  # As `check` names it.
     wrapper: ClassVar[Any] = None  # Converts each environment to the API of a parent class.
     is_traceable: ClassVar[bool] = False  # It is written in JAX, and can be compiled.
@@ -102,6 +104,10 @@ class Adapter(abc.ABC):
     def unpack(self, observation: Any, info: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
         """Splits what a saved policy is given."""
         return self.split(observation), self.split_info(info)
+
+    def model_of(self, observation: Any) -> Model | None:
+        """Lets a saved policy search, if what it is given is the environment's whole state."""
+        return None
 
     def join_actions(self, by_agent: Mapping[Any, Any], observation: Any = None) -> Any:
         """Returns what the environment's `step` takes, in answer to this observation."""

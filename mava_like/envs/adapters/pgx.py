@@ -1,19 +1,24 @@
 """Pgx's games. With more than one player, they are turn-based."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium import spaces
 
 from mava_like.batch import Array, Nest
 from mava_like.envs import wrappers
 from mava_like.envs.adapters.traceable import ByName, TraceableAdapter
 from mava_like.envs.conventions import Conventions
-from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View, are_equal
+from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, State, View, are_equal
+from mava_like.envs.models import Imaginer, Position
 from mava_like.envs.painters import Painter
 from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.suites import pgx as suite
+from mava_like.system import Model
 
 
 class _FromPgx(FunctionalEnv):
@@ -87,6 +92,18 @@ class PgxAdapter(ByName):
 
     def join_actions(self, by_agent: Mapping[Any, Any], observation: Any = None) -> Any:
         return next(iter(by_agent.values())) if _is_state(observation) else self.join(by_agent)
+
+    def model_of(self, observation: Any) -> Model | None:
+        if not _is_state(observation):
+            return None
+        moves = np.arange(len(self.team.agent_spaces)) == int(observation.current_player)
+        shapes, inner = self.make().shapes[0], State(observation, True)
+        inner = jax.tree.map(lambda x, like: np.asarray(x, like.dtype)[None], inner, shapes)
+        return self._imaginer.model(Position(inner, {}, np.zeros(1, np.int32), moves[None]))
+
+    @functools.cached_property
+    def _imaginer(self) -> Imaginer:
+        return Imaginer(self.make(), self.team)
 
     @property
     def _form(self) -> Any:

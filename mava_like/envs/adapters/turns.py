@@ -11,7 +11,9 @@ from pettingzoo import AECEnv
 from mava_like.batch import Action
 from mava_like.envs import conform
 from mava_like.envs.adapters.base import Adapter
+from mava_like.envs.adapters.global_state import state_of
 from mava_like.envs.adapters.parallel import ParallelAdapter, PettingZooBatch
+from mava_like.envs.spaces import MASK_KEY
 from mava_like.envs.step import Step, TeamObservation
 
 
@@ -53,10 +55,9 @@ class TurnBatch(PettingZooBatch):
             self._pay(step, index, rewards)
             self._ledger.note(index, rewards)
             self._dismiss_the_ended(index, step)
-            if env.agents:
-                self._see_mover(index, step.observed)
-            else:
+            if not env.agents:
                 self._begin_anew(index, step)
+        self._see_movers(step.observed)
         return step
 
     def _begin_anew(self, index: int, step: Step) -> None:
@@ -64,7 +65,8 @@ class TurnBatch(PettingZooBatch):
         step.last[index] = step.first[index] = True
         for left in step.left.values():  # Also those that the game dropped without a last turn.
             left[index] = True
-        self._reset(index, step.observed, None)
+        conform.seeded_reset(self._envs[index], None)
+        self._ledger.clear(index)
 
     def _reset(self, index: int, observed: TeamObservation, seed: int | None) -> None:
         conform.seeded_reset(self._envs[index], seed)
@@ -75,6 +77,22 @@ class TurnBatch(PettingZooBatch):
         env = self._envs[index]
         observation, *_, info = _last(env, observe=True)
         self._see(index, observed, {env.agent_selection: observation}, {env.agent_selection: info})
+
+    def _see_movers(self, observed: TeamObservation) -> None:
+        """As `_see_mover` for every copy. One conversion for each agent halves a cheap game's cost."""
+        by_mover = collections.defaultdict[Any, list[Any]](list)
+        for index, env in enumerate(self._envs):
+            (observation, *_, info), mover = _last(env, observe=True), env.agent_selection
+            self._raw[index] = {mover: observation}, {mover: info}
+            by_mover[mover].append(
+                (index, observation, conform.mapping(info, "info").get(MASK_KEY))
+            )
+            if self._with_state and self._team.state:
+                observed.state[index] = self._team.state.encode(state_of(env), 1)
+        for mover, seen in by_mover.items():
+            indices, observations, masks = map(conform.Rows, zip(*seen, strict=True))
+            info = {MASK_KEY: masks} if any(mask is not None for mask in masks) else None
+            self._team.write(observed, np.array(indices), mover, observations, info)
 
     def _dismiss_the_ended(self, index: int, step: Step) -> None:
         """PettingZoo gives each agent that has ended one more turn, in which it must pass."""
