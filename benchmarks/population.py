@@ -30,7 +30,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--env", default="gymnax/Pendulum-v1")
-    parser.add_argument("--steps", type=int, default=200_000)
+    parser.add_argument("--steps", type=int, default=100_000)
     options = parser.parse_args()
     seeds = list(map(int, options.seeds.split(",")))
     experiment = mava_like.Experiment(

@@ -111,7 +111,8 @@ class ClonedActors(BaseSystem):
         for name, group in self.spec.groups.items():
             actor = functools.partial(self._actor.apply, actors[name], group)
             policy, hidden[name] = transitions.run(actor, seen[name], carry[name], later=False)
-            log_probs[name] = policy.log_prob(transitions.now(batch.action[name]))
+            log_prob = policy.log_prob if group.has_unbounded_actions else policy.clipped_log_prob
+            log_probs[name] = log_prob(transitions.now(batch.action[name]))
         return log_probs, hidden
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mava_like.batch import Image, TeamSpec
+from mava_like.batch import Image
 from mava_like.cli import flags
 from mava_like.envs.adapters import open_environment
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.check import Findings, examine
 from mava_like.errors import UsageError, listing
+from mava_like.experiment.searching import search_obstacle
 from mava_like.host.console import printing_to
 from mava_like.settings import setting
 from mava_like.systems import BUILT_IN, build_system, find_system
@@ -60,18 +61,19 @@ def _describe(name: str, environment: Adapter, findings: Findings) -> str:
             f"{findings.steps / findings.seconds:,.0f} steps/s with these checks",
             "  Return: " + listing(f"{agent} {value:.3g}" for agent, value in returns),
         ]
-    lines.append(f"Systems that fit: {', '.join(_fitting_systems(spec))}")
+    lines.append(f"Systems that fit: {', '.join(_fitting_systems(environment))}")
     problems = [f"Error: {text}" for text in findings.errors]
     problems += [f"Warning: {text}" for text in findings.warnings.values()]
     return "\n".join(lines + (problems or ["No problems found."]))
 
 
-def _fitting_systems(spec: TeamSpec) -> list[str]:
+def _fitting_systems(environment: Adapter) -> list[str]:
     fitting = []
     for name in BUILT_IN:
         with contextlib.suppress(UsageError):
-            build_system(find_system(name), {}, spec)
-            fitting.append(name)
+            system = build_system(find_system(name), {}, environment.team.spec)
+            if not (system.searches and search_obstacle(environment)):
+                fitting.append(name)
     return fitting
 
 

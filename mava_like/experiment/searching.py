@@ -29,12 +29,13 @@ def check_search(system: System, environment: Adapter, given: Experiment) -> Non
         raise UsageError(
             "--num_simulations must be at least 1 in training, which learns from them."
         )
-    if reason := _obstacle(environment):
+    if reason := search_obstacle(environment):
         name = type(system).__name__.lower()
         raise UsageError(f"--system: {name} cannot search in this environment: {reason}.")
 
 
-def _obstacle(environment: Any) -> str | None:
+def search_obstacle(environment: Any) -> str | None:
+    """Says why no system can search in it."""
     team = environment.team
     first, *others = team.agent_spaces.values()
     if environment.hides_information:

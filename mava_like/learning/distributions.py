@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import log_ndtr
 
 from mava_like.batch import Action, Array, GroupSpec
 from mava_like.learning import tracing
@@ -103,6 +104,17 @@ class ActionDistribution(NamedTuple):
     def log_prob(self, action: Action) -> Array:
         discrete = sum(select(p, action.discrete[..., i]) for i, p in enumerate(self.log_probs))
         return discrete + gaussian_log_prob(action.continuous, self.mean, self.log_std)
+
+    def clipped_log_prob(self, action: Action) -> Array:
+        """For actions that were clipped to -1..1: a bound has all the probability beyond it.
+
+        With the density there, a fit would pull the mean inside (Fujita and Maeda 2018).
+        """
+        value = action.continuous
+        beyond = log_ndtr((jnp.sign(value) * self.mean - 1) * jnp.exp(-self.log_std))
+        inside = gaussian_log_prob(*(x[..., None] for x in (value, self.mean, self.log_std)))
+        discrete = sum(select(p, action.discrete[..., i]) for i, p in enumerate(self.log_probs))
+        return discrete + jnp.where(jnp.abs(value) >= 1, beyond, inside).sum(axis=-1)
 
     def described(self) -> dict[str, Array]:
         """Returns the entries of `System.predict` for the parts that the action has."""

@@ -52,3 +52,9 @@ def test_the_divergence_on_worked_numbers():
     gaussian = np.log(2) + (1 + 3**2) / (2 * 2**2) - 0.5
     found = of([0.5, 0.5], 0, 1).divergence_from(of([0.25, 0.75], 3, 2))
     np.testing.assert_allclose(found, discrete + gaussian, rtol=1e-6)
+
+
+def test_a_bound_has_the_probability_of_all_that_lies_beyond_it():
+    policy = ActionDistribution([], np.float32([1, 0, 0]), np.zeros(3))
+    found = policy.clipped_log_prob(Action(np.zeros(0, int), np.float32([1, -1, 0])))
+    np.testing.assert_allclose(np.exp(found), 0.5 * 0.158655 * 0.398942, rtol=1e-4)
