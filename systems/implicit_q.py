@@ -74,6 +74,12 @@ class ImplicitQ(ClonedActors):
         self._critics = networks.transform(functools.partial(_values, config, ("first", "second")))
         self._value = networks.transform(functools.partial(_values, config, ("value",)))
 
+    @classmethod
+    def defaults_for(cls, spec: TeamSpec) -> dict[str, Any]:
+        # Strong weights move a Gaussian's mean far along the critic's slope, errors included.
+        is_continuous = any(group.continuous_size for group in spec.groups.values())
+        return {"inverse_temperature": 0.5} if is_continuous else {}
+
     def init(self, key: Array) -> State:
         actor, critics, value = self._first_actors(key), {}, {}
         for name, seen in inputs.blank(self.spec).items():

@@ -114,7 +114,7 @@ class ActionDistribution(NamedTuple):
         beyond = log_ndtr((jnp.sign(value) * self.mean - 1) * jnp.exp(-self.log_std))
         inside = gaussian_log_prob(*(x[..., None] for x in (value, self.mean, self.log_std)))
         discrete = sum(select(p, action.discrete[..., i]) for i, p in enumerate(self.log_probs))
-        return discrete + jnp.where(jnp.abs(value) >= 1, beyond, inside).sum(axis=-1)
+        return discrete + jnp.where(jnp.abs(value) > 1 - 1e-6, beyond, inside).sum(axis=-1)
 
     def described(self) -> dict[str, Array]:
         """Returns the entries of `System.predict` for the parts that the action has."""

@@ -78,7 +78,7 @@ def test_bc_copies_even_a_bad_policy_and_counts_only_updates(data, tmp_path):
     ("system", "config", "continuous"),
     [
         ("implicit_q", {}, False),
-        ("implicit_q", {}, True),
+        ("implicit_q", {"inverse_temperature": 3}, True),
         ("maddpg", {"cloning_cost": 0.4}, True),
         ("madqn", {"conservative_cost": 0.1}, False),
     ],
