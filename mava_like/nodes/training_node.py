@@ -171,7 +171,8 @@ class TrainingNode:
         for offset in range(self.systems[learner].data.updates_per_call):
             if (step := int(before["trainer_steps"]) + offset + 1) % interval == 0:
                 values = {name: float(series[offset].item()) for name, series in metrics.items()}
-                values["policy_lag"] = float(lag) + offset
+                if not self.training.spec.learners[learner].dataset:
+                    values["policy_lag"] = float(lag) + offset
                 team = {} if learner == LONE else {"team": learner}
                 yield "trainer", {**before, "trainer_steps": step}, step, {**values, **team}
 
