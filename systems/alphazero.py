@@ -28,6 +28,7 @@ from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Model, Observations, Update
 
 _NUM_ENVS = 128
+_VALUE_SCALE = 0.1  # The paper's c_scale: how much a value weighs against the network's logits.
 
 
 @with_defaults(
@@ -47,6 +48,10 @@ class AlphaZeroConfig(ReplayConfig):
         16, "Positions that the search tries for each move.", minimum=0, maximum=2**16
     )
     considered_actions: int = setting(16, "The most first moves that it compares.", minimum=1)
+    stretch_values: bool = setting(
+        True,
+        "The search stretches the values of a position's moves to 0..1, however close they are.",
+    )
     value_cost: float = setting(1.0, "The weight of the value's loss.", minimum=0)
     normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
 
@@ -83,7 +88,9 @@ class AlphaZero(BaseSystem):
         has_board = any(map(_has_board, spec.groups.values()))
         suited = {"normalize_observations": False} if has_board else {"hidden_sizes": (128, 128)}
         # Most games end within so many of a player's own moves, and the target is then their result.
-        return suited | ({"discount": 1.0, "n_step": 16} if spec.turn_based else {})
+        # Stretched, chance differences between drawn moves would soon leave self-play only one game.
+        for_duels = {"discount": 1.0, "n_step": 16, "stretch_values": False}
+        return suited | (for_duels if spec.turn_based else {})
 
     def init(self, key: Array) -> State:
         network = {
@@ -125,6 +132,7 @@ class AlphaZero(BaseSystem):
         for name, observed in observation.items():
             features, legal = _of_mover(observed)
             logits, value, _ = self._judge(params, name, features, legal)
+            unit = 1 if self.config.stretch_values else params["return_moments"][name].deviation
             found = mctx.gumbel_muzero_policy(
                 params,
                 key,
@@ -133,6 +141,11 @@ class AlphaZero(BaseSystem):
                 self.config.num_simulations,
                 invalid_actions=~legal,
                 max_num_considered_actions=self.config.considered_actions,
+                qtransform=functools.partial(
+                    mctx.qtransform_completed_by_mix_value,
+                    value_scale=_VALUE_SCALE / unit,
+                    rescale_values=self.config.stretch_values,
+                ),
                 gumbel_scale=0.0 if context.evaluation else 1.0,
             )
             actions[name], policies[name] = _for_group(found.action, observed), found.action_weights

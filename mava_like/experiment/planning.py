@@ -8,7 +8,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jax
 
@@ -157,7 +157,7 @@ def _make_plan(given: Experiment) -> Plan:
         num_executors=placement.feeding.num_executors,
         envs_per_executor=placement.feeding.envs_per_executor,
         best_by=best_by,
-        eval_mode=given.eval_mode or _default_eval_mode(environment, policy),
+        eval_mode=given.eval_mode or _default_eval_mode(environment, policy, resumed),
     )
     is_plain = games.is_plain_self_play(parts, eval_game.environment)
     return Plan(
@@ -179,12 +179,13 @@ def _make_plan(given: Experiment) -> Plan:
     )
 
 
-def _default_eval_mode(environment: Adapter, policy: JointPolicy) -> Literal["greedy", "sample"]:
+def _default_eval_mode(environment: Adapter, policy: JointPolicy, resumed: Any) -> Any:
     """Where something is hidden, a good policy bluffs by chance, and its greedy form is exploitable."""
-    is_mixed = environment.hides_information and all(
-        map(has_probabilities, policy.systems.values())
-    )
-    return "sample" if is_mixed else "greedy"
+    if not environment.hides_information:
+        return "greedy"
+    if resumed:
+        return resumed["eval_mode"]
+    return "sample" if all(map(has_probabilities, policy.systems.values())) else "greedy"
 
 
 def _with_end(given: Experiment) -> Experiment:
