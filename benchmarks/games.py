@@ -7,11 +7,12 @@ It needs the extras [pgx] and [openspiel]. Runs that FOLDER already holds are us
 
 import argparse
 import functools
-import math
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
+from pgx.connect_four import ConnectFour
 from running import command
 
 import mava_like
@@ -61,23 +62,28 @@ def tic_tac_toe(train):
         yield f"{np.mean(np.less(policy.evaluate(GAMES, FRESH_SEED).returns, 0)):.1%} lost"
 
 
+class RandomOpenings(ConnectFour):
+    """Four random moves begin each game. Two strong players would repeat a few games of their own."""
+
+    def init(self, key):
+        state = super().init(key)
+        for column in jax.random.randint(jax.random.fold_in(key, 1), (4,), 0, 7):
+            state = self.step(state, column)
+        return state
+
+
 def connect_four(train):
-    """Each saved opponent samples its first two moves, so that the games differ."""
+    env = f"{__file__}:RandomOpenings"
     for ours, rival in zip(train("alphazero-connect_four"), train("ppo-connect_four"), strict=True):
-        won = mava_like.tournament([ours, rival], episodes=GAMES // 4, seed=FRESH_SEED).win_rate[0][
-            1
-        ]
-        ratings = []
-        for simulations in (
-            0,
-            4,
-            16,
-            64,
-        ):  # Against the same network with the simulations of its run.
-            policy = mava_like.load_policy(ours, num_simulations=simulations, opponents=str(ours))
-            share = policy.evaluate(GAMES // 10, FRESH_SEED).metrics["win_rate"]
-            ratings.append(f"{400 * math.log10(max(share, 1e-3) / max(1 - share, 1e-3)):+.0f}")
-        yield f"{won:.1%} against ppo, ratings {', '.join(ratings)}"
+        shares = []
+        for simulations in 0, 16, 64:
+            changes = {"env": env, "opponents": str(rival), "num_simulations": simulations}
+            returns = (
+                mava_like.load_policy(ours, **changes).evaluate(GAMES // 10, FRESH_SEED).returns
+            )
+            shares.append(f"{np.mean(np.greater(returns, 0)):.1%} with {simulations}")
+        print(shares, flush=True)
+        yield f"Won {', '.join(shares)}"
 
 
 def poker(game, train):
