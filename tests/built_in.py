@@ -4,6 +4,7 @@ import functools
 
 import jax
 import numpy as np
+from jax_toys import DuelTwin
 from support import LonePlan, collect
 from toys import Shifts
 
@@ -86,6 +87,8 @@ def experience(system, env, sequences, **settings):
 def case(name):
     """The `experience` of one of the `CASES`, on a team that shrinks and grows."""
     config, continuous = CASES[name]
+    if name == "alphazero":  # It has one mover at a time.
+        return experience(playing(name), DuelTwin, 32, system_config=config)
     return experience(
         playing(name), Shifts, 32, env_kwargs={"continuous": continuous}, system_config=config
     )

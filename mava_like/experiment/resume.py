@@ -114,6 +114,8 @@ def _given(plan: Plan, config: dict[str, Any], saved: dict[str, Any] | None) -> 
     """A resumed run's settings come back as if the user had given them. The folder knows better."""
     values, defaults = as_saved(plan.given), as_saved(Experiment())
     given = {name: value for name, value in values.items() if value != defaults[name]}
+    if saved and "eval_mode" not in saved["given"] and saved["eval_mode"] == config["eval_mode"]:
+        given.pop("eval_mode", None)
     earlier = saved["given"].get("system_config", {}) if saved else {}
     in_force = saved["system_config"] if saved else {}
     system_config = {

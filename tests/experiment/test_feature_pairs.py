@@ -42,7 +42,7 @@ REFUSED = {
     (("placement", "dataset"), ("opponents", "latest,past,random")): "would have no effect",
     (("replay", "queue"), ("demonstrations", True)): "only from its own newest play",
     (("replay", "search"), ("demonstrations", True)): "extras of its own",
-    (("replay", "search"), ("memory", True)): "recurrent",
+    (("replay", "search"), ("memory", True)): "There is no setting",
 }
 PLAIN = {name: values[0] for name, values in FEATURES.items()}
 

@@ -189,7 +189,7 @@ def test_on_a_gpu_a_cycle_never_goes_to_the_host(kind):
     state = _State({"": learner.state}, *held, loop.policy.context({}), np.int32(9), {"": None})
     traced = jax.jit(loop.cycle).trace({"": learner.seed}, roster, state)
     assert "while" not in {each.primitive.name for each in equations_of(traced.jaxpr)}
-    text = traced.lower(lowering_platforms=["cuda"]).as_text()
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)", text)
     # Each loop's condition compares its counter with a constant.
     conditions = re.findall(r"cond \{\n(.*?)\} do \{", text, re.DOTALL)

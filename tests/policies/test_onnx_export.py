@@ -76,8 +76,9 @@ def assert_plays_the_same(run_dir, folder):
             np.testing.assert_allclose(played[name][index], action, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "flashsac"])  # See below.
+@pytest.mark.parametrize("name", [x for x in BUILT_IN if x not in ("flashsac", "alphazero")])
 def test_every_systems_file_gives_the_policys_actions_over_whole_episodes(name, tmp_path):
+    """`flashsac` has a test below, and `alphazero` has one beside its search."""
     assert_plays_the_same(released_run(name), tmp_path)
 
 

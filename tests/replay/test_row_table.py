@@ -77,7 +77,7 @@ class Film:
             TABLE_KINDS[kind], self.rows, capacity, sample_size, priority_exponent=0.5
         )
         return SimpleNamespace(
-            table=table, layout=self.layout, streams_per_env=1, is_in_lockstep=True
+            table=table, layout=self.layout, streams_per_env=1, is_in_lockstep=True, dataset=None
         )
 
     def play(self):

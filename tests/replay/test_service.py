@@ -147,10 +147,12 @@ def test_the_ratio_holds_and_one_side_can_always_go(
 
 
 def test_exported_items_come_back_with_their_priorities_and_earn_no_samples(table):
-    spec = {"capacity": 3, "sample_size": 200, "samples_per_insert": 10.0}
-    replay, restored = table("prioritized", **spec), table("prioritized", **spec)
+    spec = {"capacity": 3, "sample_size": 200}
+    replay = table("prioritized", **spec)
+    restored = table("prioritized", **spec, samples_per_insert=10.0)
     write(replay, 0, 5)
-    sample = replay.sample()
+    # Reverb may answer a draw before it has taken in the last insert.
+    sample = eventually(lambda: len(set(numbers(found := replay.sample()))) == 3 and found)
     replay.finish_sample(sample.keys, numbers(sample).astype(float))
     saved = replay.export(*replay.held_range())
     assert (

@@ -31,7 +31,7 @@ def played(env, is_traced):
     decide = jax.jit(lambda query: policy.decide(False, params, query))
 
     def step(before, _):
-        decisions = decide(before.query(context))
+        decisions = decide(play.query(before, context))
         after, step = play.step(
             before, decisions if is_traced else jax.device_get(decisions), 0, roster
         )

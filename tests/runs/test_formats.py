@@ -122,5 +122,5 @@ def test_what_format_1_derived_is_derived_again():
 
 def test_a_setting_that_a_folder_is_older_than_has_its_default():
     older = json.loads((FIXTURES / "format_1" / "ppo" / "config.json").read_text())
-    defaults = as_saved(Experiment(best_by="mean_return"))
+    defaults = as_saved(Experiment(best_by="mean_return", eval_mode="greedy"))
     assert {k: v for k, v in defaults.items() if k not in older} == LATER_SETTINGS

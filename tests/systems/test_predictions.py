@@ -73,7 +73,7 @@ def test_predictions_describe_the_actions_that_the_system_takes(name):
     if CASES[name][1]:
         assert_allclose(found["mean"], greedy.continuous, atol=1e-5)
         assert ("std" in found) == (name != "mad4pg")
-        if "std" in found:
+        if "std" in found and name != "implicit_q":  # Its samples are clipped to the bounds.
             assert_allclose(found["std"][0], sampled.continuous.std(0), rtol=0.2)
     else:
         np.testing.assert_array_equal(found["probabilities"].argmax(-1), greedy.discrete[..., 0])

@@ -377,4 +377,4 @@ def test_the_magnet_trails_the_actor_and_its_divergence_is_in_the_loss():
     assert first["magnet_kl"] > 100 * update_of("mappo")(state, batch)[1]["magnet_kl"] >= 0
     costs = {"policy_loss": 1, "value_loss": 0.5, "entropy": -0.01, "magnet_kl": 0.1}
     total = sum(cost * first[name] for name, cost in costs.items())
-    assert first["loss"] == pytest.approx(total, abs=1e-5)
+    assert_allclose(first["loss"], total, atol=1e-5)

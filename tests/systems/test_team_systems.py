@@ -52,7 +52,7 @@ def test_happo_moves_one_agent_at_a_time_and_hands_on_its_ratio():
             jnp.full((8, 6, 1), log_factor),
         )
         (actor, _, _, log_factor), terms = system._update_agent(
-            name, seen, batch, {}, jnp.ones((8, 6, 1)), learned, 1, KEY
+            name, seen, batch, {}, jnp.ones((8, 6, 1)), None, learned, 1, KEY
         )
         policy = system._run_actors(actor[name], group, seen[name], batch.carry[name])[0]
         return at_time(policy, slice(-1)), log_factor, terms["policy_loss"]
