@@ -120,7 +120,7 @@ def fitted(
         spec = dataclasses.replace(spec, dataset=found["dataset"].recorded)
     if "demonstrations" in found:
         spec = _with_demonstrations(spec, found["demonstrations"], given)
-    if (needed := spec.recorded_bytes) > 3 * _memory(given):
+    if found and (needed := spec.recorded_bytes) > 3 * _memory(given):
         advice = (
             "Lower --replay_size, and the dataset is streamed." if given.dataset else "Give fewer."
         )
