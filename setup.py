@@ -21,6 +21,7 @@ JAX_FOR_FLAX = "jax<0.12.2"
 EXTRAS = {
     "atari": ["ale-py>=0.11"],
     "brax": ["brax>=0.12", "mujoco<4", "mujoco-mjx<4", JAX_FOR_FLAX],  # It fails on MuJoCo 4.
+    "craftax": ["craftax>=1.6", JAX_FOR_FLAX],
     "dm_control": [
         "dm-control>=1.0.20; python_version > '3.10'",
         # Later ones need a MuJoCo that has no build for it, which pip takes many minutes to find out.
@@ -42,6 +43,7 @@ EXTRAS = {
     "onnx": ["onnx>=1.17", f"onnx<1.18; {LAUNCHPAD}", "onnxruntime>=1.17"],
     "openspiel": ["open-spiel>=1.6"],
     "pgx": ["pgx>=2.5"],
+    "playground": ["playground>=0.1", "mujoco<4", "mujoco-mjx<4", JAX_FOR_FLAX],
     "ray": RAY,
     "search": ["optuna>=4"],
     "video": ["imageio-ffmpeg>=0.5"],
@@ -51,7 +53,7 @@ EXTRAS = {
     ],
     "wandb": ["wandb>=0.25"],
 }
-JAX_SUITES = "gymnax", "jaxmarl", "jumanji", "pgx", "brax"
+JAX_SUITES = "gymnax", "jaxmarl", "jumanji", "pgx", "brax", "craftax", "playground"
 
 MAPPED = {"mava_like.systems": "systems", "mava_like.tuned": "launch/tuned"}
 

@@ -1,4 +1,4 @@
-"""Plays every task of the five suites in JAX through its adapter and through its own `step`.
+"""Plays every task of the suites in JAX through its adapter and through its own `step`.
 
 It writes the tables in docs/conformance.md, and exits with 1 if a task neither matches nor is refused
 for a reason that the page lists. Results are kept by suite and version, so that the suites can be run
@@ -27,7 +27,8 @@ _JOBS = flags.DEFINE_integer("jobs", 1, "Tasks that are played at once.")
 
 _ROOT = Path(__file__).parent.parent
 _RESULTS = _ROOT / "benchmarks" / "results" / "conformance.json"
-_SUITES = "gymnax", "jaxmarl", "jumanji", "pgx", "brax"
+_SUITES = "gymnax", "jaxmarl", "jumanji", "pgx", "brax", "craftax", "playground"
+_MODULES = {"playground": "mujoco_playground"}
 _SECONDS = 20.0
 _MATCHES = "time limit", "termination", "no end"
 # By a pattern in the message of the refusal.
@@ -98,7 +99,7 @@ def main(_: Sequence[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The jobs share a GPU.
     results = json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}
     due = {}
-    for suite in filter(importlib.util.find_spec, _SUITES):
+    for suite in (x for x in _SUITES if importlib.util.find_spec(_MODULES.get(x, x))):
         own = results.setdefault(f"{suite} {importlib.metadata.version(suite)}", {})
         chosen = (task for task in _tasks(suite) if re.search(_ONLY.value, task))
         due |= {task: own for task in chosen if _AGAIN.value or task not in own}

@@ -5,6 +5,7 @@ default settings. Memory is what XLA needs for an update, with its batch and the
 """
 
 import functools
+import json
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -26,9 +27,11 @@ from mava_like.systems import BUILT_IN
 
 _ONLY = flags.DEFINE_string("only", "", "Measures the systems that match this regular expression.")
 _AGENTS = flags.DEFINE_list("agents", ["10", "100"], "The two sizes of the team.")
+_CONFIG = flags.DEFINE_string("config", "{}", "Settings in place of the defaults, as JSON.")
 
 _FEATURES, _STEPS = 32, 25
 _CONTINUOUS = "sac", "masac", "flashsac", "dmpo"
+_LEFT_OUT = "bc", "implicit_q", "alphazero"  # These need a dataset, or have one mover at a time.
 
 
 class Crowd(ParallelEnv):
@@ -85,7 +88,7 @@ def _seconds(call: Callable[[], Any]) -> float:
 
 def _measure(name: str, agents: int) -> Cost:
     kwargs = {"num_agents": agents, "continuous": name in _CONTINUOUS}
-    plan = make_plan(Experiment(name, Crowd, kwargs, launcher="inline"))
+    plan = make_plan(Experiment(name, Crowd, kwargs, json.loads(_CONFIG.value), launcher="inline"))
     (system,), (spec,) = plan.policy.systems.values(), plan.spec.learners.values()
     data, context = system.data, pack_context({})
     learner = Learner(system, 0)
@@ -123,7 +126,7 @@ def main(_: Sequence[str]) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     print("| System | Time for a step, µs | Operations, thousands | Memory, MB | Compilation, s |")
     print("|---" * 5 + "|")
-    for name in (name for name in BUILT_IN if re.search(_ONLY.value, name)):
+    for name in (x for x in BUILT_IN if x not in _LEFT_OUT and re.search(_ONLY.value, x)):
         few, many = (_measure(name, int(agents)) for agents in _AGENTS.value)
         cells = (f"{a:,.0f} to {b:,.0f} ({b / a:.1f}x)" for a, b in zip(few, many, strict=True))
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)

@@ -35,12 +35,13 @@ from mava_like.systems.q_learning import (
     R2D2Config,
     VDNConfig,
 )
+from mava_like.systems.sable import Sable, SableConfig
 from mava_like.systems.sac import SAC, SACConfig
 
 BUILT_IN: dict[str, type[System]] = {
     system.__name__.lower(): system
     for family in (
-        (PPO, MAPPO, APPO, HAPPO, MAT),
+        (PPO, MAPPO, APPO, HAPPO, MAT, Sable),
         (MADQN, VDN, QMIX, R2D2, PQN, DIAL),
         (MADDPG, MAD4PG, SAC, MASAC, FlashSAC, DMPO),
         (AlphaZero,),
@@ -95,6 +96,10 @@ def build_system(
     kept = settings.unless_redefined(earlier or {}, system_class.Config)
     config: Any
     config, schedules = settings.build_with_schedules(system_class.Config, defaults | kept | given)
+    if issubclass(system_class, BaseSystem) and getattr(config, "recurrent", False):
+        suited = settings.unless_redefined(system_class.recurrent_defaults, system_class.Config)
+        values = suited | defaults | kept | given
+        config, _ = settings.build_with_schedules(system_class.Config, values)
     system = system_class(config, spec)
     system.schedules = {name: each.ending_at(max_steps) for name, each in schedules.items()}
     if isinstance(system, BaseSystem):

@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mava_like.batch import Array, Batch, GroupSpec, Nest, TeamSpec
+from mava_like.batch import Array, Batch, Nest, TeamSpec
 from mava_like.learning import hook_checks, inputs, networks, teams
 from mava_like.learning.encoders import encode_state
-from mava_like.learning.independent import ContinuousAgents, Transition, blank_step
+from mava_like.learning.independent import Transition, blank_step, each_step, history_of
 from mava_like.learning.losses import temperature_loss
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import Transitions, sequence_priorities
@@ -23,25 +23,24 @@ from mava_like.system import Context, Update
 from mava_like.systems import sac
 
 
-class MASAC(ContinuousAgents):
+class MASAC(sac.SoftActors):
     """Continuous control by a cooperative team, from replay."""
-
-    Config = sac.SACConfig
 
     def __init__(self, config: sac.SACConfig, spec: TeamSpec) -> None:
         super().__init__(config, spec, uses_state=True, team_reward=True)
-        teams.require_bounded_actions(spec, self)
-        self._actor = sac.actor_network(config)
+        self._critic_memory = networks.transform(functools.partial(_critic_memory, config))
         self._critics = networks.transform(functools.partial(_critics, config, spec))
 
     def init(self, key: Array) -> sac.State:
         actor, actions, moments = {}, {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items(), 1):
             features, actions[name] = blank = blank_step(group)
-            actor[name] = self._actor.init(jax.random.fold_in(key, index), *blank, group)
+            actor[name] = self._first_actor(jax.random.fold_in(key, index), group, *blank)
             moments[name] = Moments.initial(features.shape[-1])
-        shared = jnp.zeros((1, inputs.global_state_size(self)))
-        critics = self._critics.init(jax.random.fold_in(key, 0), shared, actions)
+        shared = jnp.zeros((1, 1, inputs.global_state_size(self)))
+        critic_key = jax.random.fold_in(key, 0)
+        memory, seen = self._first_memory(critic_key, self._critic_memory, self.spec, shared)
+        critics = memory | self._critics.init(critic_key, seen, actions)
         log_temperature = jnp.float32(math.log(self.config.initial_temperature))
         state = sac.first_state(self, actor, critics, dict.fromkeys(actor, log_temperature))
         state_moments, extra = Moments.initial(shared.shape[-1]), self._first_extra(key)
@@ -53,39 +52,39 @@ class MASAC(ContinuousAgents):
             for name, actor in state.actor.items()
         }
 
-    def run_actor(self, params: Nest, group: GroupSpec, features: Array, noise: Array) -> Nest:
-        return sac.run_actor(self.config, params, group, features, noise)
-
     def update(self, state: sac.State, batch: Batch, key: Array, context: Context) -> Update:
         batch, steps = self._hooked(state.extra, batch)
         config, groups, transitions = self.config, self.spec.groups, Transitions(batch, self.config)
+        raw = {name: Transition.of_group(batch, transitions, name) for name in groups}
         own, moments, enabled = {}, {}, config.normalize_observations
         for name, before in state.observation_moments.items():
-            data = Transition.of_group(batch, transitions, name)
-            moments[name], own[name] = data.normalized(before, enabled)
+            moments[name], own[name] = raw[name].normalized(before, enabled)
         team = _of_team(
             batch, transitions, own, inputs.global_state(self, batch.observation, batch.state)
         )
         state_moments, team = team.normalized(state.state_moments, enabled)
         state = state._replace(observation_moments=moments, state_moments=state_moments)
-        pulls, extra, shown = self._pulls(self.policy(state), state.extra, transitions.now(steps))
+        steps = transitions.now(steps)
+        pulls, extra, shown = self._pulls(self.policy(state), state.extra, steps, raw)
         temperature = jax.tree.map(jnp.exp, state.log_temperature)
         next_key, actor_key = jax.random.split(key)
+
+        def values(critics: Nest, actions: Nest, later: bool = False) -> list[Array]:
+            memory = functools.partial(self._critic_memory.apply, critics, self.spec)
+            return self._critics.apply(critics, self._for_critics(memory, team, later), actions)
 
         def policy_value(actor: Nest, critics: Nest, later: bool) -> Any:
             """Draws an action for each agent that counts. Also returns their log-densities."""
             actions, log_probs, bonus = {}, {}, 0.0
             for index, (name, data) in enumerate(own.items()):
-                present = transitions.later(batch.observation[name].present)[:, 0]
+                present = each_step(transitions.later(batch.observation[name].present))
                 counts = present if later else data.acted
                 draw = jax.random.fold_in(next_key if later else actor_key, index)
                 noise = jax.random.normal(draw, data.action.shape)
-                arguments = actor[name], data.seen(later), noise, groups[name]
-                action, log_probs[name], _ = self._actor.apply(*arguments)
+                action, log_probs[name] = self._draw(actor[name], groups[name], data, later, noise)
                 actions[name] = action * counts[..., None]
                 bonus -= temperature[name] * jnp.sum(log_probs[name] * counts, -1, keepdims=True)
-            twins = self._critics.apply(critics, team.seen(later), actions)
-            return soft_value(twins, 1, -bonus), log_probs
+            return soft_value(values(critics, actions, later), 1, -bonus), log_probs
 
         def actor_loss(critics: Nest, params: Nest) -> Any:  # Eq. 9, and eq. 18 for each group.
             actor, log_temperature = params
@@ -101,10 +100,9 @@ class MASAC(ContinuousAgents):
             return total, {"actor_loss": loss, **teams.average(by_group)}
 
         later, _ = policy_value(state.actor, state.target_critics, later=True)
-        state, metrics, errors = sac.soft_update(
-            self, state, team, later, self._critics.apply, actor_loss
-        )
-        priorities = sequence_priorities(errors[:, None], team.acted[:, None])
+        state, metrics, errors = sac.soft_update(self, state, team, later, values, actor_loss)
+        valid = transitions.valid[..., None]
+        priorities = sequence_priorities(errors.reshape(valid.shape), valid)
         return state._replace(extra=extra), hook_checks.merged(metrics, shown), priorities
 
 
@@ -113,11 +111,19 @@ def _of_team(
 ) -> Transition:
     """The team as one agent, whose features are the global state and whose action is everyone's."""
     taken = {name: jnp.where(data.acted[..., None], data.action, 0) for name, data in own.items()}
-    reward, factor = networks.at_time(transitions.sum_rewards(*teams.team_steps(batch)), 0)
-    now, later = transitions.now(shared)[:, 0], transitions.later(shared)[:, 0]
-    return Transition(now, taken, reward, factor, later, transitions.valid, batch.weight[:, None])
+    reward, factor = each_step(transitions.sum_rewards(*teams.team_steps(batch)))
+    shared, anyone = shared[:, :, None], teams.presence(batch.observation).any(-1, keepdims=True)
+    now, later = each_step((transitions.now(shared), transitions.later(shared)))
+    valid, weight = each_step((transitions.valid[..., None], transitions.weight))
+    history = history_of(batch, transitions, shared, anyone, ())
+    return Transition(now, taken, reward, factor, later, valid, weight, history=history)
+
+
+def _critic_memory(config: sac.SACConfig, spec: TeamSpec, state: Array, *more: Array) -> Nest:
+    return sac.memory_network(config, [encode_state(state, spec)], *more)
 
 
 def _critics(config: sac.SACConfig, spec: TeamSpec, state: Array, actions: Nest) -> list[Array]:
-    parts = [encode_state(state, spec), teams.flatten_agents(actions)]
+    seen = state[:, 0] if config.recurrent else encode_state(state[:, 0], spec)
+    parts = [seen, teams.flatten_agents(actions)]
     return [value[:, None] for value in sac.twin_values(config, parts)]

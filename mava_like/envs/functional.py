@@ -114,6 +114,11 @@ class FunctionalEnv(abc.ABC):
         return sum(wrappers.defines(layer, "step") for layer in wrappers.layers(self._env)) > 1
 
     @property
+    def has_costly_reset(self) -> bool:
+        """As the environment declares."""
+        return bool(getattr(wrappers.owner_of(self._env, "costly_reset"), "costly_reset", False))
+
+    @property
     def has_plain_step(self) -> bool:
         return has_plain_step(self._env)
 

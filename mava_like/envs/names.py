@@ -12,6 +12,7 @@ from mava_like.envs import tasks
 from mava_like.envs.suites import (
     atari,
     brax,
+    craftax,
     dm_control,
     envpool,
     gymnax,
@@ -20,6 +21,7 @@ from mava_like.envs.suites import (
     openspiel,
     pettingzoo,
     pgx,
+    playground,
     vizdoom,
 )
 from mava_like.errors import UsageError, suggestion
@@ -36,6 +38,8 @@ _SUITES: dict[str, Callable[..., Any]] = {
     "jumanji": jumanji.load,
     "pgx": pgx.load,
     "brax": brax.load,
+    "craftax": craftax.load,
+    "playground": playground.load,
     "openspiel": openspiel.load,
 }
 SUPPORTED = (
@@ -61,6 +65,17 @@ def factory(env: Any, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
     if not callable(found):
         raise UsageError(f"--env must be a name, a class or a function, but got {found!r}.")
     return functools.partial(found, **kwargs)
+
+
+def logged_keys(env: Any) -> list[str]:
+    """The keys of `info` that a suite's runs log without being asked."""
+    suite, task = _suite_and_task(str(env))
+    return craftax.logged_keys(task) if suite == "craftax" else []
+
+
+def critic_keys(env: Any) -> tuple[str, ...]:
+    """The parts of an observation that a suite means for critics alone, where a task has them."""
+    return playground.CRITIC_KEYS if _suite_and_task(str(env))[0] == "playground" else ()
 
 
 def has_training_aids(kwargs: Mapping[str, Any]) -> bool:
@@ -118,5 +133,7 @@ def _find(name: str) -> Any:
 
 
 def _suite_and_task(name: str) -> tuple[str, str]:
+    if references.names_a_file(name):
+        return "", name
     suite, _, task = name.partition("/")
     return suite.lower() if task else "", task

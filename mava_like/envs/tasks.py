@@ -21,6 +21,13 @@ def stateless_cartpole(max_episode_steps: int = 200) -> gymnasium.Env[Any, Any]:
     )
 
 
+def stateless_pendulum() -> gymnasium.Env[Any, Any]:
+    """Pendulum without its angular velocity, so that swinging up needs memory."""
+    return TransformObservation(
+        gymnasium.make("Pendulum-v1"), lambda full: full[:2], spaces.Box(-1, 1, (2,))
+    )
+
+
 class _TeamGame(ParallelEnv):
     """A game whose agents are alike, share each reward, and end together."""
 
@@ -137,6 +144,7 @@ class SwitchRiddle(_TeamGame):
 
 TASKS = {
     "stateless_cartpole": stateless_cartpole,
+    "stateless_pendulum": stateless_pendulum,
     "switch_riddle": SwitchRiddle,
     "two_step_game": TwoStepGame,
 }

@@ -7,7 +7,8 @@ from typing import Any
 _DECLARING = "max_episode_steps", "_max_episode_steps", "max_cycles", "max_steps"
 # In an environment of another API, these may count seconds or the steps so far.
 GYMNAX, JUMANJI, BRAX = "max_steps_in_episode", "time_limit", "episode_length"
-ALL_NAMES = *_DECLARING, GYMNAX, JUMANJI, BRAX
+CRAFTAX = "max_timesteps"
+ALL_NAMES = *_DECLARING, GYMNAX, JUMANJI, BRAX, CRAFTAX
 
 
 def declared_time_limit(env: Any) -> int | None:

@@ -20,6 +20,7 @@ from mava_like.system import Model
 # Seeds have 30 bits. These keep the keys of steps and resets apart from each other and the policy's.
 _FOR_STEPS, _FOR_RESETS = np.array([[2**30, 0], [2**31, 0]], np.uint32)
 _FOR_DRAWS = 2**30  # Far from the keys that the environment splits off the same one.
+_RESET_GROUPS = 32  # A costly reset takes one in so many of the copies at a time.
 
 
 class EnvState(NamedTuple):
@@ -102,7 +103,7 @@ class TracedEnvs:
         last_view = jax.vmap(self._env.last_view)(state.inner.own, view)
         final = self._observe(self._encode(last_view), last_view, left & ~outcome.terminated)
         state, view = self._restart(
-            state._replace(alive=self._at_start(view)), view, last, run_steps
+            state._replace(alive=self._at_start(view, self.num_envs)), view, last, run_steps
         )
         reward, discount, acted, left = map(self._team.by_group, (reward, 0 * reward, acted, left))
         (state, observed), valid = self._showing(state, view, state.alive), last | True
@@ -111,6 +112,9 @@ class TracedEnvs:
     def _restart(
         self, state: EnvState, view: View, due: Array, run_steps: Array
     ) -> tuple[EnvState, View]:
+        if self._env.has_costly_reset:
+            return self._restart_only(state, view, due, run_steps)
+
         def restarted() -> tuple[EnvState, View]:
             return jax.tree.map(pick, self._fresh(state.keys, run_steps), (state, view))
 
@@ -121,6 +125,19 @@ class TracedEnvs:
         # host about a condition at each step, so there the condition is a constant.
         is_needed = jax.lax.platform_dependent(due, cpu=jnp.any, default=lambda _: jnp.bool_(True))
         return jax.lax.cond(is_needed, restarted, lambda: (state, view))
+
+    def _restart_only(
+        self, state: EnvState, view: View, due: Array, run_steps: Array
+    ) -> tuple[EnvState, View]:
+        """Resets the copies that are due, a few at a time, and spends nothing on the others."""
+        few = -(-self.num_envs // _RESET_GROUPS)
+
+        def restart_few(before: Nest) -> Nest:
+            (places,) = jnp.nonzero(before[1], size=few, fill_value=self.num_envs)
+            fresh = self._fresh(state.keys.at[places].get(mode="clip"), run_steps), False
+            return jax.tree.map(lambda x, y: x.at[places].set(y, mode="drop"), before, fresh)
+
+        return jax.lax.while_loop(lambda x: x[1].any(), restart_few, ((state, view), due))[0]
 
     def _showing(
         self, state: EnvState, view: View, present: Array
@@ -136,8 +153,8 @@ class TracedEnvs:
             return *self._env.pure_reset(key, values), values
 
         inner, view, each = jax.vmap(reset)(keys + _FOR_RESETS)
-        is_over, steps = jnp.zeros(self.num_envs, bool), jnp.zeros(self.num_envs, jnp.int32)
-        return EnvState(inner, self._at_start(view), is_over, steps, keys, each), view
+        is_over, steps = jnp.zeros(len(keys), bool), jnp.zeros(len(keys), jnp.int32)
+        return EnvState(inner, self._at_start(view, len(keys)), is_over, steps, keys, each), view
 
     def _values(self, key: Array, run_steps: Array) -> dict[str, Array]:
         """Those of the attributes that the curriculum sets, for an episode that begins with this key."""
@@ -149,11 +166,11 @@ class TracedEnvs:
             uniform, jnp
         )
 
-    def _at_start(self, view: View) -> Array:
+    def _at_start(self, view: View, copies: int) -> Array:
         agents = len(self._env.agents)
         if self._team.spec.turn_based:
             return view.mover[:, None] == jnp.arange(agents)
-        return jnp.ones((self.num_envs, agents), bool)
+        return jnp.ones((copies, agents), bool)
 
     def _encode(self, view: View) -> dict[Any, tuple[Array, Array]]:
         masks, count = view.masks, self.num_envs

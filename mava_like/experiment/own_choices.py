@@ -12,8 +12,10 @@ import jax
 from mava_like.compute.acting import JointPolicy
 from mava_like.compute.compilation import caching_everything
 from mava_like.compute.context import at_step
+from mava_like.envs import names
 from mava_like.envs.adapters.base import Adapter
 from mava_like.envs.curriculum import Uniform
+from mava_like.envs.infos import parse_info_keys
 from mava_like.envs.shaping import require_keys
 from mava_like.envs.team import Team
 from mava_like.errors import EnvironmentFault, UsageError, users_line
@@ -82,6 +84,13 @@ def traced_data_fields(system: System) -> set[str]:
 
     jax.eval_shape(trace, JointPolicy({LONE: system}).context({}))
     return fields
+
+
+def with_suites_keys(experiment: Experiment) -> Experiment:
+    """Adds to `--log_info` what the environment's suite always logs."""
+    named = {key.name for key in parse_info_keys(experiment.log_info)}
+    unnamed = (key for key in names.logged_keys(experiment.env) if key not in named)
+    return dataclasses.replace(experiment, log_info=(*experiment.log_info, *unnamed))
 
 
 def with_curriculum(environment: Adapter, experiment: Experiment) -> Adapter:

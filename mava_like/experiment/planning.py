@@ -67,7 +67,7 @@ def plan_like(model: Plan, experiment: Experiment) -> Plan | None:
     folder that an earlier release began with other defaults.
     """
     given, team = _as_given(experiment), model.spec.game.environment.team
-    request = _with_end(given)
+    request = _with_end(own_choices.with_suites_keys(given))
     kept = _kept_with_weights(given, resumed := _resumed_config(given))
     parts = PolicySettings.among(vars(request) | kept)
     if parts.conventions != model.conventions or parts.codes not in (None, [*team.traits.codes]):
@@ -116,7 +116,7 @@ def _make_plan(given: Experiment) -> Plan:
     launcher = choose_launcher(given.launcher, given.ray_address)
     own_choices.check_team_flags(given)
     recorded_data.check_flags(given)
-    request, resumed = _with_end(given), _resumed_config(given)
+    request, resumed = _with_end(own_choices.with_suites_keys(given)), _resumed_config(given)
     parts = PolicySettings.among(vars(request) | _kept_with_weights(given, resumed))
     if launcher == "inline":
         provide_devices(given.trainer_devices, given.trainer_device)

@@ -72,6 +72,7 @@ class BaseSystem(System):
     """The base of every built-in system. docs/extending.md describes its hooks."""
 
     unused_hooks: ClassVar[tuple[str, ...]] = ()
+    recurrent_defaults: ClassVar[dict[str, Any]] = {}  # They replace the config's with --recurrent.
 
     def __init__(self, config: Any, spec: TeamSpec) -> None:
         super().__init__(config, spec)

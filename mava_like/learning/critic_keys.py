@@ -11,9 +11,13 @@ from mava_like.batch import Array, GroupSpec, TeamSpec
 from mava_like.errors import UsageError, suggestion
 
 
+def known_keys(spec: TeamSpec) -> list[str]:
+    return sorted({key for group in spec.groups.values() for key in _keys_of(group)})
+
+
 def require_keys(spec: TeamSpec, keys: Collection[str]) -> None:
     """One group may lack a key that another has."""
-    known = sorted({key for group in spec.groups.values() for key in _keys_of(group)})
+    known = known_keys(spec)
     for key in (key for key in keys if key not in known):
         hint = f"Its keys are {known}.{suggestion(key, known)}" if known else "It is no Dict."
         raise UsageError(f"--critic_keys: the observation has no part '{key}'. {hint}")

@@ -10,25 +10,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, TeamSpec
+from mava_like.batch import Action, Array, Batch, GroupSpec, Nest, Observation, TeamSpec
 from mava_like.errors import UsageError
 from mava_like.learning import hook_checks, teams
 from mava_like.learning.base import BaseSystem, Extra, Steps, embedded
 from mava_like.learning.critics import ReturnRange
-from mava_like.learning.networks import at_time
+from mava_like.learning.networks import one_step
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import Transitions, sequence_priorities
 from mava_like.system import Context, Observations, Update
 
 # A term for an actor's loss, as a function of the group's policy: see `ContinuousAgents._pulls`.
 Pull = Callable[[Nest], Array]
+# From `[B, T, N, ...]` features, `remember` and a carry, to outputs and the next carry.
+Recall = Callable[[Array, Array, Nest], tuple[Array, Nest]]
 
 _EXTRA = "+extra"  # The key of a subclass's own weights, in a state whose other keys are groups.
 _QUADRATURE_POINTS = 32
 
 
+class History(NamedTuple):
+    """The sequences that a group's transitions lie in, for networks with memory."""
+
+    transitions: Transitions
+    features: Array  # [B, T+1, N, ...]
+    remember: Array  # [B, T+1, N]; whether the memory lasts past a step.
+    carry: Nest  # The actor's, before the first step.
+
+    def recall(self, network: Recall, carry: Nest, later: bool) -> Array:
+        """Returns the network's outputs where the transitions start, or where they end."""
+        seen = self.features, self.remember
+        return each_step(self.transitions.run(lambda x, y: network(*x, y), seen, carry, later))
+
+
 class Transition(NamedTuple):
-    """One group's n-step transitions, as `[B, N, ...]`. Features end with the agent's id."""
+    """One group's n-step transitions, as `[B * L, N, ...]`. Features end with the agent's id."""
 
     features: Array
     action: Array
@@ -39,6 +55,7 @@ class Transition(NamedTuple):
     weight: Array
     step_reward: Array = None  # Of the first step alone.
     past_return: Array = None
+    history: History | None = None  # If the system is recurrent.
 
     @classmethod
     def of_group(cls, batch: Batch, transitions: Transitions, name: str) -> "Transition":
@@ -49,11 +66,13 @@ class Transition(NamedTuple):
             *transitions.sum_rewards(batch.reward[name], batch.discount[name]),
             next_features=transitions.later(features),
             acted=transitions.now(batch.acted[name]),
-            weight=batch.weight[:, None, None],
+            weight=transitions.weight,
             step_reward=transitions.now(batch.reward[name]),
             past_return=transitions.now(batch.past_return.get(name)),
         )
-        return at_time(steps, 0)
+        present = batch.observation[name].present
+        history = history_of(batch, transitions, features, present, batch.carry[name])
+        return each_step(steps)._replace(history=history)
 
     def seen(self, later: bool) -> Array:
         return self.next_features if later else self.features
@@ -71,7 +90,10 @@ class Transition(NamedTuple):
             return moments, self
         moments = moments.update(self.features, self.acted)
         now, later = moments.normalize(self.features), moments.normalize(self.next_features)
-        return moments, self._replace(features=now, next_features=later)
+        history = self.history
+        if history:
+            history = history._replace(features=moments.normalize(history.features))
+        return moments, self._replace(features=now, next_features=later, history=history)
 
 
 class ContinuousAgents(BaseSystem):
@@ -89,6 +111,12 @@ class ContinuousAgents(BaseSystem):
 
     def group_carry(self, group: GroupSpec) -> Nest:
         return ()
+
+    def recall(
+        self, params: Nest, group: GroupSpec, features: Array, remember: Array, carry: Nest
+    ) -> tuple[Array, Nest]:
+        """Returns what `run_actor` takes for `[B, T, N, ...]` features, and the next carry."""
+        return features, carry
 
     @abc.abstractmethod
     def run_actor(self, params: Nest, group: GroupSpec, features: Array, noise: Array) -> Nest:
@@ -111,9 +139,9 @@ class ContinuousAgents(BaseSystem):
         actions, next_carry = {}, {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
             act_key, random_key = jax.random.split(jax.random.fold_in(key, index))
-            features = teams.with_agent_ids(observation[name].features)
+            features, own_carry = self._recall_step(params, name, observation[name], carry)
             action, next_carry[name] = self.act_group(
-                params[name], carry[name], group, features, None if context.evaluation else act_key
+                params[name], own_carry, group, features, None if context.evaluation else act_key
             )
             if not context.evaluation:
                 action = random_until_trained(action, random_key, context)
@@ -127,19 +155,25 @@ class ContinuousAgents(BaseSystem):
         points, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
         weights, found = np.float32(weights / weights.sum()), {}
         for name, observed in observation.items():
-            run = functools.partial(self._at_noise, params, name, observed.features)
+            features, _ = self._recall_step(params, name, observed, carry)
+            run = functools.partial(self._at_noise, params, name, features)
             actions, _ = jax.vmap(run, out_axes=-1)(np.float32(points))
             variance = (actions - (actions @ weights)[..., None]) ** 2 @ weights
             found[name] = {"mean": run(0.0)[0], "std": jnp.sqrt(variance)}
         return found
 
+    def _recall_step(self, params: Nest, name: str, observed: Observation, carry: Nest) -> Nest:
+        seen = one_step((teams.with_agent_ids(observed.features), observed.present))
+        features, carry = self.recall(params[name], self.spec.groups[name], *seen, carry[name])
+        return features[:, 0], carry
+
     def _at_noise(self, params: Nest, name: str, features: Array, noise: Array) -> Nest:
         group = self.spec.groups[name]
         noise = jnp.full((*features.shape[:-1], group.continuous_size), noise)
-        return self.run_actor(params[name], group, teams.with_agent_ids(features), noise)
+        return self.run_actor(params[name], group, features, noise)
 
     def _pulls(
-        self, policy: Nest, extra: Extra, steps: dict[str, Steps]
+        self, policy: Nest, extra: Extra, steps: dict[str, Steps], data: dict[str, Transition]
     ) -> tuple[dict[str, Pull], Extra, dict[str, Array]]:
         """Steps `extra` on `extra_loss`. Also returns a pull on each group's actor, and the metrics.
 
@@ -149,9 +183,16 @@ class ContinuousAgents(BaseSystem):
         if not steps:
             return dict.fromkeys(policy, lambda _: 0.0), extra, {}
 
+        def embedding(policy: Nest, name: str) -> Array:
+            features, history = data[name].features, data[name].history
+            if history:
+                network = functools.partial(self.recall, policy[name], self.spec.groups[name])
+                features = history.recall(network, history.carry, later=False)
+            hidden = self._at_noise(policy, name, features, 0.0)[1]
+            return hidden.reshape(*steps[name].acted.shape, -1)
+
         def loss(policy: Nest) -> Any:
-            hidden = {n: self._at_noise(policy, n, x.features, 0.0)[1] for n, x in steps.items()}
-            return 0.0, {}, embedded(steps, hidden)
+            return 0.0, {}, embedded(steps, {name: embedding(policy, name) for name in steps})
 
         def pull(gradient: Nest, own: Nest) -> Array:
             return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, gradient, own)))
@@ -174,7 +215,7 @@ class IndependentLearners(ContinuousAgents):
     def update_group(
         self, state: Nest, group: GroupSpec, data: Transition, key: Array, pull: Pull
     ) -> Update:
-        """Returns the next state, metrics and `[B, N]` errors for priorities."""
+        """Returns the next state, metrics and each transition's error for priorities."""
 
     def init(self, key: Array) -> Nest:
         state = {
@@ -191,17 +232,31 @@ class IndependentLearners(ContinuousAgents):
         extra = state.get(_EXTRA, Extra())
         batch, steps = self._hooked(extra, batch)
         transitions, metrics, errors = Transitions(batch, self.config), [], {}
-        pulls, extra, shown = self._pulls(self.policy(state), extra, transitions.now(steps))
+        data = {name: Transition.of_group(batch, transitions, name) for name in self.spec.groups}
+        pulls, extra, shown = self._pulls(self.policy(state), extra, transitions.now(steps), data)
         next_state = {_EXTRA: extra} if _EXTRA in state else {}
         for index, (name, group) in enumerate(self.spec.groups.items()):
-            data = Transition.of_group(batch, transitions, name)
             next_state[name], group_metrics, errors[name] = self.update_group(
-                state[name], group, data, jax.random.fold_in(key, index), pulls[name]
+                state[name], group, data[name], jax.random.fold_in(key, index), pulls[name]
             )
             metrics.append(group_metrics)
         acted = transitions.now(teams.join(batch.acted))
-        priorities = sequence_priorities(teams.join(errors)[:, None], acted)
+        priorities = sequence_priorities(teams.join(errors).reshape(acted.shape), acted)
         return next_state, hook_checks.merged(teams.average(metrics), shown), priorities
+
+
+def each_step(nest: Nest) -> Nest:
+    """Lays the steps of `[B, L, ...]` sequences one after another."""
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), nest)
+
+
+def history_of(
+    batch: Batch, transitions: Transitions, features: Array, present: Array, carry: Nest
+) -> History | None:
+    if not transitions.are_recurrent:
+        return None
+    valid = jnp.pad(batch.valid, ((0, 0), (0, 1)), constant_values=True)
+    return History(transitions, features, present & valid[..., None], carry)
 
 
 def blank_step(group: GroupSpec) -> tuple[Array, Array]:

@@ -140,12 +140,12 @@ class Transitions:
     """
 
     def __init__(self, batch: Batch, config: ReplayConfig) -> None:
-        self._recurrent = getattr(config, "recurrent", False)
+        self.are_recurrent = getattr(config, "recurrent", False)
         self._burn_in = config.window()[2]
         self._discount = config.discount
-        self._weight = batch.weight
-        self._length = batch.valid.shape[1] - self._burn_in if self._recurrent else 1
+        self._length = batch.valid.shape[1] - self._burn_in if self.are_recurrent else 1
         self.valid = self.now(batch.valid)
+        self.weight = jnp.broadcast_to(batch.weight[:, None, None], (*self.valid.shape, 1))
         acted, goes_on = teams.join(batch.acted), teams.join(batch.discount) > 0
         cut_off = jnp.any(goes_on[:, :-1] & ~acted[:, 1:], axis=-1)
         follows = batch.valid & ~jnp.pad(cut_off, ((0, 0), (1, 0)))
@@ -179,7 +179,7 @@ class Transitions:
 
         `inputs` span the batch's observations. No gradient reaches the burn-in.
         """
-        if not self._recurrent:
+        if not self.are_recurrent:
             return network((self.later if later else self.now)(inputs), carry)[0]
         if self._burn_in:
             carry = jax.lax.stop_gradient(network(at_time(inputs, slice(self._burn_in)), carry)[1])
@@ -191,7 +191,7 @@ class Transitions:
     def mean(self, losses: Array, mask: Array) -> Array:
         """Averages `[B, L, N]` losses where `mask` holds, with the importance weights."""
         chex.assert_equal_shape([losses, mask])
-        return teams.masked_mean(losses * self._weight[:, None, None], mask)
+        return teams.masked_mean(losses * self.weight, mask)
 
     def _ahead(self, steps: Array, offset: int) -> Array:
         padding = [(0, 0), (0, offset), *[(0, 0)] * (steps.ndim - 2)]

@@ -15,6 +15,8 @@ from mava_like.envs.conventions import Conventions
 from mava_like.envs.infos import parse_info_keys
 from mava_like.envs.team import Team
 from mava_like.errors import UsageError, blaming
+from mava_like.learning.base import BaseSystem
+from mava_like.learning.critic_keys import known_keys
 from mava_like.policies.encoder_choice import with_encoders
 from mava_like.policies.teams import check_teams, members_of, with_teams
 from mava_like.replay.table import TABLE_KINDS
@@ -90,6 +92,17 @@ class PolicySettings:
         environment = self.open_environment()
         return self.policy_for(environment.team, resumed, suited), environment
 
+    def _hidden_from_actors(self, system_class: type[System], spec: TeamSpec) -> dict[str, Any]:
+        """The suite's own default for `--critic_keys`."""
+        keys = tuple(key for key in names.critic_keys(self.env) if key in known_keys(spec))
+        if keys and not issubclass(system_class, BaseSystem):
+            raise UsageError(
+                f"--env: only a critic may see the observation's {list(keys)}, and "
+                f"{system_class.__name__} would show it to its actor. Subclass a built-in system, "
+                "or make the environment in a factory of your own."
+            )
+        return {"critic_keys": keys} if keys else {}
+
     def policy_for(
         self, everyone: Team, resumed: Mapping[str, Any] | None, suited: Suited
     ) -> JointPolicy:
@@ -103,11 +116,11 @@ class PolicySettings:
             with blaming_team(name):
                 team = everyone if name == LONE else everyone.only(members[name])
                 spec = with_encoders(team.spec, *encoders)
-                earlier = suited(name, spec) | (earlier or {})
+                system_class = find_system(own["system"])
+                hidden = self._hidden_from_actors(system_class, spec)
+                earlier = hidden | suited(name, spec) | (earlier or {})
                 last_step = self.max_updates if self.dataset else self.max_steps
-                systems[name] = build_system(
-                    find_system(own["system"]), own["config"], spec, earlier, last_step
-                )
+                systems[name] = build_system(system_class, own["config"], spec, earlier, last_step)
                 _require_data_spec(systems[name])
         return JointPolicy(systems)
 

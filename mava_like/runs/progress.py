@@ -19,7 +19,8 @@ from mava_like.schedules import steps_of
 _LOG = logging.getLogger(__name__)
 
 _PLAIN_LINE_SECONDS = 5.0
-_SHOWN = "info/", "team/", "win_rate/"
+_SHOWN = "team/", "win_rate/"
+_MAX_INFO_FIELDS = 4  # The records have all.
 _RATE_WINDOW = 10  # Updates, which come about once a second.
 
 
@@ -115,7 +116,8 @@ class Progress:
 
     def _own_metrics(self, record: dict[str, Any]) -> list[str]:
         labels = {"episode_length": "length", "total_return": "total"}
-        labels |= {name: name for name in record if name.startswith(_SHOWN)}
+        infos = [name for name in record if name.startswith("info/")][:_MAX_INFO_FIELDS]
+        labels |= {name: name for name in record if name in infos or name.startswith(_SHOWN)}
         if self._run.best_by != "mean_return":
             labels[self._run.best_by] = self._run.best_by
         return [f"{label} {figure(record[n])}" for n, label in labels.items() if n in record]

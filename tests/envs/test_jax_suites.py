@@ -18,7 +18,7 @@ from mava_like.envs.check import examine
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.infos import parse_info_keys
 from mava_like.envs.random_play import random_steps
-from mava_like.envs.suites import jaxmarl
+from mava_like.envs.suites import jaxmarl, jumanji
 from mava_like.policies.export import export_policy
 from mava_like.settings import parse_schedule
 
@@ -243,3 +243,11 @@ def test_gymnaxs_pair_of_environment_and_parameters():
     env = Walk(max_steps_in_episode=2)
     findings = examine(open_environment(lambda: (Walk(), env.default_params)))
     assert {float(each[0]) for each in findings.returns} == {2} and not findings.errors
+
+
+def test_a_dict_builds_a_jumanji_tasks_own_generator():
+    needs("jumanji")
+    sizes = {"shelf_rows": 1, "shelf_columns": 3, "column_height": 8, "sensor_range": 1}
+    generator = sizes | {"num_agents": 2, "request_queue_size": 4}
+    env = jumanji.load("RobotWarehouse-v0", generator=generator)
+    assert (env.num_agents, env.grid_size) == (2, (11, 10))

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from mava_like.envs.tasks import SwitchRiddle, TwoStepGame, stateless_cartpole
+from mava_like.envs.tasks import SwitchRiddle, TwoStepGame, stateless_cartpole, stateless_pendulum
 
 
 def test_stateless_cartpole_hides_both_velocities():
@@ -33,3 +33,8 @@ def test_an_oracle_scores_540_of_729_on_the_riddle():
         assert rewards["prisoner_0"] == 1 or days == 6
         total += rewards["prisoner_0"]
     assert total / 5000 == pytest.approx(540 / 729, abs=0.02)
+
+
+def test_stateless_pendulum_hides_the_velocity():
+    full, _ = gymnasium.make("Pendulum-v1").reset(seed=1)
+    np.testing.assert_array_equal(stateless_pendulum().reset(seed=1)[0], full[:2])

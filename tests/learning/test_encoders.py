@@ -131,7 +131,7 @@ def test_every_system_begins_with_the_users_encoder_on_unscaled_values(name):
     weights = [
         key for key in shapes_of(system) if key.endswith("mine/w") and "optimizer" not in key
     ]
-    has_critic = name not in ("madqn", "qmix", "dial", "pqn", "mat", "bc", "alphazero")
+    has_critic = name not in ("madqn", "qmix", "dial", "pqn", "mat", "sable", "bc", "alphazero")
     assert any("critic" in key for key in weights) == has_critic
     assert any("critic" not in key for key in weights)
     assert any("state_encoder" in key for key in weights) == reads_state

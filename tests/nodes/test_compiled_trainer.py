@@ -247,7 +247,7 @@ def test_every_system_trains(name, tmp_path):
     if name in ("sac", "masac", "flashsac", "dmpo"):
         env, kwargs = Walk, {"continuous": True}
     config = {"batch_size": 64, "rollout_length": 8, "minibatch_size": 64, "num_epochs": 1}
-    if not name.endswith(("ppo", "mat", "pqn")):
+    if not name.endswith(("ppo", "mat", "sable", "pqn")):
         config = {
             "batch_size": 8,
             "min_replay_size": 64,

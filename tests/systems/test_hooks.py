@@ -19,7 +19,7 @@ from mava_like.compute.learner import named_arrays
 from mava_like.learning.hook_checks import blank_batch
 from mava_like.systems import BUILT_IN, find_system
 
-PPO_FAMILY = "ppo", "mappo", "appo", "happo", "mat"
+PPO_FAMILY = "ppo", "mappo", "appo", "happo", "mat", "sable"
 CATEGORICAL = "mad4pg", "flashsac", "dmpo"
 
 

@@ -18,7 +18,7 @@ from mava_like.learning import inputs
 from mava_like.learning.critic_keys import actors_view
 from mava_like.learning.hook_checks import blank_batch
 
-PPO_FAMILY = "ppo", "mappo", "happo", "mat"
+PPO_FAMILY = "ppo", "mappo", "happo", "mat", "sable"
 Q_LEARNERS = "qmix", "pqn", "dial"
 ENVS = 500
 

@@ -134,7 +134,7 @@ def test_every_float_setting_that_may_change_can_be_traced(name):
     }
 
 
-@pytest.mark.parametrize("name", ["mappo", "happo", "r2d2", "dial", "maddpg"])
+@pytest.mark.parametrize("name", ["mappo", "happo", "sable", "r2d2", "dial", "maddpg", "masac"])
 def test_the_next_memory_follows_from_the_last(name):
     system, state, batch = case(name)
     carry, seen = first_step(batch)

@@ -1,4 +1,6 @@
-"""What defines pqn, happo, mat and masac, on small cases."""
+"""What defines pqn, happo, mat, sable and masac, on small cases."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -66,25 +68,26 @@ def test_happo_moves_one_agent_at_a_time_and_hands_on_its_ratio():
 
 
 @pytest.mark.slow
-def test_mat_trains_on_the_policy_that_acted_and_sees_only_earlier_actions():
-    config = SMALL | {"hidden_sizes": [8, 8], "num_heads": 2}
-    system, state, batch = experience("mat", "switch_riddle", 8, system_config=config)
-    name = "prisoner_0"
-    observation, acted = at_time(batch.observation, slice(-1)), batch.acted[name]
+@pytest.mark.parametrize(
+    ("system", "recurrent"), [("mat", False), ("sable", True), ("sable", False)]
+)
+def test_training_sees_the_policy_that_acted_and_only_earlier_actions(system, recurrent):
+    config = SMALL | {"hidden_sizes": [8, 8], "num_heads": 2, "recurrent": recurrent}
+    system, state, batch = experience(system, "switch_riddle", 8, system_config=config)
+    name, acted = "prisoner_0", batch.acted["prisoner_0"]
+    seen = at_time(batch.observation, slice(-1)), batch.valid, batch.carry
 
     @quickly
-    def policy(action):
-        encoded = system._encoder.apply(state.actor["encoder"], observation)
-        policies, _ = system._policies(
-            state.actor, encoded, observation, {name: action}, batch.acted
-        )
-        return policies[name]
+    def policy_given(seen, action):
+        encoded = system._encoded(state.actor, seen)
+        return system._policies(state.actor, encoded, seen, {name: action}, batch.acted)[0][name]
 
+    policy = functools.partial(policy_given, seen)
     taken = batch.action[name]
     assert_allclose(policy(taken).log_prob(taken)[acted], batch.extras[name][acted], atol=1e-6)
     other = taken._replace(discrete=taken.discrete ^ np.array([[0], [1], [0]], np.int32))
     changed = policy(other).log_probs[0] != policy(taken).log_probs[0]
-    assert changed.any(axis=(0, 1, 3)).tolist() == [False, False, True]
+    assert changed.any(axis=(0, 1, 3)).tolist() == [recurrent, recurrent, True]
 
 
 class Opposites(_TeamGame):
@@ -108,7 +111,7 @@ class Opposites(_TeamGame):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["happo", "mat", "masac"])
+@pytest.mark.parametrize("name", ["happo", "mat", "sable", "masac"])
 @pytest.mark.usefixtures("optimised")
 def test_a_team_learns_to_act_together(name, tmp_path):
     config = {"hidden_sizes": [32], "learning_rate": "linear:3e-3:0"}

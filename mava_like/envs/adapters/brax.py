@@ -12,6 +12,7 @@ from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.painters import Painter
 from mava_like.envs.suites import brax as suite
+from mava_like.envs.suites import playground
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.errors import EnvironmentFault
 
@@ -30,7 +31,7 @@ class _FromBrax(FunctionalEnv):
         return spaces.Box(-1, 1, (int(self._env.action_size),), np.float32)
 
     def painter(self) -> Painter | None:
-        return suite.painter(self._env)
+        return playground.painter(self._env) or suite.painter(self._env)
 
     def reset(self, key: Array) -> tuple[Nest, View]:
         state = self._env.reset(key)

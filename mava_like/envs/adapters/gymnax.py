@@ -11,6 +11,7 @@ from mava_like.envs.adapters.traceable import TraceableAdapter, own_method
 from mava_like.envs.conventions import Conventions
 from mava_like.envs.functional import Actions, FunctionalEnv, Outcome, View
 from mava_like.envs.painters import Painter
+from mava_like.envs.suites import craftax
 from mava_like.envs.suites import gymnax as suite
 from mava_like.envs.team import SINGLE_AGENT
 from mava_like.envs.traced_spaces import action_space_of, from_gymnax_space
@@ -20,7 +21,7 @@ _HAS_TWO_FLAGS = "_has_two_flags"  # Marks the info of a step that tells its two
 
 
 class _FromGymnax(FunctionalEnv):
-    time_limit_names = (time_limits.GYMNAX,)
+    time_limit_names = time_limits.GYMNAX, time_limits.CRAFTAX
     reset_part = slice(2)
 
     def __init__(self, made: Any, conventions: Conventions) -> None:
@@ -33,7 +34,7 @@ class _FromGymnax(FunctionalEnv):
         return from_gymnax_space(self._env.observation_space(self._params))
 
     def painter(self) -> Painter | None:
-        return suite.painter(self._env, self._params)
+        return craftax.painter(self._env) or suite.painter(self._env, self._params)
 
     def reset(self, key: Array) -> tuple[Nest, View]:
         observation, state = own_method(self._env, "reset")(key, self._params)

@@ -29,8 +29,14 @@ def tasks() -> list[str]:
 
 
 def load(task: str, /, **options: Any) -> Any:
+    """A dict as the `generator` has the arguments for the task's own kind of generator."""
     jumanji = import_extra("jumanji", "jumanji")
     require_known(task, tasks(), "Jumanji")
+    if isinstance(arguments := options.get("generator"), dict):
+        usual = jumanji.make(task)
+        options["generator"] = type(getattr(usual, "generator", None) or usual._generator)(
+            **arguments
+        )
     return jumanji.make(task, **options)
 
 
