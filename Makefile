@@ -42,10 +42,10 @@ $(READY): setup.py $(wildcard requirements/*.txt)
 	@touch $@
 
 # Needs uv. The optional packages are pinned for 3.10 alone: not all have wheels for every Python.
-# The suites in JAX are pinned for the others.
+# The suites in JAX are pinned for the others. Craftax asks for pygame, whose files pygame-ce has.
 pins:
 	for version in 3.10 3.11 3.12 3.13; do \
 	  uv pip compile setup.py --extra dev $$(test $$version = 3.10 && echo --extra dev_optional || echo --extra dev_jax) \
 	    --python-version $$version --python-platform x86_64-manylinux_2_34 \
-	    --no-header --no-annotate --quiet -o requirements/python$$version.txt || exit 1; \
+	    --no-emit-package pygame --no-header --no-annotate --quiet -o requirements/python$$version.txt || exit 1; \
 	done

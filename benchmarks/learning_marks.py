@@ -31,7 +31,9 @@ _KEEP = flags.DEFINE_string("keep", None, "Keeps the run folders here.")
 _ROOT = Path(__file__).parent.parent
 _FRESH_SEED, _CURVE_POINTS, _COLUMNS = 12345, 25, 4
 # These say what is to be learned, and by which algorithm. An untuned run takes no other flag.
-_TASK_FLAGS = re.compile("--(system|mixer|env|env_kwargs|max_steps|log_info|best_by)=")
+_TASK_FLAGS = re.compile(
+    "--(system|mixer|env|env_kwargs|reward_from_info|max_steps|log_info|best_by)="
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +109,8 @@ ROWS = [
     ),
     Row("happo-HalfCheetah-2x3", 3000, "About 7,000 at 10M [8]", episodes=20),
     Row("masac-HalfCheetah-2x3", 5000, "About 7,000 at 10M, by HAPPO [8]", episodes=20),
+    Row("sac-stateless_pendulum", -250, "None", episodes=100),
+    Row("ppo-overcooked", 200, "None", episodes=100),
 ]
 
 

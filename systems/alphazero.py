@@ -52,6 +52,11 @@ class AlphaZeroConfig(ReplayConfig):
         True,
         "The search stretches the values of a position's moves to 0..1, however close they are.",
     )
+    root_temperature: float = setting(
+        1.0,
+        "Divides the first move's logits in training. Above 1, near ties stay in play.",
+        above=0,
+    )
     value_cost: float = setting(1.0, "The weight of the value's loss.", minimum=0)
     normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
 
@@ -88,8 +93,9 @@ class AlphaZero(BaseSystem):
         has_board = any(map(_has_board, spec.groups.values()))
         suited = {"normalize_observations": False} if has_board else {"hidden_sizes": (128, 128)}
         # Most games end within so many of a player's own moves, and the target is then their result.
-        # Stretched, chance differences between drawn moves would soon leave self-play only one game.
-        for_duels = {"discount": 1.0, "n_step": 16, "stretch_values": False}
+        for_duels = {"discount": 1.0, "n_step": 16}
+        # Otherwise chance differences between even moves add up, until self-play has only a few games.
+        for_duels |= {"stretch_values": False, "root_temperature": 2.0}
         return suited | (for_duels if spec.turn_based else {})
 
     def init(self, key: Array) -> State:
@@ -132,6 +138,8 @@ class AlphaZero(BaseSystem):
         for name, observed in observation.items():
             features, legal = _of_mover(observed)
             logits, value, _ = self._judge(params, name, features, legal)
+            if not context.evaluation:
+                logits /= self.config.root_temperature
             unit = 1 if self.config.stretch_values else params["return_moments"][name].deviation
             found = mctx.gumbel_muzero_policy(
                 params,

@@ -39,8 +39,12 @@ class History(NamedTuple):
 
     def recall(self, network: Recall, carry: Nest, later: bool) -> Array:
         """Returns the network's outputs where the transitions start, or where they end."""
-        seen = self.features, self.remember
-        return each_step(self.transitions.run(lambda x, y: network(*x, y), seen, carry, later))
+
+        def unroll(seen: Nest, carry: Nest) -> Nest:
+            features, remember = seen
+            return network(features, remember, carry)
+
+        return each_step(self.transitions.run(unroll, (self.features, self.remember), carry, later))
 
 
 class Transition(NamedTuple):
@@ -163,8 +167,9 @@ class ContinuousAgents(BaseSystem):
         return found
 
     def _recall_step(self, params: Nest, name: str, observed: Observation, carry: Nest) -> Nest:
-        seen = one_step((teams.with_agent_ids(observed.features), observed.present))
-        features, carry = self.recall(params[name], self.spec.groups[name], *seen, carry[name])
+        features, remember = one_step((teams.with_agent_ids(observed.features), observed.present))
+        group = self.spec.groups[name]
+        features, carry = self.recall(params[name], group, features, remember, carry[name])
         return features[:, 0], carry
 
     def _at_noise(self, params: Nest, name: str, features: Array, noise: Array) -> Nest:

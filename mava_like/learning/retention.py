@@ -15,7 +15,7 @@ _CHUNK = 64  # Tokens. Scores are held only within a chunk, so memory is linear 
 
 def decay_rates(heads: int, scale: float) -> np.ndarray:
     """Each head's κ: `scale` times a number from 1 - 1/32 to 1 - 1/512."""
-    return np.float32(scale * (1 - np.geomspace(1 / 32, 1 / 512, heads)))
+    return scale * (1 - np.geomspace(1 / 32, 1 / 512, heads, dtype=np.float32))
 
 
 def retain(query: Array, key: Array, value: Array, memory: Array) -> tuple[Array, Array]:

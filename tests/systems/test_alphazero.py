@@ -117,6 +117,17 @@ def test_the_search_minds_masks_and_a_second_move_in_a_row():
     assert taken == {1: 1, 2: 2, 6: 2}
 
 
+def test_among_even_moves_the_target_is_flatter_than_the_network():
+    environment, policy, params = untrained(Nim, {"stones": 7}, num_simulations=1)
+    params["network"] = jax.tree.map(jnp.zeros_like, params["network"])
+    params["network"]["player_0"]["policy"]["b"] = jnp.log(jnp.array([9.0, 1.0]))
+    envs = environment.traced(1)
+    state, seen = jax.jit(envs.reset)(0)
+    asked = policy.blank_carry(1), seen.observation, np.ones(1, bool), KEY, policy.context({})
+    decide = quickly(lambda query: policy.decide(False, params, Query(*query, envs.model(state))))
+    assert decide(asked)[LONE].extras["player_0"][0] == pytest.approx([0.75, 0.25])
+
+
 @pytest.mark.parametrize("typed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_key_in_the_state_does_not_tell_the_search_the_future(typed):
     environment, policy, params = untrained(Coin, {"typed": typed}, num_simulations=2)
