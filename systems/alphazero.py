@@ -28,6 +28,7 @@ from mava_like.settings import setting, with_defaults
 from mava_like.system import Context, Model, Observations, Update
 
 _NUM_ENVS = 128
+_EXPLORING = 2**30  # Folded into a key, far from the keys that the search splits off.
 _VALUE_SCALE = 0.1  # The paper's c_scale: how much a value weighs against the network's logits.
 
 
@@ -56,6 +57,9 @@ class AlphaZeroConfig(ReplayConfig):
         1.0,
         "Divides the first move's logits in training. Above 1, near ties stay in play.",
         above=0,
+    )
+    random_moves: float = setting(
+        0.0, "The share of moves in training that are random.", minimum=0, maximum=1
     )
     value_cost: float = setting(1.0, "The weight of the value's loss.", minimum=0)
     normalize_observations: bool = setting(True, "By their running moments.", fixed=True)
@@ -96,6 +100,9 @@ class AlphaZero(BaseSystem):
         for_duels = {"discount": 1.0, "n_step": 16}
         # Otherwise chance differences between even moves add up, until self-play has only a few games.
         for_duels |= {"stretch_values": False, "root_temperature": 2.0}
+        for_duels["random_moves"] = (
+            0.1  # Good play alone would let the network forget why it is good.
+        )
         return suited | (for_duels if spec.turn_based else {})
 
     def init(self, key: Array) -> State:
@@ -156,7 +163,8 @@ class AlphaZero(BaseSystem):
                 ),
                 gumbel_scale=0.0 if context.evaluation else 1.0,
             )
-            actions[name], policies[name] = _for_group(found.action, observed), found.action_weights
+            choice = found.action if context.evaluation else self._explore(found.action, legal, key)
+            actions[name], policies[name] = _for_group(choice, observed), found.action_weights
         return actions, carry, policies
 
     def predict(
@@ -211,6 +219,12 @@ class AlphaZero(BaseSystem):
             metrics,
             priorities,
         )
+
+    def _explore(self, choice: Array, legal: Array, key: Array) -> Array:
+        whether, which = jax.random.split(jax.random.fold_in(key, _EXPLORING))
+        random = jax.random.categorical(which, mask_illegal(jnp.zeros(legal.shape), legal))
+        is_random = jax.random.uniform(whether, choice.shape) < self.config.random_moves
+        return jnp.where(is_random, random, choice)
 
     def _judge(self, params: Nest, name: str, features: Array, legal: Array) -> tuple[Array, ...]:
         """Returns the logits, the value in the rewards' units, and the last hidden layer."""

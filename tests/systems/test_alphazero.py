@@ -128,6 +128,13 @@ def test_among_even_moves_the_target_is_flatter_than_the_network():
     assert decide(asked)[LONE].extras["player_0"][0] == pytest.approx([0.75, 0.25])
 
 
+def test_a_share_of_the_moves_in_training_is_random_and_legal():
+    system = untrained(Nim, random_moves=0.5)[1].systems[LONE]
+    legal = np.tile([True, False, True], (4000, 1))
+    choices = quickly(system._explore)(np.zeros(4000, np.int32), legal, KEY)
+    assert np.bincount(choices) / 4000 == pytest.approx([0.75, 0, 0.25], abs=0.02)
+
+
 @pytest.mark.parametrize("typed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_key_in_the_state_does_not_tell_the_search_the_future(typed):
     environment, policy, params = untrained(Coin, {"typed": typed}, num_simulations=2)
