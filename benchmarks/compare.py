@@ -21,6 +21,7 @@ from rows import ROWS, Row, update_tables
 from timing import RunFailed, Timing, as_flags, measure, read_own_timing, time_to_end
 
 import mava_like
+from mava_like.compute.compilation import has_bfloat16
 
 _HERE = Path(__file__).absolute().parent
 _HOME = flags.DEFINE_string(
@@ -47,6 +48,9 @@ def _chosen_rows() -> dict[str, Row]:
     rows = {name: row for name, row in ROWS.items() if re.search(_ONLY.value, name)}
     if not rows:
         raise app.UsageError(f"--only matches none of: {', '.join(ROWS)}.")
+    if (rounded := [name for name in rows if name.endswith("/bfloat16")]) and not has_bfloat16():
+        print(f"Skipped {', '.join(rounded)}: this machine would use float32.")
+        rows = {name: row for name, row in rows.items() if name not in rounded}
     if _JAXMARL.value is None:
         for name, row in list(rows.items()):
             if row.theirs and CONTENDERS[row.theirs].who == "jaxmarl":
