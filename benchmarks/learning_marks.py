@@ -93,6 +93,7 @@ ROWS = [
     *(Row(f"{system}-MPE_simple_spread_v3", -9, _SPREAD) for system in ("mappo", "pqn", "mat")),
     Row("mappo-simple_spread_v3", -10, _SPREAD, launcher="launchpad"),
     Row("mappo-2s3z", 0.95, "About 0.95 [1]", "info/won"),
+    Row("mappo-3s5z", 0.9, "About 0.95 at 4M [9]", "info/won"),
     Row("pqn-2s3z", 0.9, "About 0.95, by MAPPO [1]", "info/won"),
     *(Row(f"{system}-Breakout-MinAtar", 28, "28, by PPO [2]") for system in ("ppo", "pqn")),
     Row("mappo-Foraging-8x8-2p-2f-coop-v3", 0.9, "1.00 at 20M [3]", "total_return"),

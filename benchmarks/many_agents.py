@@ -104,7 +104,7 @@ def _measure(name: str, agents: int) -> Cost:
     update = compiled(learner.run_updates)
     act = compiled(functools.partial(decide, system, False), "act")
     learning, acting = (
-        (learner.state, batches, learner.seed, context),
+        (learner.state, batches, learner.seed, context, None),
         (learner.policy(), query),
     )
     began = time.process_time()
