@@ -8,7 +8,7 @@ import onnxruntime
 import papers
 import pytest
 import tree
-from support import FIXTURES, ROOT, released_run
+from support import FIXTURES, ROOT, records, released_run
 from test_export import SMALL, Nested, assert_acts_the_same_without_the_package, play
 from toys import Shifts
 
@@ -98,6 +98,20 @@ def test_both_formats_act_the_same_with_memory_masks_and_encoders(env, encoder, 
     mava_like.train(Experiment("ppo", env, system_config=SMALL, eval_episodes=1, **settings))
     assert_plays_the_same(tmp_path / "run", tmp_path)
     assert_acts_the_same_without_the_package(env, tmp_path)
+
+
+@pytest.mark.slow
+def test_sac_with_memory_resumes_and_its_file_remembers(tmp_path):
+    config = {"recurrent": True, "recurrent_size": 8, "hidden_sizes": [8], "min_replay_size": 64}
+    settings = {"launcher": "inline", "run_dir": tmp_path / "run", "eval_episodes": 1}
+    experiment = Experiment("sac", "stateless_pendulum", {}, config, max_steps=400, **settings)
+    mava_like.train(experiment)
+    before = records(tmp_path / "run", "evaluator")[-1]["trainer_steps"]
+    mava_like.train(Experiment.from_run(tmp_path / "run", max_steps=600))
+    assert records(tmp_path / "run", "evaluator")[-1]["trainer_steps"] > before > 0
+    assert_plays_the_same(tmp_path / "run", tmp_path)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert "memory" in [each.name for each in session.get_inputs()]
 
 
 def test_one_agent_without_memory_has_one_input_and_one_output(tmp_path):
