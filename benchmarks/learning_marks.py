@@ -110,8 +110,8 @@ ROWS = [
     ),
     Row("happo-HalfCheetah-2x3", 3000, "About 7,000 at 10M [8]", episodes=20),
     Row("masac-HalfCheetah-2x3", 5000, "About 7,000 at 10M, by HAPPO [8]", episodes=20),
-    Row("sac-stateless_pendulum", -250, "None", episodes=100),
-    Row("ppo-overcooked", 200, "None", episodes=100),
+    Row("sac-stateless_pendulum", -250, "None cited", episodes=100),
+    Row("ppo-overcooked", 200, "None cited", episodes=100),
 ]
 
 
