@@ -100,9 +100,8 @@ class AlphaZero(BaseSystem):
         for_duels = {"discount": 1.0, "n_step": 16}
         # Otherwise chance differences between even moves add up, until self-play has only a few games.
         for_duels |= {"stretch_values": False, "root_temperature": 2.0}
-        for_duels["random_moves"] = (
-            0.1  # Good play alone would let the network forget why it is good.
-        )
+        # Good play alone would let the network forget what follows a blunder.
+        for_duels |= {"random_moves": 0.1}
         return suited | (for_duels if spec.turn_based else {})
 
     def init(self, key: Array) -> State:

@@ -15,6 +15,7 @@ from mava_like.errors import UsageError
 from mava_like.learning import hook_checks, teams
 from mava_like.learning.base import BaseSystem, Extra, Steps, embedded
 from mava_like.learning.critics import ReturnRange
+from mava_like.learning.inputs import remembers
 from mava_like.learning.networks import one_step
 from mava_like.learning.normalizers import Moments
 from mava_like.learning.off_policy import Transitions, sequence_priorities
@@ -260,8 +261,7 @@ def history_of(
 ) -> History | None:
     if not transitions.are_recurrent:
         return None
-    valid = jnp.pad(batch.valid, ((0, 0), (0, 1)), constant_values=True)
-    return History(transitions, features, present & valid[..., None], carry)
+    return History(transitions, features, remembers(batch, present), carry)
 
 
 def blank_step(group: GroupSpec) -> tuple[Array, Array]:

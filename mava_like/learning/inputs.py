@@ -79,13 +79,17 @@ def for_acting(system: System, moments: Nest, observation: Observations) -> dict
     }
 
 
+def remembers(batch: Batch, present: Array) -> Array:
+    """Whether each agent's memory lasts past each of the batch's T + 1 observations."""
+    return present & jnp.pad(batch.valid, ((0, 0), (0, 1)), constant_values=True)[..., None]
+
+
 def for_training(system: System, state: Any, batch: Batch) -> tuple[dict[str, Inputs], Array]:
     """Returns the inputs and the global state at the batch's T + 1 observations."""
     enabled, inputs = system.config.normalize_observations, {}
-    valid = jnp.pad(batch.valid, ((0, 0), (0, 1)), constant_values=True)
     for name, (features, legal, present) in batch.observation.items():
         features = state.observation_moments[name].normalize(features, enabled)
-        inputs[name] = Inputs(features, legal, present & valid[..., None])
+        inputs[name] = Inputs(features, legal, remembers(batch, present))
     shared = global_state(system, batch.observation, batch.state)
     return inputs, state.state_moments.normalize(shared, enabled)
 

@@ -27,9 +27,8 @@ def logged_keys(task: str) -> list[str]:
     """Each achievement is 100 if the episode had it. Only Craftax-Classic defines a score."""
     require_known(task, tasks(), "Craftax")
     achievements = _module_of(task, "constants").Achievement
-    return ["score"] * ("Classic" in task) + [
-        f"Achievements/{x.name.lower()}" for x in achievements
-    ]
+    keys = [f"Achievements/{x.name.lower()}" for x in achievements]
+    return ["score", *keys] if "Classic" in task else keys
 
 
 def painter(env: Any) -> Painter | None:

@@ -34,9 +34,8 @@ def load(task: str, /, **options: Any) -> Any:
     require_known(task, tasks(), "Jumanji")
     if isinstance(arguments := options.get("generator"), dict):
         usual = jumanji.make(task)
-        options["generator"] = type(getattr(usual, "generator", None) or usual._generator)(
-            **arguments
-        )
+        kind = type(getattr(usual, "generator", None) or usual._generator)
+        options["generator"] = kind(**arguments)
     return jumanji.make(task, **options)
 
 
