@@ -37,11 +37,18 @@ class compiled:
 
     Args:
         use: On a CPU, `once` prefers a short compilation, and `act` a low cost for each call.
+        passes_turn: Under `inline`, the other nodes have one turn during the compilation.
         options: For `jax.jit`.
     """
 
-    def __init__(self, function: Callable[..., Any], use: Use = "update", **options: Any) -> None:
-        self._function = jax.jit(function, **options)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        use: Use = "update",
+        passes_turn: bool = False,
+        **options: Any,
+    ) -> None:
+        self._function, self._passes_turn = jax.jit(function, **options), passes_turn
         self._cpu_options = _cpu_options(use)
         self._executable: Any = None
 
@@ -49,11 +56,14 @@ class compiled:
         """Compiles now, for arguments like these, and returns JAX's executable."""
         device = node_devices()[0]
         on_cpu = device.platform == "cpu"
-        with runtime.compiling(), tracing.targeting(is_cpu=on_cpu), jax.default_device(device):
-            lowered = self._function.lower(*args)
-            with _one_process_at_a_time(lowered):
-                work = functools.partial(lowered.compile, self._cpu_options if on_cpu else {})
-                self._executable = _replacing_damaged_entries(work)
+        with runtime.compiling():
+            with tracing.targeting(is_cpu=on_cpu), jax.default_device(device):
+                lowered = self._function.lower(*args)
+            options = self._cpu_options if on_cpu else {}
+            work = functools.partial(_compile_under_lock, lowered, options)
+            run = functools.partial(runtime.current().run_abandonably, work, self._passes_turn)
+            with caching_everything():
+                self._executable = _replacing_damaged_entries(run)
         return self._executable
 
     def __call__(self, *args: Any) -> Any:
@@ -139,13 +149,13 @@ def _replacing_damaged_entries(work: Callable[[], Any]) -> Any:
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", _UNREADABLE, UserWarning)
-                return runtime.current().run_abandonably(work)
+                return work()
         except UserWarning as warning:
             if not (match := re.match(_UNREADABLE, str(warning))):
                 raise
             # JAX names only the function, so its entries for other shapes go too.
             _remove_entries(folder, folder.glob(f"{match[1]}-*-cache"))
-    return runtime.current().run_abandonably(work)
+    return work()
 
 
 def _remove_entries(folder: Path, entries: Iterable[Path]) -> None:
@@ -163,8 +173,7 @@ def _access_time(entry: Path) -> Path:
     return entry.with_name(entry.name.removesuffix("cache") + "atime")
 
 
-@contextlib.contextmanager
-def _one_process_at_a_time(lowered: Any) -> Iterator[None]:
+def _compile_under_lock(lowered: Any, options: dict[str, Any]) -> Any:
     """Of the processes that need the same code, one compiles it and the others find it cached."""
     with contextlib.ExitStack() as stack:
         if folder := _cache_folder():
@@ -172,8 +181,7 @@ def _one_process_at_a_time(lowered: Any) -> Iterator[None]:
             name = hashlib.sha256(lowered.as_text().encode()).hexdigest()[:3]
             with contextlib.suppress(OSError, NotImplementedError):  # A timeout is an OSError too.
                 stack.enter_context(filelock.FileLock(folder / "locks" / name, _LOCK_SECONDS))
-            stack.enter_context(caching_everything())
-        yield
+        return lowered.compile(options)
 
 
 @contextlib.contextmanager

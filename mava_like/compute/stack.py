@@ -26,7 +26,9 @@ Answer = tuple[int, Nest, Nest]  # The cycles that were run, the learners' state
 
 def hold(code: SharedCode, loop: Callable[..., Any]) -> "Alone | Row":
     if code.width == 1:
-        return Alone(code.compiled("loop", loop, donate_argnums=0))
+        # The evaluator compiles meanwhile. A run that shares the code would begin it a second time.
+        passes_turn = not code.is_shared
+        return Alone(code.compiled("loop", loop, passes_turn=passes_turn, donate_argnums=0))
     return Row(code.once("stack", lambda: Stack(code, loop)), code.row)
 
 

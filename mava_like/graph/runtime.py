@@ -179,7 +179,7 @@ class NodeRuntime:
         with self.watched(False):
             return future.result()
 
-    def run_abandonably(self, work: Callable[[], T]) -> T:
+    def run_abandonably(self, work: Callable[[], T], passes_turn: bool = False) -> T:
         """Runs long work that no signal interrupts. The launcher can still end this process."""
         return work()
 

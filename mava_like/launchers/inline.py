@@ -57,14 +57,16 @@ class _InlineRuntime(runtime.NodeRuntime):
     def hold_call(self, ready: Callable[[], bool], seconds: float) -> bool:
         return False
 
-    def run_abandonably(self, work: Callable[[], T]) -> T:
-        """Keeps the turn meanwhile, so that the order of turns still follows no clock."""
+    def run_abandonably(self, work: Callable[[], T], passes_turn: bool = False) -> T:
+        """Keeps the turn meanwhile, or passes it exactly once, so that turns still follow no clock."""
         future: Future[T] = Future()
         # No daemon, because native code that returns while Python exits aborts the process.
         thread = threading.Thread(target=runtime.settle, args=(future, work), daemon=False)
         while not self.backend.is_cancelled():
             if thread.ident is None:
                 thread.start()
+                if passes_turn:
+                    self.idle(0)
             thread.join(_SIGNAL_SECONDS)
             if future.done():
                 return future.result()

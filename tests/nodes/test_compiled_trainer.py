@@ -94,6 +94,14 @@ def test_inline_repeats_wherever_its_calls_end(kind, tmp_path, monkeypatch):
     assert len(records(tmp_path / "long", "evaluator")) > 2
 
 
+def test_under_inline_the_first_evaluation_does_not_wait_for_the_loop_to_compile(tmp_path):
+    settings = {"launcher": "inline", "max_steps": 64, "eval_interval": 1000, "run_dir": tmp_path}
+    config = {"hidden_sizes": [4], "rollout_length": 4, "batch_size": 16, "num_epochs": 1}
+    train(Experiment("ppo", Walk, {}, config, **settings))
+    first = next(iter(read_records(tmp_path)))
+    assert (first["source"], first["eval_step"]) == ("evaluator", 0)
+
+
 def test_every_copy_and_episode_has_its_own_seed():
     envs = open_environment(Walk, {"tagged": True}).make_batch(4)
     actions = {"agent": mava_like.Action(np.zeros((4, 1, 1), np.int32), np.zeros((4, 1, 0)))}
