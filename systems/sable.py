@@ -16,6 +16,10 @@ from mava_like.learning.networks import linear
 from mava_like.learning.retention import decay_rates, retain, retain_in_chunks
 from mava_like.settings import setting, with_defaults
 
+# The norm makes an untrained layer's read, which is noise, as large as a trained one's. So the gate
+# starts nearly shut, as its authors' does, and opens slowly.
+_GATE_SCALE = 0.125
+
 
 @with_defaults(recurrent=True, num_heads=4)
 class SableConfig(MATConfig):
@@ -64,4 +68,4 @@ class Sable(AgentsInTurn):
             read = retain_in_chunks((query, key, value), memory, keeps, self._rates, span.is_causal)
         # Each head has a norm of its own, since the heads' sums grow at different rates.
         read = hk.LayerNorm(-1, False, False, name=f"{name}_norm")(read).reshape(queries.shape)
-        return jax.nn.swish(gate) * read, memory
+        return jax.nn.swish(_GATE_SCALE * gate) * read, memory

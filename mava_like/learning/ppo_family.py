@@ -163,11 +163,16 @@ class PPOFamily(BaseSystem):
             returns, advantage = vtrace(*arguments, weight, self.config.gae_lambda)
         # Until the first reward, advantages are the critic's noise. Standardised, that noise would
         # narrow the policy before it has found anything. The moments begin to count at that reward.
-        was_paid = (moments.total > 0) | jnp.any(counts & (reward != 0))
+        is_paid = jnp.any(counts & (reward != 0))
+        was_paid = (moments.total > 0) | is_paid
         merged = moments.update(returns, counts & was_paid)
         moments = merged if self.config.normalize_returns else moments._replace(total=merged.total)
         # Advantages are not clipped, or a rare large reward would count for less than it is worth.
-        advantage = Moments.initial().update(advantage, counts).standardize(advantage)
+        own = Moments.initial().update(advantage, counts)
+        if self.config.normalize_returns:
+            # Between rare rewards the noise is back, so such a batch is not scaled up beyond the returns.
+            own = own._replace(variance=jnp.maximum(own.variance, ~is_paid * moments.variance))
+        advantage = own.standardize(advantage)
         return advantage * was_paid, moments.standardize(returns), moments
 
     def _loss_terms(

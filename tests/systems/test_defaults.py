@@ -100,8 +100,17 @@ def test_the_critics_noise_moves_no_policy_until_the_first_reward(normalize_retu
     for reward in 0 * ones, 0 * ones, np.eye(8, 4, dtype="f"), 0 * ones:
         advantage, _, moments = system._advantages(moments, noise, (reward, ones, ones > 0))
         spreads.append(advantage.std())
-    assert spreads == pytest.approx([0, 0, 1, 1], abs=1e-4)
+    assert spreads[:3] == pytest.approx([0, 0, 1], abs=1e-4) and spreads[3] > 0
     assert normalize_returns or (moments.mean, moments.variance) == (0, 1)
+
+
+@pytest.mark.parametrize("noise_size", [1e-3, 1e-2, 100])
+def test_between_rare_rewards_the_critics_noise_is_not_scaled_up(noise_size):
+    system = build(MAPPO, spec_of(SPREAD), gae_lambda=0.0, discount=1.0)
+    noise = np.random.default_rng(0).normal(0, noise_size, (8, 5)).astype("f")
+    ones, earlier = np.ones((8, 4), "f"), Moments(np.float32(1e12), np.float32(0), np.float32(25))
+    advantage, _, _ = system._advantages(earlier, noise, (0 * ones, ones, ones > 0))
+    assert advantage.std() == pytest.approx(min(np.diff(noise).std(), 1), rel=1e-3)
 
 
 def test_choices_get_a_larger_entropy_bonus_than_gaussians():
