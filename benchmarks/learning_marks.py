@@ -119,9 +119,8 @@ ROWS = [
     Row("masac-HalfCheetah-2x3", 5000, "About 7,000 at 10M, by HAPPO [8]", episodes=20),
     Row("sac-stateless_pendulum", -250, "None cited", episodes=100),
     Row("ppo-overcooked", 200, "None cited", episodes=100),
-    Row("mappo-RobotWarehouse-v0", 25, "About 32 at 20M [9]"),
-    Row("sable-overcooked", None, "None cited", episodes=100, rival_name="mat-overcooked"),
-    Row("sable-RobotWarehouse-v0", None, "None cited", rival_name="mat-RobotWarehouse-v0"),
+    Row("mat-RobotWarehouse-v0", 25, "About 32 at 20M, by MAPPO [9]"),
+    Row("sable-6h_vs_8z", None, "None cited", "info/won", rival_name="mat-6h_vs_8z"),
     Row("ppo-Craftax-Classic", 10.34, "10.4 by PPO, and 12.2 with memory [11]"),
     Row("sac-CheetahRun", 650, "About 650, by PPO [12]", episodes=20),
 ]
