@@ -206,10 +206,12 @@ def test_on_a_gpu_a_cycle_never_goes_to_the_host(kind):
         assert re.findall(r"stablehlo\.(\w+)", condition) == ["constant", "compare", "return"]
 
 
-def test_nan_ends_the_run_by_name_and_is_not_saved(tmp_path):
+@pytest.mark.parametrize(("in_evaluation", "node"), [(3, "evaluator"), (-1, "trainer")])
+def test_nan_ends_the_run_by_name_and_is_not_saved(in_evaluation, node, tmp_path):
+    options = {"env_kwargs": {"nan_at": 3}, "eval_env_kwargs": {"nan_at": in_evaluation}}
     with pytest.raises(NodeError, match="reward holds NaN") as failure:
-        train(toy_experiment(tmp_path, env=Walk, env_kwargs={"nan_at": 3}))
-    assert failure.value.node == "trainer"
+        train(toy_experiment(tmp_path, env=Walk, **options))
+    assert failure.value.node == node
     assert latest(tmp_path) is None
 
 
