@@ -15,6 +15,7 @@ from mava_like import Experiment, train
 from mava_like.envs.tasks import _TeamGame
 from mava_like.experiment.planning import make_plan
 from mava_like.learning.normalizers import Moments
+from mava_like.learning.returns import generalized_advantages
 from mava_like.settings import with_defaults
 from mava_like.systems import BUILT_IN, MAPPO, MAPPOConfig
 
@@ -98,9 +99,17 @@ def test_the_critics_noise_moves_no_policy_until_the_first_reward(normalize_retu
     noise, ones = np.random.default_rng(0).normal(0, 0.1, (8, 5)).astype("f"), np.ones((8, 4), "f")
     moments, spreads = Moments.initial(), []
     for reward in 0 * ones, 0 * ones, np.eye(8, 4, dtype="f"), 0 * ones:
-        advantage, _, moments = system._advantages(moments, noise, (reward, ones, ones > 0))
-        spreads.append(advantage.std())
-    assert spreads[:3] == pytest.approx([0, 0, 1], abs=1e-4) and spreads[3] > 0
+        before = moments
+        advantage, _, moments = system._advantages(before, noise, (reward, ones, ones > 0))
+        spreads.append(float(advantage.std()))
+    unpaid = 1
+    if normalize_returns:  # Then the last batch is measured in the returns' deviation.
+        values, config = before.denormalize(noise), system.config
+        gae = generalized_advantages(
+            reward, config.discount * ones, values, ones > 0, config.gae_lambda
+        )
+        unpaid = float(gae.std() / moments.deviation)
+    assert spreads == pytest.approx([0, 0, 1, unpaid], abs=1e-4)
     assert normalize_returns or (moments.mean, moments.variance) == (0, 1)
 
 
